@@ -1,0 +1,117 @@
+package partition
+
+import (
+	"fmt"
+	"strings"
+)
+
+// The files of a finalized partition.
+const (
+	PayloadFile  = "payload.jsonl"
+	MetadataFile = "metadata.json"
+)
+
+// Path returns the partition's folder, relative to the store's root.
+func (id ID) Path() string {
+	parts := id.Parts()
+	return joinPath(parts[:])
+}
+
+// Path returns the folder that holds every run of the key.
+func (k Key) Path() string {
+	parts := ID{Key: k}.Parts()
+	return joinPath(parts[:Run])
+}
+
+// String returns the path.
+func (id ID) String() string { return id.Path() }
+
+func joinPath(values []string) string {
+	segments := make([]string, len(values))
+	for d, value := range values {
+		segments[d] = Dimension(d).label() + value
+	}
+	return strings.Join(segments, "/")
+}
+
+// label is what stands before the dimension's value in a path.
+func (d Dimension) label() string {
+	if d == Source {
+		return ""
+	}
+	return d.String() + "="
+}
+
+// ParsePath is the inverse of ID.Path. It returns only valid IDs.
+func ParsePath(path string) (ID, error) {
+	prefix, err := ParsePrefix(path)
+	if err != nil {
+		return ID{}, err
+	}
+	for d, value := range prefix {
+		if value == "" {
+			return ID{}, fmt.Errorf("path %s stops before its %s; give a partition's whole folder", Quote(path), Dimension(d))
+		}
+	}
+	return Parts(prefix).ID(), nil
+}
+
+// Selector picks the partitions that have the given values. An empty value
+// matches any.
+type Selector Parts
+
+// ParsePrefix returns the selector for the leading segments of a path.
+func ParsePrefix(prefix string) (Selector, error) {
+	var s Selector
+	if prefix == "" {
+		return s, nil
+	}
+	segments := strings.Split(strings.TrimSuffix(prefix, "/"), "/")
+	if len(segments) > len(s) {
+		return s, fmt.Errorf("path %s goes below a partition's folder; end it at run_id=...", Quote(prefix))
+	}
+	for i, segment := range segments {
+		d := Dimension(i)
+		value, ok := strings.CutPrefix(segment, d.label())
+		if !ok {
+			return Selector{}, fmt.Errorf("path segment %s should start with %q", Quote(segment), d.label())
+		}
+		if err := d.Validate(value); err != nil {
+			return Selector{}, err
+		}
+		s[d] = value
+	}
+	return s, nil
+}
+
+// Validate reports the first value that no partition can have.
+func (s Selector) Validate() error {
+	for d, value := range s {
+		if value == "" {
+			continue
+		}
+		if err := Dimension(d).Validate(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Matches reports whether s picks id.
+func (s Selector) Matches(id ID) bool {
+	for d, value := range id.Parts() {
+		if s[d] != "" && s[d] != value {
+			return false
+		}
+	}
+	return true
+}
+
+// Dir returns the deepest folder that holds everything s picks.
+func (s Selector) Dir() string {
+	n := 0
+	for n < len(s) && s[n] != "" {
+		n++
+	}
+	return joinPath(s[:n])
+}

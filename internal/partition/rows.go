@@ -1,0 +1,118 @@
+package partition
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+)
+
+// MaxDepth is how deeply objects and arrays may nest in a row or in metadata.
+const MaxDepth = 1000
+
+// ErrTooLarge marks input that is well formed, as far as it was read, but past
+// a limit.
+var ErrTooLarge = errors.New("past a limit")
+
+var byteOrderMark = []byte("\xef\xbb\xbf")
+
+// Rows is a run of checked rows in the form in which they are stored. The zero
+// value holds none.
+type Rows struct {
+	lines []byte // with a newline between rows, and none after the last
+	count int
+}
+
+// RowError says where and why input is not a run of JSON objects.
+type RowError struct {
+	Row   int // from 0
+	Byte  int // from 0, in the whole input
+	Cause error
+}
+
+func (e *RowError) Error() string {
+	return fmt.Sprintf("row %d, byte %d: %v", e.Row, e.Byte, e.Cause)
+}
+
+func (e *RowError) Unwrap() error { return e.Cause }
+
+// ParseRows checks that body is one or more JSON objects in UTF-8 with white
+// space between them. Each row keeps its bytes, except that one with a line
+// break inside it is compacted. Any error is a *RowError.
+//
+// A body that is JSON Lines already is not copied: the result refers to it.
+func ParseRows(body []byte) (Rows, error) {
+	var (
+		s      = scanner{data: body}
+		rows   Rows
+		first  = s.skipSpace(len(body) - len(bytes.TrimPrefix(body, byteOrderMark)))
+		end    = first // of the previous row
+		copied bool
+	)
+	if first == len(body) {
+		return Rows{}, &RowError{Byte: first, Cause: errors.New("there are no rows; send at least one JSON object")}
+	}
+	for start := first; start < len(body); start = s.skipSpace(end) {
+		if rows.count > 0 && start == end && body[start] == '{' {
+			return Rows{}, &RowError{rows.count, start, errors.New("two objects touch; put a newline between rows")}
+		}
+		adjacent := rows.count == 0 || start == end+1 && body[end] == '\n'
+		var err error
+		if end, err = s.object(start); err != nil {
+			return Rows{}, &RowError{rows.count, end, err}
+		}
+		if !copied && adjacent && !s.sawLineBreak {
+			rows.lines = body[first:end:end]
+		} else {
+			if !copied {
+				rows.lines, copied = append(make([]byte, 0, len(body)), rows.lines...), true
+			}
+			rows.add(body[start:end], s.sawLineBreak)
+		}
+		rows.count++
+	}
+	return rows, nil
+}
+
+func (r *Rows) add(row []byte, compact bool) {
+	if r.count > 0 {
+		r.lines = append(r.lines, '\n')
+	}
+	if !compact {
+		r.lines = append(r.lines, row...)
+		return
+	}
+	buf := bytes.NewBuffer(r.lines)
+	_ = json.Compact(buf, row) // The scanner has checked the row.
+	r.lines = buf.Bytes()
+}
+
+// Len returns the number of rows.
+func (r Rows) Len() int { return r.count }
+
+// Bytes returns the rows with a newline between them and none after the last.
+func (r Rows) Bytes() []byte { return r.lines }
+
+// First returns the first row.
+func (r Rows) First() []byte {
+	row, _, _ := bytes.Cut(r.lines, []byte{'\n'})
+	return row
+}
+
+// Skip returns the rows after the first n.
+func (r Rows) Skip(n int) Rows {
+	for ; n > 0 && r.count > 0; n-- {
+		_, r.lines, _ = bytes.Cut(r.lines, []byte{'\n'})
+		r.count--
+	}
+	return r
+}
+
+// All yields each row, without a newline.
+func (r Rows) All() iter.Seq[[]byte] {
+	if r.count == 0 {
+		return func(func([]byte) bool) {}
+	}
+	return bytes.SplitSeq(r.lines, []byte{'\n'})
+}

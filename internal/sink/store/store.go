@@ -1,0 +1,93 @@
+// Package store is what the sink needs of a storage back end: named, immutable
+// files. The rules about partitions stand above it, in package sink.
+//
+// Names are relative to the store's root, with "/" between their segments.
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+)
+
+const (
+	// PrivateDir holds the files that belong to no partition.
+	PrivateDir = "_sinkworker"
+	// TempDir is where a back end may put probes and half-written files. The
+	// sink deletes what a dead process left there.
+	TempDir = PrivateDir + "/tmp"
+)
+
+var (
+	// ErrNotFound means that the store is there and the file is not. A missing
+	// root or bucket is another error.
+	ErrNotFound = errors.New("no such file")
+	// ErrExists means that the name is taken, perhaps by the caller's own
+	// earlier try.
+	ErrExists = errors.New("file exists")
+	// ErrUnusable marks a failure of Prepare that waiting will not cure.
+	ErrUnusable = errors.New("unusable store")
+)
+
+// Store keeps files. It is safe for concurrent use, and no call blocks for
+// ever. After an error not named here a call may or may not have taken effect,
+// and may be repeated.
+type Store interface {
+	// Prepare checks that the store can be written with the guarantees below.
+	// Writers call it first; readers never do.
+	Prepare(ctx context.Context) error
+
+	// Create stores body under name unless the name is taken, which is
+	// ErrExists. The file appears whole or not at all. After nil and after
+	// ErrExists, the file under that name survives a crash.
+	Create(ctx context.Context, name string, body Body) error
+
+	// Open streams a file, or returns ErrNotFound. A read that is cut short
+	// ends in an error other than io.EOF.
+	Open(ctx context.Context, name string) (io.ReadCloser, error)
+
+	// List streams every file at any depth below dir ("" is the root), each
+	// once. The files of one folder come together unless it also has
+	// subfolders, and sibling folders of equal name length come in ascending
+	// order. A missing dir is empty. An error ends the sequence.
+	List(ctx context.Context, dir string) iter.Seq2[File, error]
+
+	// Sync makes the files now visible in dir survive a crash, whoever created
+	// them and however that process ended.
+	Sync(ctx context.Context, dir string) error
+
+	// Delete removes files. A missing one is no error.
+	Delete(ctx context.Context, names ...string) error
+
+	// URI names a file for programs outside this one.
+	URI(name string) string
+}
+
+// File describes a stored file.
+type File struct {
+	Name     string
+	Size     int64
+	Modified time.Time
+}
+
+// Body is the content of a file to create. It can be read any number of times.
+type Body struct {
+	io.ReaderAt
+	Size int64
+	// Path, if set, is a local file with exactly this content. The store may
+	// link to it rather than copy it, so it must not be written again.
+	Path string
+}
+
+// Bytes returns a Body that reads b.
+func Bytes(b []byte) Body {
+	return Body{ReaderAt: bytes.NewReader(b), Size: int64(len(b))}
+}
+
+// Reader returns a new reader of the whole body.
+func (b Body) Reader() *io.SectionReader {
+	return io.NewSectionReader(b.ReaderAt, 0, b.Size)
+}
