@@ -93,3 +93,8 @@ require (
 	google.golang.org/grpc v1.85.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
+
+tool (
+	github.com/nats-io/nats-server/v2
+	github.com/sinkworker/sinkworker/cmd/sinkworker
+)

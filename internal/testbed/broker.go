@@ -1,0 +1,135 @@
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// BrokerOptions says how to start a Broker.
+type BrokerOptions struct {
+	// Dir receives a folder for each node. Starting on a copy of a stopped
+	// single node's Dir resumes with its streams.
+	Dir string
+	// Nodes is 1, the default, or 3.
+	Nodes int
+	// NoSync lets a single node acknowledge before it has synced. A cluster
+	// always does, and relies on its replicas.
+	NoSync bool
+	// Config is appended to each node's configuration file.
+	Config string
+}
+
+// Broker is NATS with JetStream, each node a process of its own. Nodes never
+// tell clients of each other, so a client behind a Proxy stays behind it.
+type Broker struct {
+	Nodes []*Node
+}
+
+// StartBroker returns a broker that is ready for streams with a replica on
+// every node. The caller closes it; ctx bounds only the start.
+func StartBroker(ctx context.Context, opts BrokerOptions) (*Broker, error) {
+	if opts.Dir == "" {
+		return nil, errors.New("a broker needs a folder")
+	}
+	b := &Broker{}
+	for i := range max(opts.Nodes, 1) {
+		name := fmt.Sprintf("nats-%d", i+1)
+		node, err := newNode(name, filepath.Join(opts.Dir, name))
+		if err != nil {
+			return nil, err
+		}
+		b.Nodes = append(b.Nodes, node)
+	}
+	if err := b.start(ctx, opts); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Broker) start(ctx context.Context, opts BrokerOptions) error {
+	for _, node := range b.Nodes {
+		if err := node.configure(opts, b.Nodes); err != nil {
+			return err
+		}
+		if err := node.Start(); err != nil {
+			return err
+		}
+	}
+	return b.WaitReady(ctx)
+}
+
+// URL returns every node's URL, comma-separated as NATS_URL takes them.
+func (b *Broker) URL() string {
+	urls := make([]string, len(b.Nodes))
+	for i, node := range b.Nodes {
+		urls[i] = node.URL()
+	}
+	return strings.Join(urls, ",")
+}
+
+// WaitReady returns nil once every node that has not been killed or stopped is
+// healthy and has caught up with its streams.
+func (b *Broker) WaitReady(ctx context.Context) error {
+	return Poll(ctx, func() error {
+		running := b.running()
+		for _, node := range running {
+			if err := node.healthy(ctx); err != nil {
+				return err
+			}
+		}
+		if len(b.Nodes) == 1 {
+			return nil
+		}
+		for _, node := range running {
+			if state, err := node.jetStream(ctx); err == nil && state.leadsCluster(node.Name, len(running)) {
+				return nil
+			}
+		}
+		return errors.New("no node leads all the others")
+	})
+}
+
+// Leader returns the running node that leads the stream, waiting out an election.
+func (b *Broker) Leader(ctx context.Context, stream string) (*Node, error) {
+	var leader *Node
+	err := Poll(ctx, func() error {
+		for _, node := range b.running() {
+			if state, err := node.jetStream(ctx); err == nil && state.leadsStream(node.Name, stream) {
+				leader = node
+				return nil
+			}
+		}
+		return fmt.Errorf("stream %s has no leader", stream)
+	})
+	return leader, err
+}
+
+// Stop shuts every node down cleanly, leaving complete files behind.
+func (b *Broker) Stop(ctx context.Context) error {
+	var errs []error
+	for _, node := range b.Nodes {
+		errs = append(errs, node.Stop(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+// Close kills every node.
+func (b *Broker) Close() {
+	for _, node := range b.Nodes {
+		node.Kill()
+	}
+}
+
+func (b *Broker) running() []*Node {
+	var nodes []*Node
+	for _, node := range b.Nodes {
+		if node.Process() != nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
