@@ -1,0 +1,70 @@
+package s3test
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+)
+
+// fake adds to gofakes3 what the start-up probe looks for: credentials, and
+// If-None-Match on every request that makes an object appear.
+type fake struct {
+	access  Access
+	objects *s3mem.Backend
+	next    http.Handler
+	commit  sync.Mutex // held from the check of a condition to the write
+}
+
+func (s *Server) startFake() error {
+	objects := s3mem.New()
+	addr, stop, err := serve(&fake{
+		access:  s.Access,
+		objects: objects,
+		next:    gofakes3.New(objects, gofakes3.WithoutVersioning()).Server(),
+	})
+	if err != nil {
+		return err
+	}
+	s.attach(addr, stop)
+	return nil
+}
+
+func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	authorization := r.Header.Get("Authorization")
+	if !strings.Contains(authorization, "Credential="+f.access.AccessKey+"/") {
+		refuse(w, r, http.StatusForbidden, "InvalidAccessKeyId")
+		return
+	}
+	if want, err := f.access.authorization(r); err != nil || authorization != want {
+		refuse(w, r, http.StatusForbidden, "SignatureDoesNotMatch")
+		return
+	}
+
+	if req := describe(r); req.Op == PutObject || req.Op == CompleteUpload {
+		// The body comes first, so that a frozen writer holds no lock.
+		if err := buffer(r); err != nil {
+			refuse(w, r, http.StatusBadRequest, "IncompleteBody")
+			return
+		}
+		f.commit.Lock()
+		defer f.commit.Unlock()
+		if _, err := f.objects.HeadObject(req.Bucket, req.Key); err == nil && req.Conditional {
+			refuse(w, r, http.StatusPreconditionFailed, "PreconditionFailed")
+			return
+		}
+	}
+	f.next.ServeHTTP(w, r)
+}
+
+// buffer reads the body of r into memory, where it can be read again.
+func buffer(r *http.Request) error {
+	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
+	_, err := body.ReadFrom(r.Body)
+	r.Body = io.NopCloser(body)
+	return err
+}
