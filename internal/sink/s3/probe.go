@@ -1,0 +1,166 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// contactTimeout bounds the wait for the store's first answer.
+const contactTimeout = 5 * time.Second
+
+// The probe creates a file with one content and tries to replace it by the other.
+var (
+	firstContent  = []byte("written first\n")
+	secondContent = []byte("must not replace the first\n")
+)
+
+// writePath is one of the two ways in which an object appears. A store may honor
+// the condition on one and not on the other.
+type writePath struct {
+	request string
+	write   func(s *Store, ctx context.Context, key string, body store.Body) error
+}
+
+var writePaths = []writePath{
+	{"PutObject", (*Store).put},
+	{"CompleteMultipartUpload", (*Store).putParts},
+}
+
+// Prepare tries every kind of request that a writer needs, on files in TempDir
+// that it removes again. Its errors name the cause and the remedy, and wrap
+// ErrUnusable unless the store was unreachable or failing.
+func (s *Store) Prepare(ctx context.Context) error {
+	if err := s.findCredentials(ctx); err != nil {
+		return err
+	}
+	if err := s.contact(ctx); err != nil {
+		return err
+	}
+	for _, path := range writePaths {
+		name := store.TempDir + "/probe-" + rand.Text()
+		err := s.probe(ctx, path, name)
+		if removal := s.removeProbe(ctx, name); err == nil {
+			err = removal
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return s.probeAbort(ctx)
+}
+
+func (s *Store) findCredentials(ctx context.Context) error {
+	provider := s.client.Options().Credentials
+	if provider == nil {
+		return noCredentials(errors.New("anonymous access"))
+	}
+	_, err := provider.Retrieve(ctx)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return noCredentials(err)
+}
+
+// contact makes the first request, which finds most mistakes.
+func (s *Store) contact(ctx context.Context) error {
+	brief, cancel := context.WithTimeout(ctx, contactTimeout)
+	defer cancel()
+	var last error = &networkError{cause: fmt.Errorf("no answer in %v", contactTimeout)}
+	err := s.retry(brief, func() error {
+		_, err := s.client.ListObjectsV2(brief, &s3.ListObjectsV2Input{
+			Bucket: &s.bucket, Prefix: aws.String(s.folder(store.TempDir)), MaxKeys: aws.Int32(1),
+		})
+		if brief.Err() == nil {
+			last = translate(err)
+		}
+		return translate(err)
+	})
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return s.diagnose(ctx, "s3:ListBucket", last)
+}
+
+// probe checks that path creates a file, and that it does not replace one.
+func (s *Store) probe(ctx context.Context, path writePath, name string) error {
+	err := path.write(s, ctx, s.key(name), store.Bytes(firstContent))
+	if err != nil && !errors.Is(err, store.ErrExists) { // which follows a lost reply
+		return s.diagnoseWrite(ctx, path, name, err)
+	}
+	if s.conditional {
+		err := path.write(s, ctx, s.key(name), store.Bytes(secondContent))
+		if err != nil && !errors.Is(err, store.ErrExists) {
+			return s.diagnoseWrite(ctx, path, name, err)
+		}
+	}
+
+	// The answers prove little when replies get lost. What is stored does.
+	stored, err := s.readProbe(ctx, name)
+	switch {
+	case err != nil:
+		return s.diagnose(ctx, "s3:GetObject", err)
+	case bytes.Equal(stored, secondContent):
+		return ignoresCondition(path)
+	case !bytes.Equal(stored, firstContent):
+		return unusable("%s returned other bytes than were written to it; check that RAW_SINK_ENDPOINT_URL is the store's S3 API", s.endpoint())
+	}
+	return nil
+}
+
+// diagnoseWrite blames the condition if the same write works without it.
+func (s *Store) diagnoseWrite(ctx context.Context, path writePath, name string, err error) error {
+	if s.conditional && (!transient(err) || errors.Is(err, errUnsettled)) {
+		plain := *s
+		plain.conditional = false
+		again := path.write(&plain, ctx, s.key(name), store.Bytes(firstContent))
+		if again == nil || errors.Is(again, store.ErrExists) {
+			return refusesCondition(path, err)
+		}
+		err = again
+	}
+	return s.diagnose(ctx, "s3:PutObject and s3:GetObject", err)
+}
+
+func (s *Store) readProbe(ctx context.Context, name string) ([]byte, error) {
+	file, err := s.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, 1<<10))
+}
+
+func (s *Store) removeProbe(ctx context.Context, name string) error {
+	grace, cancel := withGrace(ctx)
+	defer cancel()
+	return s.diagnose(ctx, "s3:DeleteObject", s.Delete(grace, name))
+}
+
+// probeAbort checks that an open upload can be found by its key and aborted.
+func (s *Store) probeAbort(ctx context.Context) error {
+	u := &upload{store: s, key: s.key(store.TempDir + "/probe-" + rand.Text()), token: rand.Text()}
+	permission, err := "s3:PutObject", u.begin(ctx)
+	if err == nil {
+		permission, err = "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload", s.abort(ctx, openUpload{key: u.key})
+	}
+	if err != nil {
+		s.cleanUp(ctx, openUpload{key: u.key, id: u.id})
+	}
+	return s.diagnose(ctx, permission, err)
+}

@@ -1,0 +1,92 @@
+package s3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+var errCannotResume = errors.New("the connection broke, and the store did not send the rest of the same object")
+
+// Open streams a file for as long as ctx lasts. When the connection breaks or
+// stalls, the reader asks for the rest on another.
+func (s *Store) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	var object *s3.GetObjectOutput
+	err := s.retry(ctx, func() (err error) {
+		object, err = s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
+		return translate(err)
+	})
+	// The status would not do: a missing bucket is a 404 too.
+	if hasCode(err, "NoSuchKey") {
+		err = store.ErrNotFound
+	}
+	if err != nil {
+		return nil, s.about("open", name, err)
+	}
+	return &reader{ctx: ctx, store: s, name: name, etag: aws.ToString(object.ETag), body: object.Body}, nil
+}
+
+// reader reads one version of an object over as many requests as it takes.
+type reader struct {
+	ctx   context.Context
+	store *Store
+	name  string
+	etag  string
+
+	body   io.ReadCloser
+	offset int64
+	err    error // what every later Read returns
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	tries := backoff{delay: r.store.retryDelay}
+	for r.err == nil {
+		n, err := r.body.Read(p)
+		r.offset += int64(n)
+		switch {
+		case err == nil || err == io.EOF:
+			r.err = err
+			return n, err
+		case n > 0:
+			return n, nil // the next Read meets the error again
+		}
+		r.body.Close()
+		if err = tries.pause(r.ctx, err); err == nil {
+			err = r.store.retry(r.ctx, r.resume)
+		}
+		r.err = r.store.about("read", r.name, err)
+	}
+	return 0, r.err
+}
+
+// resume replaces the body by one that starts at the offset. It makes one try.
+func (r *reader) resume() error {
+	s := r.store
+	rest, err := s.client.GetObject(r.ctx, &s3.GetObjectInput{
+		Bucket: &s.bucket,
+		Key:    aws.String(s.key(r.name)),
+		Range:  aws.String(fmt.Sprintf("bytes=%d-", r.offset)),
+	})
+	if err != nil {
+		return translate(err)
+	}
+	if aws.ToString(rest.ETag) != r.etag || !strings.HasPrefix(aws.ToString(rest.ContentRange), fmt.Sprintf("bytes %d-", r.offset)) {
+		rest.Body.Close()
+		return errCannotResume
+	}
+	r.body = rest.Body
+	return nil
+}
+
+func (r *reader) Close() error {
+	r.err = fs.ErrClosed
+	return r.body.Close()
+}

@@ -1,0 +1,198 @@
+// Package s3 keeps the sink's files in a bucket of an S3-compatible store.
+//
+// The SDK signs and encodes the requests. Deadlines, retries, checksums and
+// multipart uploads are this package's own, because the SDK's defaults wait for
+// ever, give up at once, or fail on stores other than Amazon's.
+package s3
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/logging"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+const (
+	defaultRegion      = "us-east-1"
+	defaultConnections = 64
+	defaultRetryDelay  = 25 * time.Millisecond
+	// MinIO makes others wait for 30 seconds behind a frozen writer.
+	defaultStallTimeout = 45 * time.Second
+
+	deletesAtOnce = 8
+)
+
+// Config says where the files are. Only Bucket is required.
+type Config struct {
+	Bucket string
+	// Prefix is the folder of the bucket that holds the files.
+	Prefix string
+	// Endpoint, Region and the keys come from the SDK's chain when empty.
+	Endpoint        string
+	Region          string
+	AccessKeyID     string
+	SecretAccessKey string
+	// PathStyle puts the bucket in the URL's path rather than its host name.
+	PathStyle bool
+	// ConditionalWrites has the store refuse to replace a file. Without it,
+	// Create checks and then writes, and can replace a file made in between.
+	ConditionalWrites bool
+	// Connections bounds the connections, busy and idle together. Each reader
+	// from Open holds one until it is closed. Zero means 64.
+	Connections int
+	// StallTimeout ends a request that has moved no byte for so long. Zero means
+	// 45 seconds.
+	StallTimeout time.Duration
+	// RetryDelay is the pause before a request's second try, from which the later
+	// pauses grow. Zero means 25 milliseconds.
+	RetryDelay time.Duration
+}
+
+// Store is a store.Store in a bucket.
+type Store struct {
+	client    *s3.Client
+	transport *transport
+	bucket    string
+	root      string // "" or the prefix and "/"
+
+	conditional bool
+	retryDelay  time.Duration
+	minPartSize int64
+	// partSlots keeps large uploads from taking every connection.
+	partSlots *semaphore.Weighted
+	leftovers *leftovers
+}
+
+var _ store.Store = (*Store)(nil)
+
+// Open returns a store for cfg. It sends no request.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	connections := cmp.Or(cfg.Connections, defaultConnections)
+	stallTimeout := cmp.Or(cfg.StallTimeout, defaultStallTimeout)
+
+	// The chain fetches credentials with this client, and gives it the
+	// certificates of AWS_CA_BUNDLE.
+	base := awshttp.NewBuildableClient().WithTimeout(stallTimeout)
+	options := []func(*config.LoadOptions) error{
+		config.WithHTTPClient(base),
+		config.WithRegion(cfg.Region),
+		config.WithDefaultsMode(aws.DefaultsModeLegacy), // "auto" would send a request
+		config.WithLogger(logging.Nop{}),
+	}
+	if cfg.AccessKeyID != "" {
+		keys := credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, "")
+		options = append(options, config.WithCredentialsProvider(keys))
+	}
+	chain, err := config.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return nil, fmt.Errorf("read the AWS configuration: %w", err)
+	}
+	if configured, ok := chain.HTTPClient.(*awshttp.BuildableClient); ok {
+		base = configured
+	}
+
+	s := &Store{
+		transport:   newTransport(base.GetTransport(), connections, stallTimeout),
+		bucket:      cfg.Bucket,
+		conditional: cfg.ConditionalWrites,
+		retryDelay:  cmp.Or(cfg.RetryDelay, defaultRetryDelay),
+		minPartSize: minPartSize,
+		partSlots:   semaphore.NewWeighted(int64(max(connections/4, 1))),
+		leftovers:   &leftovers{},
+	}
+	if prefix := strings.Trim(cfg.Prefix, "/"); prefix != "" {
+		s.root = prefix + "/"
+	}
+	s.client = s3.NewFromConfig(chain, func(o *s3.Options) {
+		if cfg.Endpoint != "" {
+			o.BaseEndpoint = &cfg.Endpoint
+		}
+		o.Region = cmp.Or(o.Region, defaultRegion)
+		o.UsePathStyle = cfg.PathStyle
+		o.HTTPClient = s.transport
+		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+		// Content-MD5 takes the place of the SDK's checksums. Every store checks
+		// it, while some ignore those, refuse them or store their framing.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	return s, nil
+}
+
+func (cfg Config) check() error {
+	switch {
+	case cfg.Bucket == "" || strings.Contains(cfg.Bucket, "/"):
+		return errors.New("RAW_SINK_BUCKET must be the name of a bucket, without s3:// or a folder")
+	case (cfg.AccessKeyID == "") != (cfg.SecretAccessKey == ""):
+		return errors.New("set both RAW_SINK_ACCESS_KEY_ID and RAW_SINK_SECRET_ACCESS_KEY, or neither")
+	case cfg.Connections < 0 || cfg.StallTimeout < 0 || cfg.RetryDelay < 0:
+		return errors.New("connections, stall timeout and retry delay must not be negative")
+	case cfg.Endpoint == "":
+		return nil
+	}
+	// The message leaves the value out, which may hold a password.
+	u, err := url.Parse(cfg.Endpoint)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" {
+		return errors.New("RAW_SINK_ENDPOINT_URL must be a URL such as https://s3.example.com, without credentials or a query")
+	}
+	return nil
+}
+
+// Close closes the idle connections. The store remains usable.
+func (s *Store) Close() error {
+	s.transport.pool.CloseIdleConnections()
+	return nil
+}
+
+// Sync has nothing to do: an object is durable before it is visible.
+func (s *Store) Sync(context.Context, string) error { return nil }
+
+// Delete removes files with one request each. The batch request is not used,
+// because stores disagree about its checksum and some lack it.
+func (s *Store) Delete(ctx context.Context, names ...string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(deletesAtOnce)
+	for _, name := range names {
+		group.Go(func() error {
+			err := s.retry(ctx, func() error {
+				_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
+				return translate(err)
+			})
+			if hasCode(err, "NoSuchKey") {
+				return nil
+			}
+			return s.about("delete", name, err)
+		})
+	}
+	return group.Wait()
+}
+
+// URI returns s3://bucket/key, with nothing escaped, as S3 clients expect it.
+func (s *Store) URI(name string) string { return "s3://" + s.bucket + "/" + s.key(name) }
+
+func (s *Store) key(name string) string { return s.root + name }
+
+// about adds to err what was being done. It keeps nil.
+func (s *Store) about(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", verb, s.URI(name), err)
+}

@@ -1,0 +1,131 @@
+package s3
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+const dialTimeout = 5 * time.Second
+
+// transport sends the SDK's requests over a bounded pool of connections, and
+// ends those that stop moving. There is no limit on a request as a whole, so a
+// slow link can carry a part of any size. Redirects are not followed.
+type transport struct {
+	pool         *http.Transport
+	stallTimeout time.Duration
+}
+
+func newTransport(pool *http.Transport, connections int, stallTimeout time.Duration) *transport {
+	pool.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	pool.MaxConnsPerHost = connections
+	pool.MaxIdleConnsPerHost = connections
+	pool.MaxIdleConns = connections
+	pool.DisableCompression = true
+	// Under HTTP/2 a retry would share the connection that has just stalled.
+	pool.Protocols = new(http.Protocols)
+	pool.Protocols.SetHTTP1(true)
+	pool.TLSNextProto = nil
+	if pool.TLSClientConfig != nil {
+		pool.TLSClientConfig.NextProtos = nil
+	}
+	return &transport{pool: pool, stallTimeout: stallTimeout}
+}
+
+// Do sends req. Its errors, and those of the reply's body, are *networkError.
+func (t *transport) Do(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(req.Context())
+	watch := &watchdog{ctx: ctx, cancel: cancel, timeout: t.stallTimeout}
+	watch.timer = time.AfterFunc(t.stallTimeout, func() { cancel(errStalled) })
+
+	req = req.WithContext(ctx)
+	if req.Body != nil {
+		req.Body = &requestBody{req.Body, watch}
+	}
+	reply, err := t.pool.RoundTrip(req)
+	watch.timer.Stop()
+	if err != nil {
+		defer cancel(nil)
+		return nil, watch.explain(err)
+	}
+	reply.Body = &replyBody{reply.Body, watch}
+	return reply, nil
+}
+
+var errStalled = errors.New("the request stalled")
+
+// watchdog cancels one request when its timer runs out.
+type watchdog struct {
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (w *watchdog) explain(err error) error {
+	return &networkError{cause: err, stalled: errors.Is(context.Cause(w.ctx), errStalled)}
+}
+
+// requestBody restarts the timer whenever the connection takes more bytes.
+type requestBody struct {
+	io.ReadCloser
+	watch *watchdog
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	b.watch.timer.Reset(b.watch.timeout)
+	return b.ReadCloser.Read(p)
+}
+
+// replyBody runs the timer only during Read, so a slow caller is no stall.
+type replyBody struct {
+	body  io.ReadCloser
+	watch *watchdog
+}
+
+func (b *replyBody) Read(p []byte) (int, error) {
+	b.watch.timer.Reset(b.watch.timeout)
+	n, err := b.body.Read(p)
+	b.watch.timer.Stop()
+	if err != nil && err != io.EOF {
+		err = b.watch.explain(err)
+	}
+	return n, err
+}
+
+func (b *replyBody) Close() error {
+	defer b.watch.cancel(nil)
+	return b.body.Close()
+}
+
+// networkError is a request or reply that did not get through. It does not
+// unwrap: its cause is often io.EOF, which must not pass for the end of a file.
+type networkError struct {
+	cause   error
+	stalled bool
+}
+
+func (e *networkError) Error() string {
+	switch {
+	case e.stalled:
+		return errStalled.Error()
+	case errors.Is(e.cause, io.EOF), errors.Is(e.cause, io.ErrUnexpectedEOF):
+		return "the connection closed early"
+	}
+	return e.cause.Error()
+}
+
+func (e *networkError) untrusted() bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](e.cause)
+	return ok
+}
+
+// plaintext tells whether a server without TLS answered an https request.
+func (e *networkError) plaintext() bool {
+	_, ok := errors.AsType[tls.RecordHeaderError](e.cause)
+	return ok
+}
