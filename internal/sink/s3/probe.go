@@ -76,9 +76,9 @@ func (s *Store) findCredentials(ctx context.Context) error {
 
 // contact makes the first request, which finds most mistakes.
 func (s *Store) contact(ctx context.Context) error {
-	brief, cancel := context.WithTimeout(ctx, contactTimeout)
+	brief, cancel := context.WithTimeout(ctx, s.contactTimeout)
 	defer cancel()
-	var last error = &networkError{cause: fmt.Errorf("no answer in %v", contactTimeout)}
+	var last error = &networkError{cause: fmt.Errorf("no answer in %v", s.contactTimeout)}
 	err := s.retry(brief, func() error {
 		_, err := s.client.ListObjectsV2(brief, &s3.ListObjectsV2Input{
 			Bucket: &s.bucket, Prefix: aws.String(s.folder(store.TempDir)), MaxKeys: aws.Int32(1),
@@ -155,12 +155,11 @@ func (s *Store) removeProbe(ctx context.Context, name string) error {
 // probeAbort checks that an open upload can be found by its key and aborted.
 func (s *Store) probeAbort(ctx context.Context) error {
 	u := &upload{store: s, key: s.key(store.TempDir + "/probe-" + rand.Text()), token: rand.Text()}
-	permission, err := "s3:PutObject", u.begin(ctx)
-	if err == nil {
-		permission, err = "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload", s.abort(ctx, openUpload{key: u.key})
-	}
+	err := u.begin(ctx)
+	defer s.cleanUp(ctx, openUpload{key: u.key, id: u.id})
 	if err != nil {
-		s.cleanUp(ctx, openUpload{key: u.key, id: u.id})
+		return s.diagnose(ctx, "s3:PutObject", err)
 	}
-	return s.diagnose(ctx, permission, err)
+	err = s.abort(ctx, openUpload{key: u.key})
+	return s.diagnose(ctx, "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload", err)
 }

@@ -69,9 +69,10 @@ type Store struct {
 	bucket    string
 	root      string // "" or the prefix and "/"
 
-	conditional bool
-	retryDelay  time.Duration
-	minPartSize int64
+	conditional    bool
+	retryDelay     time.Duration
+	contactTimeout time.Duration
+	minPartSize    int64
 	// partSlots keeps large uploads from taking every connection.
 	partSlots *semaphore.Weighted
 	leftovers *leftovers
@@ -109,13 +110,14 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	}
 
 	s := &Store{
-		transport:   newTransport(base.GetTransport(), connections, stallTimeout),
-		bucket:      cfg.Bucket,
-		conditional: cfg.ConditionalWrites,
-		retryDelay:  cmp.Or(cfg.RetryDelay, defaultRetryDelay),
-		minPartSize: minPartSize,
-		partSlots:   semaphore.NewWeighted(int64(max(connections/4, 1))),
-		leftovers:   &leftovers{},
+		transport:      newTransport(base.GetTransport(), connections, stallTimeout),
+		bucket:         cfg.Bucket,
+		conditional:    cfg.ConditionalWrites,
+		retryDelay:     cmp.Or(cfg.RetryDelay, defaultRetryDelay),
+		contactTimeout: contactTimeout,
+		minPartSize:    minPartSize,
+		partSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
+		leftovers:      &leftovers{},
 	}
 	if prefix := strings.Trim(cfg.Prefix, "/"); prefix != "" {
 		s.root = prefix + "/"

@@ -1,0 +1,17 @@
+package s3
+
+import "time"
+
+const (
+	MinPartSize = minPartSize
+	MaxTries    = maxTries
+	MaxStalls   = maxStalls
+)
+
+var PartSize = partSize
+
+// SetMinPartSize lets a test have many parts in few bytes.
+func (s *Store) SetMinPartSize(size int64) { s.minPartSize = size }
+
+// SetContactTimeout spares a test the wait for a silent store.
+func (s *Store) SetContactTimeout(d time.Duration) { s.contactTimeout = d }
