@@ -1,0 +1,95 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
+)
+
+// KeyPrefix is the root within a Bucket.
+const KeyPrefix = "raw/"
+
+// Bucket is the only bucket of an S3 server.
+type Bucket struct {
+	Name   string
+	Server *s3test.Server
+	proxy  *s3test.Proxy
+}
+
+func openBucket(ctx context.Context, kind s3test.Kind) (*Bucket, error) {
+	server, err := s3test.Start(ctx, kind)
+	if err != nil {
+		return nil, err
+	}
+	name, err := server.NewBucket(ctx)
+	if err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	return &Bucket{Name: name, Server: server}, nil
+}
+
+// Interpose returns a proxy through which all workers started from now on reach
+// the bucket. Call it at most once.
+func (b *Bucket) Interpose() (*s3test.Proxy, error) {
+	var err error
+	b.proxy, err = s3test.NewProxy(b.Server)
+	return b.proxy, err
+}
+
+// Env implements [Storage].
+func (b *Bucket) Env() []string {
+	access := b.Server.Access
+	if b.proxy != nil {
+		access = b.proxy.Access
+	}
+	return append(access.Env(b.Name), "RAW_SINK_PREFIX="+strings.TrimSuffix(KeyPrefix, "/"))
+}
+
+// Open implements [Storage].
+func (b *Bucket) Open(ctx context.Context, name string) (io.ReadCloser, time.Time, error) {
+	object, err := b.Server.Client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Name, Key: new(KeyPrefix + name)})
+	if _, missing := errors.AsType[*types.NoSuchKey](err); missing {
+		return nil, time.Time{}, fs.ErrNotExist
+	}
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	return object.Body, aws.ToTime(object.LastModified), nil
+}
+
+// List implements [Storage].
+func (b *Bucket) List(ctx context.Context) ([]string, error) {
+	var names []string
+	pages := s3.NewListObjectsV2Paginator(b.Server.Client, &s3.ListObjectsV2Input{Bucket: &b.Name, Prefix: new(KeyPrefix)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range page.Contents {
+			// SeaweedFS lists an emptied folder as a key that ends in a slash.
+			if key := aws.ToString(object.Key); !strings.HasSuffix(key, "/") {
+				names = append(names, strings.TrimPrefix(key, KeyPrefix))
+			}
+		}
+	}
+	return names, nil
+}
+
+// Close stops the server, and its objects are gone.
+func (b *Bucket) Close() error {
+	var err error
+	if b.proxy != nil {
+		err = b.proxy.Close()
+	}
+	return errors.Join(err, b.Server.Close())
+}

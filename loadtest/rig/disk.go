@@ -1,0 +1,64 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+)
+
+// Disk is a root folder.
+type Disk struct {
+	// Path is where workers look for it.
+	Path string
+	// Root reaches it wherever it is moved.
+	Root *os.Root
+}
+
+// OpenDisk creates the folder if it is missing.
+func OpenDisk(path string) (*Disk, error) {
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Disk{Path: path, Root: root}, nil
+}
+
+// Env implements [Storage].
+func (d *Disk) Env() []string { return []string{"RAW_SINK=filesystem", "RAW_SINK_ROOT=" + d.Path} }
+
+// Open implements [Storage].
+func (d *Disk) Open(_ context.Context, name string) (io.ReadCloser, time.Time, error) {
+	file, err := d.Root.Open(name)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, time.Time{}, errors.Join(err, file.Close())
+	}
+	return file, info.ModTime(), nil
+}
+
+// List implements [Storage]. It passes over folders that vanish meanwhile.
+func (d *Disk) List(context.Context) ([]string, error) {
+	var names []string
+	err := fs.WalkDir(d.Root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if err == nil && !entry.IsDir() {
+			names = append(names, name)
+		}
+		return err
+	})
+	return names, err
+}
+
+// Close leaves the files where they are.
+func (d *Disk) Close() error { return d.Root.Close() }

@@ -1,0 +1,50 @@
+package rig
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/loadtest/wire"
+)
+
+// AwaitBalance returns nil once every shard is owned, by this many workers whose
+// shares differ by one at most.
+func AwaitBalance(ctx context.Context, js jetstream.JetStream, shards, workers int) error {
+	state, err := js.KeyValue(ctx, wire.StateBucket)
+	if err != nil {
+		return err
+	}
+	return testbed.Poll(ctx, func() error {
+		owned := map[string]int{}
+		for shard := range shards {
+			worker, err := ownerOf(ctx, state, shard)
+			if err != nil {
+				return fmt.Errorf("shard %d: %w", shard, err)
+			}
+			owned[worker]++
+		}
+		shares := slices.Collect(maps.Values(owned))
+		if owned[""] > 0 || len(owned) != workers || slices.Max(shares)-slices.Min(shares) > 1 {
+			return fmt.Errorf("shards are not balanced among %d workers: %v", workers, owned)
+		}
+		return nil
+	})
+}
+
+func ownerOf(ctx context.Context, state jetstream.KeyValue, shard int) (string, error) {
+	entry, err := state.Get(ctx, fmt.Sprint("shard.", shard))
+	if err != nil {
+		return "", err
+	}
+	var lease struct {
+		Worker string `json:"worker"`
+	}
+	err = json.Unmarshal(entry.Value(), &lease)
+	return lease.Worker, err
+}
