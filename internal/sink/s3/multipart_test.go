@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -141,6 +142,28 @@ func TestAnUploadAbortedByARivalStartsOver(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
+	})
+}
+
+func TestOneOfSeveralRacingUploadsWins(t *testing.T) {
+	t.Parallel()
+	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
+		r := newRig(t, server)
+		verdicts := make([]error, 4)
+		var racers sync.WaitGroup
+		for i := range verdicts {
+			racers.Go(func() { verdicts[i] = r.create(name, r.twoParts(byte(i))) })
+		}
+		racers.Wait()
+
+		winner := slices.Index(verdicts, nil)
+		for i, err := range verdicts {
+			if winner < 0 || i != winner && !errors.Is(err, store.ErrExists) {
+				t.Fatalf("got %v, want one nil and else ErrExists", verdicts)
+			}
+		}
+		r.wantContent(name, r.twoParts(byte(winner)))
+		r.wantNoUploads()
 	})
 }
 

@@ -28,9 +28,9 @@ const (
 
 	// LoseReply lets the request take effect and then resets the connection.
 	LoseReply Fault = "lose-reply"
-	// CutReply sends half of the reply's body and closes the connection.
+	// CutReply sends half of the reply and closes the connection.
 	CutReply Fault = "cut-reply"
-	// StallReply sends half of the reply's body and holds the rest as Stall does.
+	// StallReply sends half of the reply and holds the rest as Stall does.
 	StallReply Fault = "stall-reply"
 
 	// IgnoreCondition forwards the request without If-None-Match.

@@ -197,10 +197,7 @@ func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, fault Fault, stall
 	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(reply.StatusCode)
 	if fault == CutReply || fault == StallReply {
-		if _, err := io.CopyN(w, reply.Body, max(reply.ContentLength, 0)/2); err != nil {
-			return err
-		}
-		if err := http.NewResponseController(w).Flush(); err != nil {
+		if err := sendHalf(w, reply); err != nil {
 			return err
 		}
 		if fault == CutReply {
@@ -210,6 +207,18 @@ func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, fault Fault, stall
 	}
 	_, err = io.Copy(w, reply.Body)
 	return err
+}
+
+// sendHalf sends the headers and half of the body, or nothing if the headers
+// alone would be a whole reply.
+func sendHalf(w http.ResponseWriter, reply *http.Response) error {
+	if reply.Body == http.NoBody {
+		return nil
+	}
+	if _, err := io.CopyN(w, reply.Body, max(reply.ContentLength, 0)/2); err != nil {
+		return err
+	}
+	return http.NewResponseController(w).Flush()
 }
 
 // wait returns after d, or drops the request if its client leaves first.

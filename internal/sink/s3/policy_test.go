@@ -1,0 +1,55 @@
+package s3_test
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
+)
+
+func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
+	if !slices.Contains(s3test.Kinds(), s3test.MinIO) {
+		t.Skipf("only MinIO enforces policies; name it in %s", s3test.KindsVariable)
+	}
+	page, err := os.ReadFile("../../../docs/object-storage.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, policy, _ := strings.Cut(string(page), "```json\n")
+	policy, _, _ = strings.Cut(policy, "```")
+
+	server := s3test.Get(t, s3test.MinIO)
+	r := newRig(t, server)
+	tokens := sts.New(sts.Options{BaseEndpoint: &server.Endpoint, Region: server.Region, Credentials: server.Client.Options().Credentials})
+	role, err := tokens.AssumeRole(t.Context(), &sts.AssumeRoleInput{
+		RoleArn:         aws.String("arn:aws:iam::000000000000:role/worker"),
+		RoleSessionName: aws.String("worker"),
+		Policy:          aws.String(strings.ReplaceAll(policy, "ads-raw", r.bucket)),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("AWS_ACCESS_KEY_ID", *role.Credentials.AccessKeyId)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", *role.Credentials.SecretAccessKey)
+	t.Setenv("AWS_SESSION_TOKEN", *role.Credentials.SessionToken)
+	r.Store = open(t, server.Access, r.bucket, withoutKeys)
+	r.SetMinPartSize(int64(r.partSize))
+
+	if err := r.Prepare(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	r.abandonUpload(key)
+	r.mustCreate(name, r.twoParts(1))
+	r.mustCreate("_staging/segment", []byte("rows"))
+	if err := r.Delete(t.Context(), "_staging/segment"); err != nil {
+		t.Error(err)
+	}
+	wantMessage(t, r.Delete(t.Context(), name), false, "AccessDenied")
+	r.wantContent(name, r.twoParts(1))
+	r.wantNoUploads()
+}
