@@ -1,0 +1,129 @@
+// Package codec compresses and decompresses streams with zstd and gzip, reusing
+// coders and bounding the memory that a decoder can be made to take.
+package codec
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+)
+
+// Codec is a kind of compression.
+type Codec string
+
+// The codecs. The zero value acts as None.
+const (
+	None Codec = "none"
+	Zstd Codec = "zstd"
+	Gzip Codec = "gzip"
+)
+
+// All lists the codecs.
+var All = []Codec{None, Zstd, Gzip}
+
+// UnmarshalText accepts a codec's name.
+func (c *Codec) UnmarshalText(text []byte) error {
+	for _, known := range All {
+		if string(text) == string(known) {
+			*c = known
+			return nil
+		}
+	}
+	return errors.New("it must be none, zstd or gzip")
+}
+
+// Compresses reports whether c changes what passes through it.
+func (c Codec) Compresses() bool { return c == Zstd || c == Gzip }
+
+// Suffix returns what the codec adds to a file's name.
+func (c Codec) Suffix() string {
+	switch c {
+	case Zstd:
+		return ".zst"
+	case Gzip:
+		return ".gz"
+	default:
+		return ""
+	}
+}
+
+type encoder interface {
+	io.WriteCloser
+	Reset(io.Writer)
+}
+
+var encoders = map[Codec]*sync.Pool{
+	Zstd: {New: func() any {
+		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(512<<10), zstd.WithZeroFrames(true)))
+	}},
+	Gzip: {New: func() any { return must(gzip.NewWriterLevel(nil, gzip.BestSpeed)) }},
+}
+
+// Compress writes all of src to dst as one frame with a checksum, even if src
+// is empty: stock tools refuse a compressed file of no bytes.
+func (c Codec) Compress(dst io.Writer, src io.Reader) error {
+	if !c.Compresses() {
+		_, err := io.Copy(dst, src)
+		return err
+	}
+	enc := encoders[c].Get().(encoder)
+	defer encoders[c].Put(enc)
+	enc.Reset(dst)
+	defer enc.Reset(io.Discard)
+	if _, err := io.Copy(enc, src); err != nil {
+		return err
+	}
+	return enc.Close()
+}
+
+// NewReader returns a reader of what src decompresses to. Closing it leaves src
+// open.
+func (c Codec) NewReader(src io.Reader) (io.ReadCloser, error) {
+	switch c {
+	case Zstd:
+		dec := streamDecoders.Get().(*zstd.Decoder)
+		return &zstdReader{dec}, dec.Reset(src)
+	case Gzip:
+		r, err := gzip.NewReader(src)
+		if errors.Is(err, io.EOF) {
+			return nil, io.ErrUnexpectedEOF
+		} else if err != nil {
+			return nil, err
+		}
+		return r, nil
+	default:
+		return io.NopCloser(src), nil
+	}
+}
+
+var streamDecoders = sync.Pool{New: func() any {
+	const stockToolsWindow = 128 << 20
+	return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(stockToolsWindow)))
+}}
+
+type zstdReader struct{ dec *zstd.Decoder }
+
+func (r *zstdReader) Read(p []byte) (int, error) { return r.dec.Read(p) }
+
+func (r *zstdReader) Close() error {
+	if r.dec == nil {
+		return nil
+	}
+	err := r.dec.Reset(nil)
+	streamDecoders.Put(r.dec)
+	r.dec = nil
+	return err
+}
+
+// must unwraps a constructor that fails only on bad options.
+func must[T any](coder T, err error) T {
+	if err != nil {
+		panic(fmt.Sprintf("codec: %v", err))
+	}
+	return coder
+}

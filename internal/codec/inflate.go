@@ -1,0 +1,63 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// MaxInflated is the most that Inflate returns, in bytes.
+const MaxInflated = 16 << 20
+
+// ErrTooLarge means that data inflates past MaxInflated.
+var ErrTooLarge = errors.New("inflates past the limit")
+
+// wholeDecoder uses its output as its window, so a frame that asks for a huge
+// window costs nothing extra.
+var wholeDecoder = sync.OnceValue(func() *zstd.Decoder {
+	return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(1<<31),
+		zstd.WithDecoderMaxWindow(1<<31), zstd.WithDecodeAllCapLimit(true)))
+})
+
+// An Inflater decompresses whole messages into a buffer that it reuses. The
+// zero value is ready, and serves one caller at a time.
+type Inflater struct{ buf []byte }
+
+// Inflate returns what data decompresses to, valid until the next call. It
+// stops at MaxInflated with ErrTooLarge, however much more data holds.
+func (in *Inflater) Inflate(c Codec, data []byte) ([]byte, error) {
+	if in.buf == nil {
+		// Only the pages that a message touches become resident. The extra
+		// byte shows that the limit was passed.
+		in.buf = make([]byte, 0, MaxInflated+1)
+	}
+	out, err := in.inflate(c, data)
+	if len(out) > MaxInflated || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, ErrTooLarge
+	}
+	return out, err
+}
+
+func (in *Inflater) inflate(c Codec, data []byte) ([]byte, error) {
+	if c == Zstd {
+		return wholeDecoder().DecodeAll(data, in.buf)
+	}
+	r, err := c.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	out := in.buf
+	for err == nil && len(out) < cap(out) {
+		var n int
+		n, err = r.Read(out[len(out):cap(out)])
+		out = out[:len(out)+n]
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return out, err
+}

@@ -1,0 +1,143 @@
+// Package filesystem keeps a store in a folder. A file is written and synced
+// under a temporary name and then hard-linked into place, which is atomic and
+// fails if the name is taken, on local disks and on NFS alike.
+package filesystem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// Store is a store.Store in a folder.
+type Store struct {
+	root string
+	// prepared is the root as Prepare found it.
+	prepared atomic.Pointer[fs.FileInfo]
+	durable  folderSet
+}
+
+// Open returns the store at root. It does not touch the disk.
+func Open(root string) (*Store, error) {
+	root, err := filepath.Abs(root)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{root: root}, nil
+}
+
+// Prepare creates the root and checks that it takes hard links and syncs.
+func (s *Store) Prepare(ctx context.Context) error {
+	if err := s.prepare(ctx); err != nil {
+		return fmt.Errorf("%w: %w; RAW_SINK_ROOT must be a writable folder on a filesystem with hard links", store.ErrUnusable, err)
+	}
+	return nil
+}
+
+func (s *Store) prepare(ctx context.Context) error {
+	if err := makeRoot(s.root); err != nil {
+		return err
+	}
+	info, err := os.Stat(s.root)
+	if err != nil {
+		return err
+	}
+	s.prepared.Store(&info)
+	probe := tempName()
+	if err := s.Create(ctx, probe, store.Bytes(nil)); err != nil {
+		return err
+	}
+	return os.Remove(s.path(probe))
+}
+
+// Open implements store.Store.
+func (s *Store) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f, err := s.open(name)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// open tells a missing file from a missing store. Taking an unmounted volume
+// for an empty one would hide staged rows.
+func (s *Store) open(name string) (*os.File, error) {
+	f, err := os.Open(s.path(name))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return f, err
+	}
+	if err := s.checkRoot(); err != nil {
+		return nil, err
+	}
+	// The root may have been away a moment ago.
+	if f, err = os.Open(s.path(name)); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", name, store.ErrNotFound)
+	}
+	return f, err
+}
+
+// checkRoot fails if the root is gone, or has been replaced by a folder that
+// no writer prepared, as a bare mount point is.
+func (s *Store) checkRoot() error {
+	info, err := os.Stat(s.root)
+	if err != nil {
+		return fmt.Errorf("the store's root is missing; check RAW_SINK_ROOT and its volume: %w", err)
+	}
+	if prepared := s.prepared.Load(); prepared == nil || os.SameFile(*prepared, info) {
+		return nil
+	}
+	if _, err := os.Stat(s.path(store.PrivateDir)); err != nil {
+		return fmt.Errorf("%s is no longer the folder that this process started on; mount its volume again, or restart: %w", s.root, err)
+	}
+	return nil
+}
+
+// Delete implements store.Store. It also removes a folder that it empties,
+// unless the folder is a top-level one or TempDir.
+func (s *Store) Delete(ctx context.Context, names ...string) error {
+	for i, name := range names {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		err := os.Remove(s.path(name))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = s.checkRoot()
+		}
+		if err != nil {
+			return err
+		}
+		dir := path.Dir(name)
+		lastInDir := i == len(names)-1 || path.Dir(names[i+1]) != dir
+		if lastInDir && dir != store.TempDir && strings.Contains(dir, "/") {
+			s.durable.remove(dir)
+			_ = os.Remove(s.path(dir)) // This fails while the folder has files.
+		}
+	}
+	return nil
+}
+
+// URI implements store.Store.
+func (s *Store) URI(name string) string {
+	u := url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(s.root), name)}
+	return u.String()
+}
+
+// Root returns the store's folder as an absolute path.
+func (s *Store) Root() string { return s.root }
+
+func (s *Store) path(name string) string {
+	return filepath.Join(s.root, filepath.FromSlash(name))
+}

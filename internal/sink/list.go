@@ -1,0 +1,131 @@
+package sink
+
+import (
+	"context"
+	"iter"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// File describes a stored file.
+type File = store.File
+
+// Folder is a folder of the store that holds files.
+type Folder struct {
+	// Path is relative to the root.
+	Path string
+	// ID is zero if Path is not a partition's.
+	ID partition.ID
+	// Files are named relative to Path.
+	Files []File
+}
+
+// Finalized reports whether the folder is that of a finalized partition.
+func (f Folder) Finalized() bool {
+	return f.ID != partition.ID{} && slices.ContainsFunc(f.Files, func(file File) bool {
+		return file.Name == partition.MetadataFile
+	})
+}
+
+func (f Folder) payloads() []string {
+	var names []string
+	for _, file := range f.Files {
+		if isPayload(file.Name) {
+			names = append(names, file.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// ListPartitions returns the run IDs of key's finalized partitions in ascending
+// order.
+func (s *RawSink) ListPartitions(ctx context.Context, key partition.Key) ([]partition.RunID, error) {
+	if err := key.Validate(); err != nil {
+		return nil, err
+	}
+	var runs []partition.RunID
+	for folder, err := range s.Walk(ctx, partition.Selector(partition.ID{Key: key}.Parts())) {
+		if err != nil {
+			return nil, err
+		}
+		if folder.Finalized() {
+			runs = append(runs, folder.ID.RunID)
+		}
+	}
+	slices.Sort(runs)
+	return slices.Compact(runs), nil
+}
+
+// Walk yields the folders of the partitions that sel picks, finalized or not,
+// and any other folder with files in it below sel.Dir, which is all that it
+// lists. A key's runs come together and in ascending order. It holds one folder
+// at a time.
+func (s *RawSink) Walk(ctx context.Context, sel partition.Selector) iter.Seq2[Folder, error] {
+	return func(yield func(Folder, error) bool) {
+		if err := sel.Validate(); err != nil {
+			yield(Folder{}, err)
+			return
+		}
+		for folder, err := range s.folders(ctx, sel.Dir(), partitionFolder) {
+			if id, err := partition.ParsePath(folder.Path); err == nil {
+				if folder.ID = id; !sel.Matches(id) {
+					continue
+				}
+			}
+			if !yield(folder, err) {
+				return
+			}
+		}
+	}
+}
+
+// partitionFolder returns the folder that a file counts towards, or "" if the
+// file is the sink's own.
+func partitionFolder(name string) string {
+	segments := strings.Split(name, "/")
+	if segments[0] == stagingRoot || segments[0] == store.PrivateDir {
+		return ""
+	}
+	return path.Join(".", path.Join(segments[:min(len(segments)-1, len(partition.Parts{}))]...))
+}
+
+// folders groups the files below dir by folderOf.
+func (s *RawSink) folders(ctx context.Context, dir string, folderOf func(name string) string) iter.Seq2[Folder, error] {
+	return func(yield func(Folder, error) bool) {
+		var folder Folder
+		for file, err := range s.store.List(ctx, dir) {
+			if err != nil {
+				yield(Folder{}, err)
+				return
+			}
+			if next := folderOf(file.Name); next != folder.Path {
+				if folder.Path != "" && !yield(folder, nil) {
+					return
+				}
+				folder = Folder{Path: next}
+			}
+			if folder.Path != "" {
+				file.Name = strings.TrimPrefix(file.Name, folder.Path+"/")
+				folder.Files = append(folder.Files, file)
+			}
+		}
+		if folder.Path != "" {
+			yield(folder, nil)
+		}
+	}
+}
+
+func (s *RawSink) listFolder(ctx context.Context, id partition.ID) (Folder, error) {
+	folder := Folder{Path: id.Path(), ID: id}
+	files, err := s.listFiles(ctx, folder.Path)
+	for _, file := range files {
+		file.Name = strings.TrimPrefix(file.Name, folder.Path+"/")
+		folder.Files = append(folder.Files, file)
+	}
+	return folder, err
+}

@@ -1,0 +1,226 @@
+package sink
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// PartitionReader reads one finalized partition, and has no way to change it.
+// It holds nothing open, and is safe for concurrent use.
+type PartitionReader struct {
+	sink *RawSink
+	meta partition.Metadata
+	file []byte
+	// seal is zero if another tool wrote the partition.
+	seal seal
+}
+
+// OpenPartition returns a reader of a finalized partition. A missing or
+// unfinished one is ErrNotFound, and one with unusable metadata ErrDamaged.
+func (s *RawSink) OpenPartition(ctx context.Context, id partition.ID) (*PartitionReader, error) {
+	if err := id.Validate(); err != nil {
+		return nil, err
+	}
+	file, err := s.readFile(ctx, id.Path()+"/"+partition.MetadataFile)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("%w: %s", ErrNotFound, id)
+	} else if err != nil {
+		return nil, err
+	}
+	r := &PartitionReader{sink: s, file: file}
+	if r.meta, err = partition.ParseMetadata(id, file); err != nil {
+		return nil, fmt.Errorf("%w: %s: %w", ErrDamaged, partition.MetadataFile, err)
+	}
+	if err := json.Unmarshal(r.meta.Sink, &r.seal); err != nil || !isPayload(r.seal.Payload) {
+		r.seal = seal{}
+	}
+	return r, nil
+}
+
+// ID returns the partition's identity.
+func (r *PartitionReader) ID() partition.ID { return r.meta.ID }
+
+// Metadata returns the fields of metadata.json, in a copy of the caller's own.
+func (r *PartitionReader) Metadata() partition.Metadata {
+	meta := r.meta
+	meta.Sink, meta.Extra = bytes.Clone(meta.Sink), slices.Clone(meta.Extra)
+	for i, field := range meta.Extra {
+		meta.Extra[i].Value = bytes.Clone(field.Value)
+	}
+	if meta.PayloadBytes != nil {
+		meta.PayloadBytes = new(*meta.PayloadBytes)
+	}
+	return meta
+}
+
+// MetadataFile returns metadata.json as it is stored.
+func (r *PartitionReader) MetadataFile() []byte { return bytes.Clone(r.file) }
+
+// Attempt returns the attempt that the rows belong to, and 0 if another tool
+// wrote them.
+func (r *PartitionReader) Attempt() int64 { return r.seal.Attempt }
+
+// Cursor returns the cursor given to Finalize, if any.
+func (r *PartitionReader) Cursor() json.RawMessage { return bytes.Clone(r.seal.Cursor) }
+
+// Files describes a partition's files for programs outside this one.
+type Files struct {
+	PayloadURI, MetadataURI string
+	// PayloadSHA256 and PayloadBytes are of the uncompressed payload.
+	PayloadSHA256 string
+	PayloadBytes  int64
+}
+
+// Files describes the partition's files. It reads the payload only if the
+// metadata lacks its digest or size.
+func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
+	id, name := r.ID(), r.seal.Payload
+	var err error
+	if name == "" {
+		if name, err = r.findPayload(ctx); err != nil {
+			return Files{}, err
+		}
+	}
+	files := Files{
+		PayloadURI:  r.sink.store.URI(id.Path() + "/" + name),
+		MetadataURI: r.sink.store.URI(id.Path() + "/" + partition.MetadataFile),
+	}
+	if r.meta.PayloadSHA256 != "" && r.meta.PayloadBytes != nil {
+		files.PayloadSHA256, files.PayloadBytes = r.meta.PayloadSHA256, *r.meta.PayloadBytes
+		return files, nil
+	}
+	files.PayloadSHA256, files.PayloadBytes, err = r.sink.measure(ctx, id, name)
+	return files, asDamage(name, err)
+}
+
+func (r *PartitionReader) findPayload(ctx context.Context) (string, error) {
+	folder, err := r.sink.listFolder(ctx, r.ID())
+	if err != nil {
+		return "", err
+	}
+	if payloads := folder.payloads(); len(payloads) > 0 {
+		return payloads[0], nil
+	}
+	return "", fmt.Errorf("%w: %s is missing", ErrDamaged, partition.PayloadFile)
+}
+
+// Rows yields the rows in the order they were written, without their newlines.
+// A row is valid until the next. The count, size and digest are checked after
+// the last row, so rows are to be trusted only if no error follows them; a
+// mismatch is ErrDamaged.
+func (r *PartitionReader) Rows(ctx context.Context) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		read := func(name string) error {
+			return r.sink.readPayload(ctx, r.ID(), name, func(payload io.Reader) error { return r.scan(payload, yield) })
+		}
+		name := r.seal.Payload
+		if name == "" {
+			name = partition.PayloadFile
+		}
+		err := read(name)
+		if errors.Is(err, store.ErrNotFound) {
+			if name, err = r.findPayload(ctx); err == nil {
+				err = read(name)
+			}
+		}
+		if err != nil {
+			yield(nil, asDamage(name, err))
+		}
+	}
+}
+
+// scan yields the rows of payload and, unless yield stops it, checks them.
+func (r *PartitionReader) scan(payload io.Reader, yield func([]byte, error) bool) error {
+	var count, size int64
+	var failed error
+	sum := sha256.New()
+	lines := bufio.NewScanner(readerFunc(func(p []byte) (int, error) {
+		n, err := payload.Read(p)
+		sum.Write(p[:n])
+		size += int64(n)
+		if !errors.Is(err, io.EOF) {
+			failed = err
+		}
+		return n, err
+	}))
+	lines.Buffer(make([]byte, 64<<10), math.MaxInt)
+	// After a failure the scanner offers what it has as if it were a last line.
+	for lines.Scan() && failed == nil {
+		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+			continue // Other tools may leave blank lines.
+		}
+		if count++; !yield(lines.Bytes(), nil) {
+			return nil
+		}
+	}
+	digest := hex.EncodeToString(sum.Sum(nil))
+	switch {
+	case failed != nil:
+		return failed
+	case count != r.meta.RecordCount:
+		return fmt.Errorf("%w: the payload has %d rows, and record_count is %d", ErrDamaged, count, r.meta.RecordCount)
+	case r.meta.PayloadBytes != nil && size != *r.meta.PayloadBytes:
+		return fmt.Errorf("%w: the payload has %d bytes, and payload_bytes is %d", ErrDamaged, size, *r.meta.PayloadBytes)
+	case r.meta.PayloadSHA256 != "" && digest != r.meta.PayloadSHA256:
+		return fmt.Errorf("%w: the payload's SHA-256 is %s, and payload_sha256 is %s", ErrDamaged, digest, r.meta.PayloadSHA256)
+	}
+	return lines.Err()
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// asDamage translates what is wrong with a finalized partition's payload.
+func asDamage(name string, err error) error {
+	if errors.Is(err, errCorrupt) || errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("%w: %s: %w", ErrDamaged, name, err)
+	}
+	return err
+}
+
+func payloadCodec(name string) (codec.Codec, bool) {
+	for _, c := range codec.All {
+		if name == partition.PayloadFile+c.Suffix() {
+			return c, true
+		}
+	}
+	return "", false
+}
+
+func isPayload(name string) bool {
+	_, ok := payloadCodec(name)
+	return ok
+}
+
+func (s *RawSink) readPayload(ctx context.Context, id partition.ID, name string, use func(io.Reader) error) error {
+	c, _ := payloadCodec(name)
+	return s.decode(ctx, id.Path()+"/"+name, c, use)
+}
+
+// measure returns the digest and size of a payload file, uncompressed.
+func (s *RawSink) measure(ctx context.Context, id partition.ID, name string) (digest string, size int64, err error) {
+	err = s.readPayload(ctx, id, name, func(payload io.Reader) error {
+		defer s.coders.acquire()()
+		sum := sha256.New()
+		if size, err = io.Copy(sum, payload); err == nil {
+			digest = hex.EncodeToString(sum.Sum(nil))
+		}
+		return err
+	})
+	return digest, size, err
+}

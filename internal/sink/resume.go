@@ -1,0 +1,115 @@
+package sink
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Resumed says where a new writer stands. It is zero for a new partition.
+type Resumed struct {
+	// Position is that of the latest Checkpoint or Abort.
+	Position uint64
+	// Cursor is the latest Checkpoint's. It is nil after an Abort, and if the
+	// checkpoint cannot be read.
+	Cursor json.RawMessage
+	// LostRows means that staging is damaged, so the writer has only the rows
+	// before the damage.
+	LostRows bool
+	// Aborted is the position of an Abort whose files await ClearAborted, or 0.
+	Aborted uint64
+}
+
+// WritePartition returns a writer that continues from the partition's latest
+// checkpoint, if it has one. It reads no rows to do so. ErrFinalized means that
+// the partition is sealed, and durably so.
+func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*PartitionWriter, Resumed, error) {
+	if err := id.Validate(); err != nil {
+		return nil, Resumed{}, err
+	}
+	for {
+		w := &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: spool{scratch: s.scratch}}
+		resumed, err := w.open(ctx)
+		if err == nil {
+			return w, resumed, nil
+		}
+		// A corrupt segment is now condemned, so the next round does without it.
+		if !errors.Is(err, errCorrupt) {
+			return nil, Resumed{}, err
+		}
+	}
+}
+
+func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {
+	// Staging is deleted after the metadata is written. Looking in the other
+	// order could find neither.
+	st, err := w.sink.listStaging(ctx, w.id)
+	if err != nil {
+		return Resumed{}, err
+	}
+	if err := w.lookInFolder(ctx); err != nil || len(st.files) == 0 {
+		return Resumed{}, err
+	}
+	// The writer of a segment may have died before syncing its name.
+	if err := w.sink.store.Sync(ctx, stagingDir(w.id)); err != nil {
+		return Resumed{}, err
+	}
+	w.hasStaging = true
+
+	resumed := Resumed{Position: st.aborted}
+	if len(st.namesUpTo(st.aborted)) > 0 {
+		resumed.Aborted = st.aborted
+	}
+	if len(st.segments) == 0 {
+		return resumed, nil
+	}
+	head := st.segments[len(st.segments)-1]
+	chain := st.chain(head.attempt, head.end)
+	w.attempt, w.resumed, w.staged = head.attempt, reach(chain), reach(chain)
+	resumed.Position, resumed.LostRows = head.position, reach(chain) < head.end
+
+	// A condemned segment's header may still be sound.
+	header, err := w.sink.readSegment(ctx, w.id, head, nil)
+	switch {
+	case err == nil:
+		resumed.Cursor = header.Cursor
+	case errors.Is(err, errCorrupt) && slices.Contains(st.damaged, head):
+		resumed.LostRows = true
+	default:
+		return Resumed{}, err
+	}
+	if len(chain) == 0 {
+		return resumed, nil
+	}
+	last := chain[len(chain)-1]
+	if last != head {
+		if header, err = w.sink.readSegment(ctx, w.id, last, nil); err != nil {
+			return Resumed{}, err
+		}
+	}
+	w.rows = last.rows
+	w.sum, err = header.hash()
+	return resumed, err
+}
+
+// lookInFolder notes the payloads in the partition's folder, or returns
+// ErrFinalized.
+func (w *PartitionWriter) lookInFolder(ctx context.Context) error {
+	folder, err := w.sink.listFolder(ctx, w.id)
+	if err != nil || len(folder.Files) == 0 {
+		return err
+	}
+	// Whoever wrote them may have died before syncing their names.
+	if err := w.sink.store.Sync(ctx, w.id.Path()); err != nil {
+		return err
+	}
+	if folder.Finalized() {
+		return ErrFinalized
+	}
+	w.payloads = folder.payloads()
+	return nil
+}

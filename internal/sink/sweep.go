@@ -1,0 +1,174 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"math"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// Unfinished describes a partition that has been staged and not finalized.
+type Unfinished struct {
+	ID partition.ID
+	// Attempt, Rows and Bytes are as of the latest checkpoint.
+	Attempt, Rows, Bytes int64
+	// FirstStaged and LastStaged are by the store's clock.
+	FirstStaged, LastStaged time.Time
+}
+
+// ListUnfinished yields the staged partitions that sel picks and that are
+// neither finalized nor aborted. One younger than its writer's first checkpoint
+// is not among them.
+func (s *RawSink) ListUnfinished(ctx context.Context, sel partition.Selector) iter.Seq2[Unfinished, error] {
+	return func(yield func(Unfinished, error) bool) {
+		for folder, err := range s.stagingFolders(ctx) {
+			if err == nil && !sel.Matches(folder.ID) {
+				continue
+			}
+			var st staging
+			var finalized bool
+			if err == nil {
+				st, finalized, err = s.examine(ctx, folder)
+			}
+			if err != nil {
+				yield(Unfinished{}, err)
+				return
+			}
+			if !finalized && len(st.segments) > 0 && !yield(st.unfinished(folder.ID), nil) {
+				return
+			}
+		}
+	}
+}
+
+func (st *staging) unfinished(id partition.ID) Unfinished {
+	head := st.segments[len(st.segments)-1]
+	return Unfinished{id, head.attempt, head.rows, head.end, st.oldest, st.newest}
+}
+
+// stagingFolders yields each partition's staging, with its files' full names.
+func (s *RawSink) stagingFolders(ctx context.Context) iter.Seq2[Folder, error] {
+	return func(yield func(Folder, error) bool) {
+		for folder, err := range s.folders(ctx, stagingRoot, path.Dir) {
+			var ours bool
+			if folder.ID, ours = parseStagingDir(folder.Path); err == nil && !ours {
+				continue
+			}
+			for i, file := range folder.Files {
+				folder.Files[i].Name = folder.Path + "/" + file.Name
+			}
+			if !yield(folder, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *RawSink) examine(ctx context.Context, staged Folder) (st staging, finalized bool, err error) {
+	if st, err = s.readStaging(ctx, staged.ID, staged.Files); err != nil {
+		return st, false, err
+	}
+	folder, err := s.listFolder(ctx, staged.ID)
+	return st, folder.Finalized(), err
+}
+
+// ClearStaging deletes the staging of a partition. Call it only once Finalize
+// has succeeded or WritePartition has returned ErrFinalized.
+func (s *RawSink) ClearStaging(ctx context.Context, id partition.ID) error {
+	files, err := s.listFiles(ctx, stagingDir(id))
+	if err != nil || len(files) == 0 {
+		return err
+	}
+	names := make([]string, len(files))
+	for i, file := range files {
+		names[i] = file.Name
+	}
+	return s.store.Delete(ctx, names...)
+}
+
+// ClearAborted deletes what the Abort at position dropped. Call it only once no
+// writer will be given input from before position again.
+func (s *RawSink) ClearAborted(ctx context.Context, id partition.ID, position uint64) error {
+	st, err := s.listStaging(ctx, id)
+	if err != nil {
+		return err
+	}
+	return s.clearAborted(ctx, id, st, position)
+}
+
+func (s *RawSink) clearAborted(ctx context.Context, id partition.ID, st staging, position uint64) error {
+	names := st.namesUpTo(position)
+	if len(names) == 0 {
+		return nil
+	}
+	if err := s.createOnce(ctx, abortsDir(id)+"/"+abortName(position), store.Bytes(nil)); err != nil {
+		return err
+	}
+	return s.store.Delete(ctx, names...)
+}
+
+// Swept sums up the unfinished partitions that a sweep left.
+type Swept struct {
+	Unfinished int
+	// Oldest is when the oldest of them was first staged.
+	Oldest time.Time
+}
+
+// Sweep deletes what dead and frozen writers left: temporary files, and staging
+// of partitions that are finalized, or were aborted at or before settled. To save
+// requests it takes a partition last staged before since to be as it looks.
+func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (Swept, error) {
+	var swept Swept
+	for folder, err := range s.stagingFolders(ctx) {
+		if err != nil {
+			return Swept{}, err
+		}
+		st, err := parseStaging(folder.Files)
+		if err == nil && (st.aborted > 0 || !st.newest.Before(since)) {
+			st, err = s.sweepPartition(ctx, folder, settled)
+		}
+		if err != nil {
+			return Swept{}, err
+		}
+		if len(st.segments) > 0 {
+			if swept.Unfinished++; swept.Oldest.IsZero() || st.oldest.Before(swept.Oldest) {
+				swept.Oldest = st.oldest
+			}
+		}
+	}
+	return swept, s.sweepTemp(ctx)
+}
+
+// sweepPartition returns what remains of the partition's staging.
+func (s *RawSink) sweepPartition(ctx context.Context, staged Folder, settled uint64) (staging, error) {
+	st, finalized, err := s.examine(ctx, staged)
+	switch {
+	case err != nil:
+		return st, err
+	case finalized:
+		if err := s.store.Sync(ctx, staged.ID.Path()); err != nil {
+			return st, err
+		}
+		return staging{}, s.store.Delete(ctx, st.namesUpTo(math.MaxUint64)...)
+	case st.aborted <= settled:
+		return st, s.clearAborted(ctx, staged.ID, st, st.aborted)
+	default:
+		return st, nil
+	}
+}
+
+func (s *RawSink) sweepTemp(ctx context.Context) error {
+	const abandonedAfter = time.Hour
+	files, err := s.listFiles(ctx, store.TempDir)
+	files = slices.DeleteFunc(files, func(file File) bool { return time.Since(file.Modified) < abandonedAfter })
+	for _, file := range files {
+		err = errors.Join(err, s.store.Delete(ctx, file.Name))
+	}
+	return err
+}

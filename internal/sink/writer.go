@@ -1,0 +1,124 @@
+package sink
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"hash"
+	"io"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// PartitionWriter appends rows to one partition, and finalizes it once. It
+// serves one goroutine at a time, and holds no descriptor between calls.
+//
+// Checkpoint and Abort take a position: the caller's place in its input, which
+// must grow with the input and be the same for whoever reads it again. Writers
+// that read the same input may then overlap freely, and a late one harms nothing.
+type PartitionWriter struct {
+	sink *RawSink
+	id   partition.ID
+	// closed is why the writer takes no more rows, or nil.
+	closed error
+
+	attempt int64
+	rows    int64
+	sum     hash.Hash
+	// The payload's first resumed bytes are in segments only, and the rest in
+	// the spool. Its first staged bytes are in segments.
+	resumed, staged int64
+	spool           spool
+
+	hasStaging bool
+	// payloads are the payload files that the folder held when last listed.
+	payloads []string
+	// placed is the payload file once Finalize knows it to hold these rows.
+	placed string
+}
+
+var newline = []byte{'\n'}
+
+// Attempt returns the attempt that the rows belong to.
+func (w *PartitionWriter) Attempt() int64 { return w.attempt }
+
+// Rows returns the number of rows written, those resumed included.
+func (w *PartitionWriter) Rows() int64 { return w.rows }
+
+// Staged reports whether the partition is known to have files in staging.
+func (w *PartitionWriter) Staged() bool { return w.hasStaging }
+
+func (w *PartitionWriter) size() int64 { return w.resumed + w.spool.size() }
+
+// WriteRows appends all of rows or, after an error, none. They survive a crash
+// only after Checkpoint or Finalize.
+func (w *PartitionWriter) WriteRows(rows partition.Rows) error {
+	if w.closed != nil || rows.Len() == 0 {
+		return w.closed
+	}
+	if err := w.spool.append(rows.Bytes(), newline); err != nil {
+		return err
+	}
+	w.sum.Write(rows.Bytes())
+	w.sum.Write(newline)
+	w.rows += int64(rows.Len())
+	return nil
+}
+
+// Rest says that no rows will come for a while. The writer gives up its memory
+// if the sink's other writers need it.
+func (w *PartitionWriter) Rest() error {
+	if w.closed != nil {
+		return nil
+	}
+	return w.spool.rest()
+}
+
+// Restart forgets the rows and begins an attempt, which must be higher than any
+// that has rows in staging since the last Abort. Until the next Checkpoint, a
+// new writer would still resume the earlier one.
+func (w *PartitionWriter) Restart(attempt int64) error {
+	if w.closed != nil {
+		return w.closed
+	}
+	w.spool.reset()
+	w.attempt, w.rows, w.sum, w.resumed, w.staged = attempt, 0, sha256.New(), 0, 0
+	return nil
+}
+
+// Checkpoint stages the rows written since the last one, if any, with the
+// caller's cursor. On nil, a writer opened later resumes from here or beyond.
+func (w *PartitionWriter) Checkpoint(ctx context.Context, position uint64, cursor json.RawMessage) error {
+	if w.closed != nil {
+		return w.closed
+	}
+	seg := segment{position: position, attempt: w.attempt, start: w.staged, end: w.size(), rows: w.rows}
+	w.hasStaging = true
+	err := w.spool.read(func(spooled store.Body) error {
+		rows := io.NewSectionReader(spooled, seg.start-w.resumed, seg.end-seg.start)
+		return w.sink.writeSegment(ctx, w.id, seg, w.sum, cursor, rows)
+	})
+	if err == nil {
+		w.staged = seg.end
+	}
+	return err
+}
+
+// Abort forgets the rows and the attempt. On nil, no writer resumes from before
+// position. The files stay until ClearAborted.
+func (w *PartitionWriter) Abort(ctx context.Context, position uint64) error {
+	if err := w.Restart(0); err != nil {
+		return err
+	}
+	w.hasStaging = true
+	return w.sink.createOnce(ctx, stagingDir(w.id)+"/"+abortName(position), store.Bytes(nil))
+}
+
+// Close drops whatever is not staged, and frees the writer's spool.
+func (w *PartitionWriter) Close() {
+	w.spool.reset()
+	if w.closed == nil {
+		w.closed = ErrClosed
+	}
+}
