@@ -1,0 +1,74 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// This file speaks to the JetStream API itself, because nats.go sends a get to
+// any replica if the stream allows that, and a follower may not have the message
+// yet. These requests are answered by the leader alone.
+
+// ErrNoMessage means that the stream's leader has no such message.
+var ErrNoMessage = errors.New("no such message")
+
+const apiPrefix = "$JS.API."
+
+type getRequest struct {
+	Sequence uint64 `json:"seq,omitempty"`
+	NextFor  string `json:"next_by_subj,omitempty"`
+	LastFor  string `json:"last_by_subj,omitempty"`
+}
+
+type storedMessage struct {
+	Subject  string    `json:"subject"`
+	Sequence uint64    `json:"seq"`
+	Header   []byte    `json:"hdrs"`
+	Data     []byte    `json:"data"`
+	Time     time.Time `json:"time"`
+}
+
+type apiResponse struct {
+	Error   *jetstream.APIError `json:"error"`
+	Message storedMessage       `json:"message"`
+}
+
+func (b *Broker) get(ctx context.Context, stream string, req getRequest) (storedMessage, error) {
+	timeout := transferTimeout
+	if stream == stateStream {
+		timeout = requestTimeout
+	}
+	resp, err := request(ctx, b, timeout, "STREAM.MSG.GET."+stream, req)
+	return resp.Message, err
+}
+
+func (b *Broker) purge(ctx context.Context, stream string, req jetstream.StreamPurgeRequest) error {
+	_, err := request(ctx, b, transferTimeout, "STREAM.PURGE."+stream, req)
+	return err
+}
+
+func request[Request getRequest | jetstream.StreamPurgeRequest](ctx context.Context, b *Broker, timeout time.Duration, subject string, req Request) (apiResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var resp apiResponse
+	body, err := json.Marshal(req)
+	if err != nil {
+		return resp, err
+	}
+	reply, err := b.nc.RequestWithContext(ctx, apiPrefix+subject, body)
+	if err != nil {
+		return resp, err
+	}
+	switch err := json.Unmarshal(reply.Data, &resp); {
+	case err != nil || resp.Error == nil:
+		return resp, err
+	case resp.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return resp, ErrNoMessage
+	default:
+		return resp, resp.Error
+	}
+}

@@ -1,0 +1,162 @@
+// Package broker is the project's use of NATS JetStream: the connection, the
+// assets, and each request made of them. Its calls try once, within a deadline;
+// whether to try again is the caller's decision.
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Config says how to reach the broker. The fields mean what they do in the nats
+// command-line tool.
+type Config struct {
+	URL                   string
+	Creds, NKey           string
+	User, Password, Token string
+	CA, Cert, Key         string
+}
+
+// ErrUnreachable means that no broker answered.
+var ErrUnreachable = errors.New("no NATS server answers")
+
+// Connect opens a connection that reconnects for ever. It logs to log.
+func Connect(cfg Config, name string, log *slog.Logger) (*nats.Conn, error) {
+	opts, err := cfg.credentials()
+	if err != nil {
+		return nil, err
+	}
+	opts = append(opts,
+		nats.Name(name),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(250*time.Millisecond),
+		nats.IgnoreAuthErrorAbort(),
+		// A machine that vanishes sends no reset, so only pings notice.
+		nats.PingInterval(2*time.Second),
+		nats.MaxPingsOutstanding(3),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				log.Warn("lost the broker; reconnecting", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(nc *nats.Conn) { log.Info("reconnected to the broker", "url", Redact(nc.ConnectedUrl())) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			log.Warn("the broker connection reports an error", "error", err)
+		}),
+	)
+	nc, err := nats.Connect(cfg.URL, opts...)
+	var badURL *url.Error
+	switch {
+	case err == nil:
+		return nc, nil
+	case errors.As(err, &badURL): // Its text would repeat a password.
+		return nil, errors.New("NATS_URL is not a list of URLs such as nats://host:4222, separated by commas")
+	case errors.Is(err, nats.ErrNoServers):
+		return nil, fmt.Errorf("%w at %s", ErrUnreachable, Redact(cfg.URL))
+	case errors.Is(err, nats.ErrAuthorization):
+		return nil, fmt.Errorf("the broker at %s refuses the credentials; check NATS_CREDS, NATS_NKEY, NATS_USER and NATS_PASSWORD, or NATS_TOKEN", Redact(cfg.URL))
+	default:
+		return nil, fmt.Errorf("connecting to %s: %w", Redact(cfg.URL), err)
+	}
+}
+
+func (cfg Config) credentials() ([]nats.Option, error) {
+	var opts []nats.Option
+	if cfg.Creds != "" {
+		opts = append(opts, nats.UserCredentials(cfg.Creds))
+	}
+	if cfg.NKey != "" {
+		opt, err := nats.NkeyOptionFromSeed(cfg.NKey)
+		if err != nil {
+			// The cause would repeat the value, which may be the seed itself.
+			return nil, errors.New("NATS_NKEY must name a readable file that holds a user's seed")
+		}
+		opts = append(opts, opt)
+	}
+	switch {
+	case cfg.User != "" && cfg.Password != "":
+		opts = append(opts, nats.UserInfo(cfg.User, cfg.Password))
+	case cfg.Token != "":
+		opts = append(opts, nats.Token(cfg.Token))
+	case cfg.User != "":
+		opts = append(opts, nats.Token(cfg.User))
+	}
+	if cfg.CA != "" {
+		opts = append(opts, nats.RootCAs(cfg.CA))
+	}
+	if cfg.Cert != "" {
+		opts = append(opts, nats.ClientCert(cfg.Cert, cfg.Key))
+	}
+	return opts, nil
+}
+
+// Redact returns a list of URLs without their users, passwords and tokens.
+func Redact(urls string) string {
+	list := strings.Split(urls, ",")
+	for i, u := range list {
+		list[i] = strings.TrimSpace(u[strings.LastIndexByte(u, '@')+1:])
+		if scheme, _, ok := strings.Cut(u, "://"); ok && strings.Contains(u, "@") {
+			list[i] = strings.TrimSpace(scheme) + "://" + list[i]
+		}
+	}
+	return strings.Join(list, ",")
+}
+
+// Requests are given up soon, because one sent during an election is never
+// answered. Those that carry a whole message get longer.
+const (
+	requestTimeout  = 2 * time.Second
+	transferTimeout = 5 * time.Second
+)
+
+// Broker makes requests of JetStream over a connection that the caller owns. It
+// is safe for concurrent use.
+type Broker struct {
+	nc *nats.Conn
+	js jetstream.JetStream
+}
+
+// New returns a Broker that uses nc.
+func New(nc *nats.Conn) (*Broker, error) {
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
+	return &Broker{nc, js}, err
+}
+
+// Conn returns the connection.
+func (b *Broker) Conn() *nats.Conn { return b.nc }
+
+// JetStream returns the connection's JetStream API.
+func (b *Broker) JetStream() jetstream.JetStream { return b.js }
+
+// publish returns the sequence under which a stream stored msg.
+func (b *Broker) publish(ctx context.Context, timeout time.Duration, msg *nats.Msg, opts ...jetstream.PublishOpt) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	ack, err := b.js.PublishMsg(ctx, msg, append(opts, jetstream.WithRetryAttempts(0))...)
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}
+
+// checkVersion refuses servers that can acknowledge, as a duplicate, a resent
+// message that they never stored.
+func checkVersion(version string) error {
+	var got [3]int
+	if _, err := fmt.Sscanf(version, "%d.%d.%d", &got[0], &got[1], &got[2]); err != nil {
+		return fmt.Errorf("the broker's version is unknown: %w", nats.ErrDisconnected)
+	}
+	if slices.Compare(got[:], []int{2, 12, 4}) < 0 {
+		return fmt.Errorf("%w: it is NATS %s, which can lose a resent message; upgrade it to 2.12.4 or later", ErrUnusable, version)
+	}
+	return nil
+}

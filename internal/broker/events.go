@@ -1,0 +1,36 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// headerRoom is more than the headers of an event or a dead letter take.
+const headerRoom = 2 << 10
+
+// Publish stores an event in RAW_EVENTS with the trace context of ctx. If the
+// stream has taken it within its duplicate window, only subscribers to the subject
+// hear it again.
+func (b *Broker) Publish(ctx context.Context, event events.Event) error {
+	return b.publishEvent(ctx, event, jetstream.WithMsgID(event.ID))
+}
+
+// Republish is Publish past the duplicate window: every loader gets the event.
+func (b *Broker) Republish(ctx context.Context, event events.Event) error {
+	return b.publishEvent(ctx, event)
+}
+
+func (b *Broker) publishEvent(ctx context.Context, event events.Event, opts ...jetstream.PublishOpt) error {
+	body, err := event.Encode(int(b.nc.MaxPayload()) - headerRoom)
+	if err != nil {
+		return err
+	}
+	msg := &nats.Msg{Subject: event.Subject(), Header: nats.Header{"Content-Type": {events.ContentType}}, Data: body}
+	events.InjectTrace(ctx, msg.Header)
+	_, err = b.publish(ctx, transferTimeout, msg, opts...)
+	return err
+}

@@ -1,0 +1,190 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	statusHeader      = "Status"
+	descriptionHeader = "Description"
+
+	feedHeartbeat = 500 * time.Millisecond
+	feedSilence   = 5 * feedHeartbeat
+	pullExpiry    = 10 * time.Second
+	// minPull is the bytes that one pull asks for. Less than two are outstanding,
+	// which is far below the 64 MiB at which the broker drops a connection.
+	minPull = 4 << 20
+	// minMessage is less than any message of RAW counts against a pull.
+	minMessage = 64
+)
+
+// Feed reads some shards of RAW in order, without acknowledgements, through a
+// consumer of its own. After any error it is finished: open another, whose
+// consumer has a new name and so may be placed on a server that is alive.
+//
+// It makes its own pulls. nats.go's would take an extractor's empty message with
+// a header named Status for one of the broker's, and drop it every time.
+type Feed struct {
+	nc       *nats.Conn
+	consumer string
+	sub      *nats.Subscription
+	inbox    chan *nats.Msg
+
+	pull        int    // bytes that each pull asks for
+	outstanding int    // bytes asked for and not yet received
+	delivered   uint64 // the consumer's sequence
+	silence     *time.Timer
+}
+
+// OpenFeed starts to read the messages after a sequence, of the given shards or,
+// if they are nil, of all.
+func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Feed, error) {
+	cfg := jetstream.ConsumerConfig{
+		Name:          "sinkworker-" + rand.Text(),
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: pullExpiry,
+	}
+	for _, shard := range shards {
+		cfg.FilterSubjects = append(cfg.FilterSubjects, shardFilter(shard))
+	}
+	if _, err := b.js.CreateConsumer(ctx, RawStream, cfg); err != nil {
+		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, err)
+	}
+	f := &Feed{nc: b.nc, consumer: cfg.Name, pull: max(minPull, int(b.nc.MaxPayload())+64<<10), silence: time.NewTimer(feedSilence)}
+	f.inbox = make(chan *nats.Msg, 2*minPull/minMessage)
+	var err error
+	if f.sub, err = b.nc.ChanSubscribe(b.nc.NewInbox(), f.inbox); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Close deletes the consumer without waiting. If that fails, the broker deletes
+// it once it has been idle.
+func (f *Feed) Close() {
+	f.silence.Stop()
+	_ = f.sub.Unsubscribe()
+	_ = f.nc.PublishRequest(apiPrefix+"CONSUMER.DELETE."+RawStream+"."+f.consumer, f.sub.Subject, nil)
+}
+
+// Read waits for a message, then appends it to batch with as many more as have
+// arrived and fit its capacity.
+func (f *Feed) Read(ctx context.Context, batch []Message) ([]Message, error) {
+	const maxBytes = 1 << 20
+	for size := 0; len(batch) < cap(batch) && size < maxBytes; {
+		if err := f.refill(); err != nil {
+			return nil, err
+		}
+		var msg *nats.Msg
+		var err error
+		select {
+		case msg = <-f.inbox:
+		default:
+			if len(batch) > 0 {
+				return batch, nil
+			}
+			if msg, err = f.await(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if msg.Reply == "" {
+			err = f.control(msg)
+		} else {
+			batch, err = f.accept(batch, msg)
+			size += len(msg.Data)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return batch, ctx.Err()
+}
+
+func (f *Feed) await(ctx context.Context) (*nats.Msg, error) {
+	f.silence.Reset(feedSilence)
+	select {
+	case msg := <-f.inbox:
+		return msg, nil
+	case <-f.silence.C:
+		return nil, errors.New("the consumer's heartbeat has stopped")
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (f *Feed) refill() error {
+	if f.outstanding >= f.pull {
+		return nil
+	}
+	f.outstanding += f.pull
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
+		f.pull/minMessage, f.pull, pullExpiry, feedHeartbeat)
+	return f.nc.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer, f.sub.Subject, request)
+}
+
+func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
+	sequence, delivered, stored, err := parseReply(msg.Reply)
+	if err != nil {
+		return nil, err
+	}
+	if f.delivered++; delivered != f.delivered {
+		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
+	}
+	f.outstanding -= msg.Size()
+	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data}
+	m.Shard, m.Subject = splitShard(msg.Subject)
+	m.BadHeader = msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data)
+	return append(batch, m), nil
+}
+
+// control handles a message from the broker itself.
+func (f *Feed) control(msg *nats.Msg) error {
+	status, description := msg.Header.Get(statusHeader), msg.Header.Get(descriptionHeader)
+	if status == "100" {
+		if last := msg.Header.Get("Nats-Last-Consumer"); last != strconv.FormatUint(f.delivered, 10) {
+			return fmt.Errorf("deliveries up to %s were sent, and %d came", last, f.delivered)
+		}
+		return nil
+	}
+	// A pull has expired, or the next message did not fit what was left of it.
+	unused, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Bytes"))
+	if err != nil || status != "408" && !strings.Contains(description, "MaxBytes") {
+		return fmt.Errorf("the consumer says %s %s", status, description)
+	}
+	f.outstanding -= unused
+	if status != "408" && unused == f.pull {
+		f.pull *= 2 // The message was stored under a higher max_payload.
+	}
+	return nil
+}
+
+// parseReply reads a delivery's reply subject, which is
+// $JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<count>.<sequence>.<delivery>.<time>.<pending>[.…].
+func parseReply(reply string) (sequence, delivery uint64, stored time.Time, err error) {
+	skip := 5
+	if strings.Count(reply, ".") > 8 {
+		skip += 2
+	}
+	rest := reply
+	for range skip {
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+	var numbers [3]uint64
+	for i := range numbers {
+		var token string
+		token, rest, _ = strings.Cut(rest, ".")
+		if numbers[i], err = strconv.ParseUint(token, 10, 63); err != nil {
+			return 0, 0, time.Time{}, fmt.Errorf("unexpected reply subject %q", reply)
+		}
+	}
+	return numbers[0], numbers[1], time.Unix(0, int64(numbers[2])), nil
+}

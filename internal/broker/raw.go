@@ -1,0 +1,143 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	rawSubjects = "raw.*.*.*.*.>"
+	shardPrefix = "shard."
+	// shardsKey, in the stream's metadata, shows up an edit of the shard count.
+	shardsKey = "sinkworker.shards"
+)
+
+// shardTransform has the broker put a hash of the partition's key before each
+// subject, so that extractors know nothing of shards.
+func shardTransform(shards int) jetstream.SubjectTransformConfig {
+	return jetstream.SubjectTransformConfig{
+		Source:      rawSubjects,
+		Destination: fmt.Sprintf(shardPrefix+"{{partition(%d,1,2,3,4)}}.raw.{{wildcard(1)}}.{{wildcard(2)}}.{{wildcard(3)}}.{{wildcard(4)}}.>", shards),
+	}
+}
+
+func shardFilter(shard int) string { return shardPrefix + strconv.Itoa(shard) + ".>" }
+
+// Raw is the state of the stream RAW, as its leader saw it at one moment.
+type Raw struct {
+	// Origin is the stream's first sequence ever. It tells the stream from one
+	// that was deleted.
+	Origin uint64
+	Shards int
+	// First and Last are the sequences held. First is Last+1 if there are none.
+	First, Last uint64
+	// FirstTime is when First was stored, and Now the leader's time.
+	FirstTime, Now  time.Time
+	Bytes, MaxBytes int64
+	// Usage is the share of the stream's capacity that is taken.
+	Usage      float64
+	Replicated bool
+}
+
+// Raw returns the state of RAW. It fails with ErrUnusable if the stream's
+// settings could lose rows or stall.
+func (b *Broker) Raw(ctx context.Context) (Raw, error) {
+	stream, err := b.js.Stream(ctx, RawStream)
+	if err != nil {
+		return Raw{}, fmt.Errorf("stream %s: %w", RawStream, explain(err))
+	}
+	info := stream.CachedInfo()
+	cfg, state := info.Config, info.State
+	shards, problems := checkRaw(cfg)
+	if problems != nil {
+		return Raw{}, fmt.Errorf("%w: stream %s could lose rows or stall: %s", ErrUnusable, RawStream, strings.Join(problems, "; "))
+	}
+	if info.Cluster != nil && info.Cluster.Leader == "" && cfg.Replicas > 1 {
+		return Raw{}, fmt.Errorf("stream %s has no leader", RawStream) // A follower answered.
+	}
+	raw := Raw{
+		Origin: cfg.FirstSeq, Shards: shards, First: state.FirstSeq, Last: state.LastSeq,
+		FirstTime: state.FirstTime, Now: info.TimeStamp,
+		Bytes: int64(state.Bytes), MaxBytes: cfg.MaxBytes, Replicated: cfg.Replicas > 1,
+	}
+	if cfg.MaxBytes > 0 {
+		raw.Usage = float64(state.Bytes) / float64(cfg.MaxBytes)
+	}
+	if cfg.MaxMsgs > 0 {
+		raw.Usage = max(raw.Usage, float64(state.Msgs)/float64(cfg.MaxMsgs))
+	}
+	return raw, nil
+}
+
+// checkRaw returns the number of shards, and each setting that must change.
+func checkRaw(cfg jetstream.StreamConfig) (shards int, problems []string) {
+	var transform jetstream.SubjectTransformConfig
+	if cfg.SubjectTransform != nil {
+		transform = *cfg.SubjectTransform
+	}
+	_, _ = fmt.Sscanf(transform.Destination, shardPrefix+"{{partition(%d,", &shards) // Checked below.
+	created, recorded := cfg.Metadata[shardsKey]
+	const (
+		recreate   = "delete the stream once it is drained, and run sinkworker init"
+		unixMicros = 1e15
+	)
+	for _, rule := range []struct {
+		broken bool
+		remedy string
+	}{
+		{!slices.Equal(cfg.Subjects, []string{rawSubjects}), "its subjects must be " + rawSubjects + " alone"},
+		{shards < 1 || shards > MaxShards || transform != shardTransform(shards), "its subject transform is not sinkworker's, so " + recreate},
+		{recorded && created != strconv.Itoa(shards), "its subject transform must keep the " + created + " shards that it was created with"},
+		{cfg.FirstSeq < unixMicros, "its first_seq is not a time in Unix microseconds, so positions in an earlier stream could be taken for its own; " + recreate},
+		{cfg.Retention != jetstream.LimitsPolicy, "its retention must be limits"},
+		{cfg.Storage != jetstream.FileStorage, "its storage must be file"},
+		{cfg.PersistMode == jetstream.AsyncPersistMode, "its persist_mode must not be async"},
+		{cfg.Discard != jetstream.DiscardNew, "its discard policy must be new"},
+		{cfg.MaxAge > 0, "remove its max_age limit"},
+		{cfg.MaxMsgsPerSubject > 0, "remove its max_msgs_per_subject limit"},
+		{cfg.AllowRollup, "turn off its rollups (allow_rollup_hdrs)"},
+		{cfg.AllowMsgTTL, "it must not allow message TTLs (allow_msg_ttl)"},
+		{cfg.DenyPurge, "it must allow purges (deny_purge)"},
+		{cfg.NoAck, "it must acknowledge messages (no_ack)"},
+		{cfg.Sealed, "it must not be sealed"},
+		{len(cfg.Sources) > 0, "remove its sources"},
+	} {
+		if rule.broken {
+			problems = append(problems, rule.remedy)
+		}
+	}
+	return shards, problems
+}
+
+// Trim removes the messages up to and including sequence last from RAW.
+func (b *Broker) Trim(ctx context.Context, last uint64) error {
+	if last == 0 {
+		return nil // A purge below 1 would take everything.
+	}
+	return b.purge(ctx, RawStream, jetstream.StreamPurgeRequest{Sequence: last + 1})
+}
+
+// Message returns a message of RAW, or ErrNoMessage.
+func (b *Broker) Message(ctx context.Context, sequence uint64) (Message, error) {
+	stored, err := b.get(ctx, RawStream, getRequest{Sequence: sequence})
+	if err != nil {
+		return Message{}, err
+	}
+	return stored.message(), nil
+}
+
+// NextMessage returns the shard's first message after a sequence, or
+// ErrNoMessage.
+func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (Message, error) {
+	stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: shardFilter(shard)})
+	if err != nil {
+		return Message{}, err
+	}
+	return stored.message(), nil
+}

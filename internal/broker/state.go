@@ -1,0 +1,191 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// stateVersion is the format of RAW_STATE's values. docs/storage.md describes it.
+const stateVersion = 1
+
+const (
+	shardKeyPrefix  = "shard."
+	workerKeyPrefix = "worker."
+)
+
+func stateSubject(key string) string { return "$KV." + StateBucket + "." + key }
+
+// Stamp says when a key was last written. Revision is 0 if it never was.
+type Stamp struct {
+	Revision uint64    `json:"-"`
+	Written  time.Time `json:"-"`
+}
+
+// ShardState is a shard's lease and checkpoint.
+type ShardState struct {
+	Stamp
+	// Owner is a random token for each acquisition, and empty once released.
+	Owner  string `json:"owner"`
+	Worker string `json:"worker"`
+	// Checkpoint is a sequence up to which the effects of all the shard's messages
+	// are durable elsewhere.
+	Checkpoint uint64 `json:"checkpoint"`
+}
+
+// WorkerState is a worker's heartbeat.
+type WorkerState struct {
+	Stamp
+	ID   string `json:"id"`
+	Host string `json:"host"`
+	// Joined is the revision of the worker's first heartbeat. It orders workers
+	// by seniority without trusting their clocks.
+	Joined uint64 `json:"joined"`
+	// Leaving means that the worker wants no shards.
+	Leaving     bool   `json:"leaving"`
+	StoreID     string `json:"store_id"`
+	StoreURI    string `json:"store_uri"`
+	Compression string `json:"compression"`
+	// LeaseTimeout is how long the heartbeat may stand still, in nanoseconds.
+	LeaseTimeout time.Duration `json:"lease_timeout"`
+	// Open and Backlog count partitions in memory and messages not yet handled.
+	// BacklogAge is the age of the oldest such message, in nanoseconds.
+	Open       int           `json:"open"`
+	Backlog    uint64        `json:"backlog"`
+	BacklogAge time.Duration `json:"backlog_age"`
+}
+
+// State is the content of RAW_STATE.
+type State struct {
+	Shards  map[int]ShardState
+	Workers map[string]WorkerState
+}
+
+type versioned struct {
+	Version int `json:"version"`
+}
+
+// SwapShard writes a shard's state if its revision is still state.Revision, and
+// returns the new one. After an error the write may or may not have happened.
+func (b *Broker) SwapShard(ctx context.Context, shard int, state ShardState) (uint64, error) {
+	value, err := json.Marshal(struct {
+		versioned
+		ShardState
+	}{versioned{stateVersion}, state})
+	if err != nil {
+		return 0, err
+	}
+	msg := &nats.Msg{Subject: stateSubject(shardKeyPrefix + strconv.Itoa(shard)), Data: value}
+	return b.publish(ctx, requestTimeout, msg, jetstream.WithExpectLastSequencePerSubject(state.Revision))
+}
+
+// Shard returns a shard's state as the bucket's leader has it.
+func (b *Broker) Shard(ctx context.Context, shard int) (ShardState, error) {
+	key := shardKeyPrefix + strconv.Itoa(shard)
+	stored, err := b.get(ctx, stateStream, getRequest{LastFor: stateSubject(key)})
+	if errors.Is(err, ErrNoMessage) {
+		return ShardState{}, nil
+	} else if err != nil {
+		return ShardState{}, err
+	}
+	state := ShardState{Stamp: Stamp{stored.Sequence, stored.Time}}
+	return state, decodeState(key, stored.Data, &state)
+}
+
+// PutWorker writes a worker's heartbeat and returns its revision.
+func (b *Broker) PutWorker(ctx context.Context, state WorkerState) (uint64, error) {
+	value, err := json.Marshal(struct {
+		versioned
+		WorkerState
+	}{versioned{stateVersion}, state})
+	if err != nil {
+		return 0, err
+	}
+	return b.publish(ctx, requestTimeout, &nats.Msg{Subject: stateSubject(workerKeyPrefix + state.ID), Data: value})
+}
+
+// ForgetWorker removes a worker's heartbeat, unless it has been written since.
+func (b *Broker) ForgetWorker(ctx context.Context, state WorkerState) error {
+	return b.purge(ctx, stateStream, jetstream.StreamPurgeRequest{
+		Subject: stateSubject(workerKeyPrefix + state.ID), Sequence: state.Revision + 1,
+	})
+}
+
+// State returns the whole bucket in one request. Any replica may answer, so it
+// may be a little old, and may lack a key that was being written.
+func (b *Broker) State(ctx context.Context) (State, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	sub, err := b.nc.SubscribeSync(b.nc.NewInbox())
+	if err != nil {
+		return State{}, err
+	}
+	defer sub.Unsubscribe() //nolint:errcheck // It fails only with the connection.
+	request := fmt.Appendf(nil, `{"multi_last":[%q]}`, stateSubject(">"))
+	if err := b.nc.PublishRequest(apiPrefix+"DIRECT.GET."+stateStream, sub.Subject, request); err != nil {
+		return State{}, err
+	}
+	state := State{map[int]ShardState{}, map[string]WorkerState{}}
+	for {
+		msg, err := sub.NextMsgWithContext(ctx)
+		if err != nil {
+			return State{}, fmt.Errorf("listing %s: %w", StateBucket, err)
+		}
+		switch status := msg.Header.Get(statusHeader); status {
+		case "":
+			if err := state.add(msg); err != nil {
+				return State{}, err
+			}
+		case "204", "404": // The end of the batch, or no more to be had.
+			return state, nil
+		default:
+			return State{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
+		}
+	}
+}
+
+func (s State) add(msg *nats.Msg) error {
+	var stamp Stamp
+	var err error
+	if stamp.Revision, err = strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
+		return err
+	}
+	if stamp.Written, err = time.Parse(time.RFC3339Nano, msg.Header.Get(jetstream.TimeStampHeaer)); err != nil {
+		return err
+	}
+	key := strings.TrimPrefix(msg.Header.Get(jetstream.SubjectHeader), stateSubject(""))
+	if number, ok := strings.CutPrefix(key, shardKeyPrefix); ok {
+		if shard, notNumber := strconv.Atoi(number); notNumber == nil {
+			state := ShardState{Stamp: stamp}
+			err = decodeState(key, msg.Data, &state)
+			s.Shards[shard] = state
+		}
+	} else if id, ok := strings.CutPrefix(key, workerKeyPrefix); ok && len(msg.Data) > 0 {
+		state := WorkerState{Stamp: stamp}
+		if err = decodeState(key, msg.Data, &state); state.Joined == 0 {
+			state.Joined = stamp.Revision
+		}
+		s.Workers[id] = state
+	}
+	return err
+}
+
+// decodeState leaves state as it is if the key has been deleted.
+func decodeState[T ShardState | WorkerState](key string, value []byte, state *T) error {
+	if len(value) == 0 {
+		return nil
+	}
+	var format versioned
+	if err := json.Unmarshal(value, &format); err != nil || format.Version != stateVersion {
+		return fmt.Errorf("%w: key %s of %s is not in format %d; upgrade this program, or delete the key if no release wrote it",
+			ErrUnusable, key, StateBucket, stateVersion)
+	}
+	return json.Unmarshal(value, state)
+}

@@ -1,0 +1,165 @@
+package events
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Type is an event's CloudEvents type, and the start of its subject.
+type Type string
+
+// The types of event.
+const (
+	TypeFinalized Type = "partition.finalized"
+	TypeRejected  Type = "partition.rejected"
+	// AnyType is for filters.
+	AnyType Type = "partition.*"
+)
+
+// ContentType is that of an event's body: a structured CloudEvent.
+const ContentType = "application/cloudevents+json"
+
+// Finalized is the data of a partition.finalized event.
+type Finalized struct {
+	partition.ID
+	Attempt int64 `json:"attempt"`
+	// Path is the partition's folder, relative to the store's root.
+	Path        string `json:"path"`
+	RecordCount int64  `json:"record_count"`
+	// PayloadBytes and PayloadSHA256 are of the uncompressed payload.
+	PayloadBytes  int64  `json:"payload_bytes"`
+	PayloadSHA256 string `json:"payload_sha256"`
+	PayloadURI    string `json:"payload_uri"`
+	MetadataURI   string `json:"metadata_uri"`
+	// Metadata is the content of metadata.json. If that would make the event too
+	// large for the broker, it is an empty object and MetadataOmitted is set.
+	Metadata        json.RawMessage `json:"metadata"`
+	MetadataOmitted bool            `json:"metadata_omitted,omitempty"`
+}
+
+// Rejected is the data of a partition.rejected event.
+type Rejected struct {
+	// ID is as the subject spelled it, so it may be invalid.
+	partition.ID
+	Attempt int64 `json:"attempt"`
+	Rejection
+	// NextOffset is the number of gapless rows held.
+	NextOffset int64 `json:"next_offset"`
+	// Message is the kind of the message that was rejected, if it had one, and
+	// Sequence its place in the stream, which names its dead letter.
+	Message  Kind   `json:"message,omitempty"`
+	Sequence uint64 `json:"sequence"`
+}
+
+// Event is one event. Exactly one of Finalized and Rejected is set.
+type Event struct {
+	// ID is the same each time the same thing is announced.
+	ID        string
+	Time      time.Time
+	Finalized *Finalized
+	Rejected  *Rejected
+}
+
+// NewFinalized returns the event that announces a partition.
+func NewFinalized(data Finalized, now time.Time) Event {
+	sum := sha256.Sum256([]byte(data.Path + "\n" + data.PayloadSHA256))
+	return Event{ID: hex.EncodeToString(sum[:16]), Time: now, Finalized: &data}
+}
+
+// NewRejected returns the event that announces a rejection.
+func NewRejected(data Rejected, now time.Time) Event {
+	return Event{ID: fmt.Sprintf("%d-%s", data.Sequence, data.Reason), Time: now, Rejected: &data}
+}
+
+// Type returns the event's type.
+func (e Event) Type() Type {
+	if e.Finalized != nil {
+		return TypeFinalized
+	}
+	return TypeRejected
+}
+
+// Partition returns the partition that the event is about.
+func (e Event) Partition() partition.ID {
+	if e.Finalized != nil {
+		return e.Finalized.ID
+	}
+	return e.Rejected.ID
+}
+
+// Subject returns the subject on which the event is published.
+func (e Event) Subject() string { return e.Type().Subject(e.Partition()) }
+
+// cloudEvent is the JSON form of CloudEvents 1.0.
+type cloudEvent[Data any] struct {
+	SpecVersion     string    `json:"specversion"`
+	ID              string    `json:"id"`
+	Source          string    `json:"source"`
+	Type            Type      `json:"type"`
+	Subject         string    `json:"subject"`
+	Time            time.Time `json:"time"`
+	DataContentType string    `json:"datacontenttype"`
+	Data            Data      `json:"data"`
+}
+
+// Encode returns the event's body, leaving out the metadata if the body would
+// otherwise pass maxSize.
+func (e Event) Encode(maxSize int) ([]byte, error) {
+	if e.Rejected != nil {
+		return encodeEvent(e, e.Rejected)
+	}
+	body, err := encodeEvent(e, e.Finalized)
+	if err != nil || len(body) <= maxSize {
+		return body, err
+	}
+	brief := *e.Finalized
+	brief.Metadata, brief.MetadataOmitted = json.RawMessage("{}"), true
+	return encodeEvent(e, &brief)
+}
+
+func encodeEvent[Data Finalized | Rejected](e Event, data *Data) ([]byte, error) {
+	line, err := marshalLine(cloudEvent[*Data]{
+		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: e.Partition().Path(),
+		Time: e.Time.UTC().Truncate(time.Millisecond), DataContentType: "application/json", Data: data,
+	})
+	return bytes.TrimSuffix(line, []byte{'\n'}), err
+}
+
+// marshalLine leaves <, > and & as they were written, unlike json.Marshal.
+func marshalLine[T any](value T) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(value)
+	return buf.Bytes(), err
+}
+
+// ParseEvent is the inverse of Event.Encode.
+func ParseEvent(body []byte) (Event, error) {
+	var wire cloudEvent[json.RawMessage]
+	if err := json.Unmarshal(body, &wire); err != nil {
+		return Event{}, fmt.Errorf("not an event: %w", err)
+	}
+	e := Event{ID: wire.ID, Time: wire.Time}
+	var err error
+	switch wire.Type {
+	case TypeFinalized:
+		e.Finalized = new(Finalized)
+		err = json.Unmarshal(wire.Data, e.Finalized)
+	case TypeRejected:
+		e.Rejected = new(Rejected)
+		err = json.Unmarshal(wire.Data, e.Rejected)
+	default:
+		err = fmt.Errorf("its type is %s", partition.Quote(string(wire.Type)))
+	}
+	if err != nil {
+		return Event{}, fmt.Errorf("not a partition event: %w", err)
+	}
+	return e, nil
+}
