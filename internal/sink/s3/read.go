@@ -52,7 +52,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		n, err := r.body.Read(p)
 		r.offset += int64(n)
 		switch {
-		case err == nil || err == io.EOF:
+		case err == nil || errors.Is(err, io.EOF):
 			r.err = err
 			return n, err
 		case n > 0:

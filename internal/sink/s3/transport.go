@@ -91,7 +91,7 @@ func (b *replyBody) Read(p []byte) (int, error) {
 	b.watch.timer.Reset(b.watch.timeout)
 	n, err := b.body.Read(p)
 	b.watch.timer.Stop()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.watch.explain(err)
 	}
 	return n, err

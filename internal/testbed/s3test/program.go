@@ -108,7 +108,7 @@ func (s *Server) startProgram(ctx context.Context, p program) error {
 
 	args, env := p.configure(s.Access, dir, ports)
 	cmd := exec.Command("sh", append([]string{"-c", supervisor, "sh", dir, binary}, args...)...)
-	cmd.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+dir, "TMPDIR="+dir, "AWS_EC2_METADATA_DISABLED=true")
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir, "AWS_EC2_METADATA_DISABLED=true"}, env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	lifeline, err := cmd.StdinPipe()
 	if err == nil {
