@@ -29,8 +29,12 @@ type Config struct {
 // ErrUnreachable means that no broker answered.
 var ErrUnreachable = errors.New("no NATS server answers")
 
+// PrivateInbox has replies, which for a worker include every row, come on subjects
+// that the server can keep other users from hearing.
+var PrivateInbox = nats.CustomInboxPrefix("_INBOX.sinkworker")
+
 // Connect opens a connection that reconnects for ever. It logs to log.
-func Connect(cfg Config, name string, log *slog.Logger) (*nats.Conn, error) {
+func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*nats.Conn, error) {
 	opts, err := cfg.credentials()
 	if err != nil {
 		return nil, err
@@ -53,7 +57,7 @@ func Connect(cfg Config, name string, log *slog.Logger) (*nats.Conn, error) {
 			log.Warn("the broker connection reports an error", "error", err)
 		}),
 	)
-	nc, err := nats.Connect(cfg.URL, opts...)
+	nc, err := nats.Connect(cfg.URL, append(opts, extra...)...)
 	var badURL *url.Error
 	switch {
 	case err == nil:

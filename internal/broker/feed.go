@@ -90,7 +90,7 @@ func (f *Feed) Read(ctx context.Context, batch []Message) ([]Message, error) {
 		case msg = <-f.inbox:
 		default:
 			if len(batch) > 0 {
-				return batch, nil
+				return batch, ctx.Err()
 			}
 			if msg, err = f.await(ctx); err != nil {
 				return nil, err

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // ExtractTrace returns ctx with the W3C trace context that header carries, if any.
@@ -35,3 +38,43 @@ func (c carrier) Get(key string) string {
 func (c carrier) Set(key, value string) { c[key] = []string{value} }
 
 func (c carrier) Keys() []string { return slices.Collect(maps.Keys(c)) }
+
+// Operation is a span's part in moving a message, as OpenTelemetry's messaging
+// conventions name it.
+type Operation string
+
+// The operations.
+const (
+	Send    Operation = "send"
+	Process Operation = "process"
+)
+
+// RawDestination stands for extractors' subjects in the names of spans, which must
+// not vary by partition.
+const RawDestination = "raw"
+
+// SpanAttributes describes an operation on a subject of partition id.
+func SpanAttributes(op Operation, subject string, id partition.ID) []attribute.KeyValue {
+	// An invalid subject may not be UTF-8, which would fail a whole export.
+	text := func(key, value string) attribute.KeyValue {
+		return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
+	}
+	attributes := []attribute.KeyValue{
+		text("messaging.system", "nats"),
+		text("messaging.operation.name", string(op)),
+		text("messaging.operation.type", string(op)),
+		text("messaging.destination.name", subject),
+	}
+	for d, value := range id.Parts() {
+		attributes = append(attributes, text("sinkworker."+partition.Dimension(d).String(), value))
+	}
+	return attributes
+}
+
+// SpanAttributes describes an operation on the event.
+func (e Event) SpanAttributes(op Operation) []attribute.KeyValue {
+	return append(SpanAttributes(op, e.Subject(), e.Partition()), attribute.String("messaging.message.id", e.ID))
+}
+
+// ErrorType is the attribute that says why an operation failed.
+func ErrorType(name string) attribute.KeyValue { return attribute.String("error.type", name) }

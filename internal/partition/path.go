@@ -2,6 +2,7 @@ package partition
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 )
 
@@ -25,6 +26,9 @@ func (k Key) Path() string {
 
 // String returns the path.
 func (id ID) String() string { return id.Path() }
+
+// LogValue has logs show the path.
+func (id ID) LogValue() slog.Value { return slog.StringValue(id.Path()) }
 
 func joinPath(values []string) string {
 	segments := make([]string, len(values))

@@ -67,8 +67,10 @@ func (r *PartitionReader) Metadata() partition.Metadata {
 	return meta
 }
 
-// MetadataFile returns metadata.json as it is stored.
-func (r *PartitionReader) MetadataFile() []byte { return bytes.Clone(r.file) }
+// MetadataObject returns metadata.json as it is stored, less any byte order mark.
+func (r *PartitionReader) MetadataObject() json.RawMessage {
+	return bytes.Clone(bytes.TrimPrefix(r.file, []byte("\uFEFF")))
+}
 
 // Attempt returns the attempt that the rows belong to, and 0 if another tool
 // wrote them.
