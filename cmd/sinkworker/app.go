@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/config"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/telemetry"
+)
+
+// app is what the commands share: the environment, and whatever they open from it.
+type app struct {
+	// started means that the command line was accepted.
+	started   bool
+	cfg       config.Config
+	log       *slog.Logger
+	telemetry *telemetry.Telemetry
+	closers   []func()
+}
+
+// action adapts a command's work to cobra, and reads the environment first.
+func (a *app) action(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		a.started = true
+		if a.cfg, err = config.Load(os.Environ()); err != nil {
+			return usageError{err}
+		}
+		asJSON := a.cfg.LogFormat == config.JSON || a.cfg.LogFormat == "" && !isTerminal(os.Stderr)
+		a.log = telemetry.NewLogger(os.Stderr, a.cfg.Level(), asJSON)
+		if a.telemetry, err = telemetry.Start(cmd.Context(), version(), a.log); err != nil {
+			return usageError{err}
+		}
+		a.onClose(a.telemetry.Close)
+		return work(cmd.Context(), args)
+	}
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// onClose has closer run when the command is over, before those added earlier.
+func (a *app) onClose(closer func()) { a.closers = append(a.closers, closer) }
+
+func (a *app) close() {
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+}
+
+// connect reaches the broker that the environment names.
+func (a *app) connect(opts ...nats.Option) (*broker.Broker, error) {
+	cfg, err := a.cfg.Broker()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	nc, err := broker.Connect(cfg, "sinkworker", a.log, opts...)
+	switch {
+	case errors.Is(err, broker.ErrUnreachable) && a.cfg.NATSURL == "":
+		return nil, fmt.Errorf("%w; start a worker with `sinkworker run`, or set NATS_URL", err)
+	case errors.Is(err, broker.ErrUnreachable):
+		return nil, fmt.Errorf("%w; check NATS_URL", err)
+	case err != nil:
+		return nil, err
+	}
+	a.onClose(nc.Close)
+	return broker.New(nc)
+}
+
+// openSink returns the sink that the environment names.
+func (a *app) openSink(ctx context.Context) (*sink.RawSink, error) {
+	s, err := sink.Open(ctx, a.cfg.Sink())
+	if err != nil {
+		return nil, err
+	}
+	a.onClose(func() {
+		if err := s.Close(); err != nil {
+			a.log.Warn("could not remove the scratch folder", "error", err)
+		}
+	})
+	return s, nil
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init",
+		Short: "Create the JetStream assets and exit",
+		Long: `Create the streams RAW, RAW_EVENTS and RAW_DLQ and the bucket RAW_STATE if they
+are missing, so that extractors can publish before any worker runs. Assets that
+exist are checked and left as they are.`,
+		Example: "  NATS_URL=nats://127.0.0.1:4222 NATS_REPLICAS=3 sinkworker init",
+		Args:    cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			b, err := a.connect(broker.PrivateInbox)
+			if err != nil {
+				return err
+			}
+			raw, err := a.ensureAssets(ctx, b)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Printf("%s (%d shards), %s, %s and %s are ready.\n",
+				broker.RawStream, raw.Shards, broker.EventsStream, broker.DeadLettersStream, broker.StateBucket)
+			return err
+		}),
+	}
+}
+
+// ensureAssets allows a cluster that has only just started the time to elect a leader.
+func (a *app) ensureAssets(ctx context.Context, b *broker.Broker) (broker.Raw, error) {
+	return backoff.Retry(ctx, func() (broker.Raw, error) {
+		raw, err := b.Ensure(ctx, a.cfg.Assets())
+		if errors.Is(err, broker.ErrUnusable) {
+			err = backoff.Permanent(err)
+		}
+		return raw, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(250*time.Millisecond)), backoff.WithMaxElapsedTime(20*time.Second))
+}

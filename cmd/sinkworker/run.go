@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"runtime/debug"
+	"runtime/pprof"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/broker/embedded"
+	"github.com/sinkworker/sinkworker/internal/config"
+	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/telemetry"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "run",
+		Short: "Run the worker (the default)",
+		Long: `Run a worker until SIGTERM or Ctrl-C. Start more to share the load.
+
+Without NATS_URL it uses the broker at NATS_EMBEDDED_ADDR, and starts one there if
+none answers. Without RAW_SINK it writes under data/raw.`,
+		Example: "  sinkworker run\n  NATS_URL=nats://127.0.0.1:4222 RAW_SINK=object RAW_SINK_BUCKET=ads sinkworker run",
+		Args:    cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			err := a.run(ctx)
+			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+				return nil // It was stopped while starting.
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) run(ctx context.Context) error {
+	if err := a.profile(); err != nil {
+		return err
+	}
+	listener, err := a.listen()
+	if err != nil {
+		return err
+	}
+	b, isEmbedded, err := a.connectOrEmbed()
+	if err != nil {
+		return err
+	}
+	if !isEmbedded {
+		tuneCollector()
+	}
+	worker, metrics, err := a.newWorker(ctx, b)
+	if err != nil {
+		return err
+	}
+	if isEmbedded {
+		a.suggestNextSteps()
+	}
+
+	g, ctx := errgroup.WithContext(ctx)
+	if listener != nil {
+		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
+	}
+	g.Go(func() error { return worker.Run(ctx) })
+	if err = g.Wait(); err == nil {
+		a.log.Info("stopped")
+	}
+	return err
+}
+
+// newWorker checks the store, creates the assets, and returns a worker with the
+// handler of its metrics.
+func (a *app) newWorker(ctx context.Context, b *broker.Broker) (*consumer.Worker, http.Handler, error) {
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	storeID, err := s.Prepare(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	raw, err := a.ensureAssets(ctx, b)
+	if err != nil {
+		return nil, nil, err
+	}
+	meters, metrics, err := a.telemetry.StartMetrics(ctx)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	a.log.Info("starting", "version", version(), "broker", broker.Redact(b.Conn().ConnectedUrl()), "store", s.URI(), "shards", raw.Shards)
+	worker, err := consumer.New(consumer.Config{
+		Assets: a.cfg.Assets(), Concurrency: int(a.cfg.Concurrency),
+		CheckpointInterval: a.cfg.CheckpointInterval.Get(), GapTimeout: a.cfg.GapTimeout.Get(), LeaseTimeout: a.cfg.LeaseTimeout.Get(),
+	}, b, s, storeID, consumer.Telemetry{Log: a.log, Traces: a.telemetry.Traces, Meters: meters})
+	return worker, metrics, err
+}
+
+// connectOrEmbed starts a broker if none is named and none answers.
+func (a *app) connectOrEmbed() (b *broker.Broker, isEmbedded bool, err error) {
+	b, err = a.connect(broker.PrivateInbox)
+	if a.cfg.NATSURL != "" || !errors.Is(err, broker.ErrUnreachable) {
+		return b, false, err
+	}
+	if err := a.embedBroker(string(a.cfg.EmbeddedAddr), a.cfg.EmbeddedDir); err != nil {
+		return nil, false, fmt.Errorf("%w; change NATS_EMBEDDED_ADDR or NATS_EMBEDDED_DIR, or set NATS_URL", err)
+	}
+	a.log.Info("NATS_URL is not set and no broker answers, so started an embedded one", "url", a.cfg.NATSURL, "dir", a.cfg.EmbeddedDir)
+	b, err = a.connect(broker.PrivateInbox)
+	return b, true, err
+}
+
+// embedBroker starts a broker in this process, and makes it the one to connect to.
+func (a *app) embedBroker(addr, dir string) error {
+	server, err := embedded.Start(addr, dir, a.log)
+	if err != nil {
+		return err
+	}
+	a.onClose(server.Close)
+	a.cfg.NATSURL = server.URL()
+	return nil
+}
+
+func (a *app) suggestNextSteps() {
+	if a.cfg.LogFormat == config.JSON {
+		return // Whoever asked for JSON is parsing every line.
+	}
+	fmt.Fprint(os.Stderr, `
+The worker is running. In another terminal, in this folder, try:
+
+  echo '{"campaign_name":"Brand"}' | sinkworker publish --customer-id 1234567890 \
+    --query-name campaign_daily --logical-date 2024-06-01 --run-id now \
+    --api-version v16 --query-hash 9f2c
+  sinkworker ls
+  sinkworker status
+
+`)
+}
+
+// listen returns nil if there is to be no HTTP server.
+func (a *app) listen() (net.Listener, error) {
+	if a.cfg.HTTPAddr == config.Off {
+		return nil, nil
+	}
+	listener, err := net.Listen("tcp", string(cmp.Or(a.cfg.HTTPAddr, config.DefaultHTTPAddr)))
+	if err != nil && a.cfg.HTTPAddr == "" {
+		// Most likely another worker on this machine has the default port.
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("SINK_HTTP_ADDR: %w; choose another address, or off", err)
+	}
+	a.onClose(func() { _ = listener.Close() }) // The server has closed it, unless starting failed.
+	a.log.Info("serving /healthz, /readyz and /metrics", "url", "http://"+listener.Addr().String())
+	return listener, nil
+}
+
+// tuneCollector trades memory for speed up to a limit, unless the environment
+// decides. A worker's live heap is small and its garbage is every byte it reads.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(192 << 20)
+	}
+}
+
+func (a *app) profile() error {
+	if a.cfg.CPUProfile == "" {
+		return nil
+	}
+	f, err := os.Create(a.cfg.CPUProfile)
+	if err != nil {
+		return fmt.Errorf("SINK_CPU_PROFILE: %w", err)
+	}
+	a.onClose(func() {
+		pprof.StopCPUProfile()
+		if err := f.Close(); err != nil {
+			a.log.Warn("could not write the CPU profile", "error", err)
+		}
+	})
+	return pprof.StartCPUProfile(f)
+}

@@ -1,0 +1,153 @@
+// Package config reads the environment. docs/configuration.md explains each variable.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"time"
+
+	"github.com/caarlos0/env/v11"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/s3"
+)
+
+// Config is the environment. An empty variable counts as unset.
+type Config struct {
+	NATSURL      string   `env:"NATS_URL"`
+	EmbeddedAddr Address  `env:"NATS_EMBEDDED_ADDR" envDefault:"127.0.0.1:4222"`
+	EmbeddedDir  string   `env:"NATS_EMBEDDED_DIR" envDefault:"data/nats"`
+	Creds        string   `env:"NATS_CREDS"`
+	NKey         string   `env:"NATS_NKEY"`
+	User         string   `env:"NATS_USER"`
+	Password     string   `env:"NATS_PASSWORD"`
+	Token        string   `env:"NATS_TOKEN"`
+	CA           string   `env:"NATS_CA"`
+	Cert         string   `env:"NATS_CERT"`
+	Key          string   `env:"NATS_KEY"`
+	Replicas     replicas `env:"NATS_REPLICAS" envDefault:"1"`
+	MaxBytes     size     `env:"NATS_MAX_BYTES" envDefault:"4GiB"`
+	Shards       shards   `env:"SINK_SHARDS" envDefault:"64"`
+
+	Backend           backend     `env:"RAW_SINK" envDefault:"filesystem"`
+	Root              string      `env:"RAW_SINK_ROOT" envDefault:"data/raw"`
+	Bucket            string      `env:"RAW_SINK_BUCKET"`
+	Prefix            string      `env:"RAW_SINK_PREFIX" envDefault:"raw"`
+	Endpoint          string      `env:"RAW_SINK_ENDPOINT_URL"`
+	Region            string      `env:"RAW_SINK_REGION"`
+	AccessKeyID       string      `env:"RAW_SINK_ACCESS_KEY_ID"`
+	SecretAccessKey   string      `env:"RAW_SINK_SECRET_ACCESS_KEY"`
+	PathStyle         *boolean    `env:"RAW_SINK_PATH_STYLE"`
+	ConditionalWrites required    `env:"RAW_SINK_CONDITIONAL_WRITES" envDefault:"required"`
+	Compression       codec.Codec `env:"RAW_SINK_COMPRESSION" envDefault:"none"`
+	ScratchDir        string      `env:"SINK_SCRATCH_DIR"`
+
+	CheckpointInterval Duration    `env:"SINK_CHECKPOINT_INTERVAL" envDefault:"30s"`
+	GapTimeout         Duration    `env:"SINK_GAP_TIMEOUT" envDefault:"60s"`
+	LeaseTimeout       Duration    `env:"SINK_LEASE_TIMEOUT" envDefault:"10s"`
+	Concurrency        concurrency `env:"SINK_CONCURRENCY" envDefault:"64"`
+	// HTTPAddr is empty if it was left to its default, DefaultHTTPAddr.
+	HTTPAddr   Address `env:"SINK_HTTP_ADDR"`
+	CPUProfile string  `env:"SINK_CPU_PROFILE"`
+
+	LogLevel  level     `env:"LOG_LEVEL" envDefault:"info"`
+	LogFormat LogFormat `env:"LOG_FORMAT"`
+}
+
+// DefaultHTTPAddr is where a worker serves its health and metrics.
+const DefaultHTTPAddr Address = "127.0.0.1:9464"
+
+// Load reads variables in the form of os.Environ. Its error names each bad
+// variable and what it accepts, and never repeats a secret.
+func Load(environ []string) (Config, error) {
+	variables := env.ToMap(environ)
+	cfg, err := env.ParseAsWithOptions[Config](env.Options{Environment: variables})
+	var all env.AggregateError
+	if !errors.As(err, &all) {
+		return cfg, errors.Join(err, cfg.check())
+	}
+	for i, err := range all.Errors {
+		var bad env.ParseError
+		if errors.As(err, &bad) {
+			field, _ := reflect.TypeFor[Config]().FieldByName(bad.Name)
+			name := field.Tag.Get("env")
+			all.Errors[i] = fmt.Errorf("%s is %s; %w", name, partition.Quote(variables[name]), bad.Err)
+		}
+	}
+	return Config{}, errors.Join(all.Errors...)
+}
+
+// check looks at the variables that depend on each other.
+func (c Config) check() error {
+	var errs []error
+	for _, rule := range []struct {
+		broken bool
+		remedy string
+	}{
+		{c.isObject() && c.Bucket == "", "RAW_SINK_BUCKET is not set; RAW_SINK=object needs the name of a bucket"},
+		{c.isObject() && c.Endpoint != "" && !isEndpoint(c.Endpoint), "RAW_SINK_ENDPOINT_URL must be like https://host:9000, with no user or password"},
+		{c.isObject() && (c.AccessKeyID == "") != (c.SecretAccessKey == ""), "set both RAW_SINK_ACCESS_KEY_ID and RAW_SINK_SECRET_ACCESS_KEY, or neither"},
+		{(c.Cert == "") != (c.Key == ""), "set both NATS_CERT and NATS_KEY, or neither"},
+		{c.Password != "" && c.User == "", "NATS_PASSWORD needs NATS_USER"},
+	} {
+		if rule.broken {
+			errs = append(errs, errors.New(rule.remedy))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c Config) isObject() bool { return sink.Backend(c.Backend) == sink.Object }
+
+// Broker returns how to reach the broker: at NATS_URL or, without it, where an
+// embedded one would listen.
+func (c Config) Broker() (broker.Config, error) {
+	cfg := broker.Config{
+		URL: c.NATSURL, Creds: c.Creds, NKey: c.NKey, User: c.User, Password: c.Password, Token: c.Token,
+		CA: c.CA, Cert: c.Cert, Key: c.Key,
+	}
+	if cfg.URL != "" {
+		return cfg, nil
+	}
+	if c.EmbeddedAddr == Off {
+		return cfg, errors.New("NATS_URL is not set and NATS_EMBEDDED_ADDR is off; set NATS_URL to the broker's URLs, such as nats://host:4222")
+	}
+	cfg.URL = "nats://" + string(c.EmbeddedAddr)
+	return cfg, nil
+}
+
+// Assets returns the settings for JetStream assets that have to be created.
+func (c Config) Assets() broker.Assets {
+	return broker.Assets{Replicas: int(c.Replicas), MaxBytes: int64(c.MaxBytes), Shards: int(c.Shards)}
+}
+
+// Sink returns the store's settings.
+func (c Config) Sink() sink.Config {
+	pathStyle := c.Endpoint != ""
+	if c.PathStyle != nil {
+		pathStyle = bool(*c.PathStyle)
+	}
+	return sink.Config{
+		Backend: sink.Backend(c.Backend),
+		Root:    c.Root,
+		S3: s3.Config{
+			Bucket: c.Bucket, Prefix: c.Prefix, Endpoint: c.Endpoint, Region: c.Region,
+			AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey,
+			PathStyle: pathStyle, ConditionalWrites: bool(c.ConditionalWrites),
+			// The spare ones keep a busy worker's sweeps and readiness checks going.
+			Connections: int(c.Concurrency) + 4,
+		},
+		Options: sink.Options{Compression: c.Compression, ScratchDir: c.ScratchDir},
+	}
+}
+
+// Level returns the lowest level that is logged.
+func (c Config) Level() slog.Level { return slog.Level(c.LogLevel) }
+
+// Get returns d as the standard library's type.
+func (d Duration) Get() time.Duration { return time.Duration(d) }
