@@ -1,0 +1,122 @@
+// Package client is how Go programs use sinkworker.
+//
+// An extractor connects and writes partitions: see [Client.WritePartition]. A
+// loader hears of finalized partitions with [Client.Subscribe], and reads them
+// through a [Sink], on whichever back end the environment names.
+//
+// Spans go to OpenTelemetry's global tracer provider unless an option says
+// otherwise, and one trace runs from an extractor through the worker to a loader.
+package client
+
+import (
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/config"
+)
+
+// Client talks to sinkworker through NATS. It is safe for concurrent use.
+type Client struct {
+	nc      *nats.Conn
+	js      jetstream.JetStream
+	ownsNC  bool
+	log     *slog.Logger
+	tracers trace.TracerProvider
+	tracer  trace.Tracer
+
+	compression Compression
+	batchSize   int
+}
+
+// Compression is how rows are compressed on their way to the worker. It has no
+// effect on how they are stored.
+type Compression = codec.Codec
+
+// The kinds of compression.
+const (
+	Uncompressed = codec.None
+	Zstd         = codec.Zstd
+	Gzip         = codec.Gzip
+)
+
+// An Option changes a Client's defaults.
+type Option func(*Client)
+
+// WithCompression sets the compression of rows. The default is Zstd.
+func WithCompression(compression Compression) Option {
+	return func(c *Client) { c.compression = compression }
+}
+
+// WithBatchSize sets the most bytes of rows in one message, before compression.
+// The default, and the limit, is half of the broker's max_payload.
+func WithBatchSize(bytes int) Option { return func(c *Client) { c.batchSize = bytes } }
+
+// WithLogger sets where retries are reported. The default is slog.Default.
+func WithLogger(log *slog.Logger) Option { return func(c *Client) { c.log = log } }
+
+// WithTracerProvider sets where spans go.
+func WithTracerProvider(tracers trace.TracerProvider) Option {
+	return func(c *Client) { c.tracers = tracers }
+}
+
+// Connect reaches the broker that the environment names, as the sinkworker
+// command does: NATS_URL, NATS_CREDS and so on. The connection is restored
+// whenever it is lost, until Close.
+func Connect(opts ...Option) (*Client, error) {
+	env, err := config.Load(os.Environ())
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := env.Broker()
+	if err != nil {
+		return nil, err
+	}
+	c := newClient(opts)
+	nc, err := broker.Connect(cfg, "sinkworker client", c.log)
+	if err != nil {
+		return nil, err
+	}
+	c.ownsNC = true
+	return c.use(nc)
+}
+
+// New returns a client that uses nc, which stays the caller's to close.
+func New(nc *nats.Conn, opts ...Option) (*Client, error) { return newClient(opts).use(nc) }
+
+func newClient(opts []Option) *Client {
+	c := &Client{log: slog.Default(), tracers: otel.GetTracerProvider(), compression: Zstd}
+	for _, opt := range opts {
+		opt(c)
+	}
+	c.tracer = c.tracers.Tracer("github.com/sinkworker/sinkworker/client")
+	return c
+}
+
+func (c *Client) use(nc *nats.Conn) (*Client, error) {
+	c.nc = nc
+	var err error
+	if c.js, err = jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout)); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// requestTimeout is how long one try waits for the broker.
+const requestTimeout = 5 * time.Second
+
+// Close closes the connection if Connect opened it. Rows that a writer has not
+// sent are dropped.
+func (c *Client) Close() {
+	if c.ownsNC {
+		c.nc.Close()
+	}
+}

@@ -1,0 +1,161 @@
+package client
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/codes"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Finalize sends the remaining rows and the metadata, to which it adds the count
+// and the digest, and waits for a worker's verdict.
+//
+// On nil the partition is durable with exactly these rows, whether this attempt
+// stored them or an earlier one did. A refusal is a *RejectedError. Either closes
+// the writer. After ErrNoVerdict, or any other error, it can be called again.
+func (w *PartitionWriter) Finalize(ctx context.Context, meta Metadata) (Finalized, error) {
+	end, err := w.prepareEnd(ctx, meta)
+	if err != nil {
+		return Finalized{}, err
+	}
+	verdicts, err := w.client.nc.SubscribeSync(events.AnyType.Subject(w.id))
+	if err != nil {
+		return Finalized{}, err
+	}
+	defer verdicts.Unsubscribe() //nolint:errcheck // It fails only with the connection.
+
+	first, err := w.client.send(ctx, end)
+	if err != nil {
+		return Finalized{}, fmt.Errorf("sending the end of %s: %w", w.id, err)
+	}
+	// A verdict is missed if it comes while the connection is down, so the end is
+	// sent again, which has a worker repeat it.
+	for patience := 2 * time.Second; err == nil; patience = min(2*patience, 15*time.Second) {
+		var event events.Event
+		if event, err = w.awaitVerdict(ctx, verdicts, first, patience); err == nil {
+			return w.conclude(event)
+		}
+		if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+			_, err = w.client.send(ctx, end)
+		}
+	}
+	err = fmt.Errorf("%s: %w: %w", w.id, ErrNoVerdict, err)
+	w.endSpan("no_verdict", err)
+	return Finalized{}, err
+}
+
+// End is Finalize without the wait: on nil the whole partition is queued, and the
+// writer is closed. The verdict is an event.
+func (w *PartitionWriter) End(ctx context.Context, meta Metadata) error {
+	end, err := w.prepareEnd(ctx, meta)
+	if err != nil {
+		return err
+	}
+	if _, err := w.client.send(ctx, end); err != nil {
+		return fmt.Errorf("sending the end of %s: %w", w.id, err)
+	}
+	w.close("", nil)
+	return nil
+}
+
+// Abort has the rows of this attempt and of lower ones dropped, unless they are
+// finalized, and closes the writer. On a closed writer it does nothing.
+func (w *PartitionWriter) Abort(ctx context.Context) error {
+	if w.closed {
+		return nil
+	}
+	w.ended = true
+	if _, err := w.client.send(ctx, w.message(events.Abort, nil)); err != nil {
+		return fmt.Errorf("aborting %s: %w", w.id, err)
+	}
+	w.close(Aborted, errors.New("the extractor aborted the attempt"))
+	return nil
+}
+
+// prepareEnd checks the metadata as a worker will, and flushes the rows.
+func (w *PartitionWriter) prepareEnd(ctx context.Context, meta Metadata) (*nats.Msg, error) {
+	if w.closed {
+		return nil, ErrClosed
+	}
+	digest := w.digest()
+	switch {
+	case meta.RecordCount != 0 && meta.RecordCount != w.rows:
+		return nil, fmt.Errorf("the metadata has record_count %d, but %d rows were written", meta.RecordCount, w.rows)
+	case meta.PayloadSHA256 != "" && meta.PayloadSHA256 != digest:
+		return nil, fmt.Errorf("the metadata has payload_sha256 %s, but the rows give %s", meta.PayloadSHA256, digest)
+	}
+	meta.RecordCount, meta.PayloadSHA256, meta.Sink = w.rows, digest, nil
+	body, err := meta.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := partition.ParseEnd(w.id, body); err != nil {
+		return nil, err
+	}
+	end := w.message(events.End, body)
+	if err := w.client.checkSize(end); err != nil {
+		return nil, err
+	}
+	w.ended = true
+	return end, w.Flush(ctx)
+}
+
+func (w *PartitionWriter) digest() string { return hex.EncodeToString(w.sum.Sum(nil)) }
+
+// awaitVerdict returns the event that answers the end first sent at a sequence.
+func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subscription, sequence uint64, patience time.Duration) (events.Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		msg, err := verdicts.NextMsgWithContext(ctx)
+		if errors.Is(err, nats.ErrSlowConsumer) {
+			continue
+		} else if err != nil {
+			return events.Event{}, err
+		}
+		event, err := events.ParseEvent(msg.Data)
+		if err != nil {
+			continue // A later release may have more types of event.
+		}
+		// Rejected rows are not the verdict: those of a retry are all rejected if the
+		// partition is stored already, and its end still succeeds.
+		if r := event.Rejected; r == nil || r.Message == events.End && r.Attempt == w.attempt && r.Sequence >= sequence {
+			return event, nil
+		}
+	}
+}
+
+func (w *PartitionWriter) conclude(verdict events.Event) (Finalized, error) {
+	var rejected *RejectedError
+	switch f, r := verdict.Finalized, verdict.Rejected; {
+	case r != nil:
+		rejected = &RejectedError{w.id, r.Reason, r.Detail, r.NextOffset}
+	case f.RecordCount != w.rows || f.PayloadSHA256 != w.digest():
+		rejected = &RejectedError{w.id, AlreadyFinalized, "the partition is finalized with other rows, and cannot change; use a new run ID", f.RecordCount}
+	default:
+		w.close("", nil)
+		return *f, nil
+	}
+	w.close(rejected.Reason, rejected)
+	return Finalized{}, rejected
+}
+
+func (w *PartitionWriter) close(reason Reason, err error) {
+	w.closed, w.batch = true, nil
+	w.endSpan(reason, err)
+}
+
+func (w *PartitionWriter) endSpan(reason Reason, err error) {
+	if err != nil {
+		w.span.SetAttributes(events.ErrorType(string(reason)))
+		w.span.SetStatus(codes.Error, err.Error())
+	}
+	w.span.End()
+}

@@ -1,0 +1,74 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// send publishes a message that is safe to repeat until the stream acknowledges
+// it, and returns its sequence.
+func (c *Client) send(ctx context.Context, msg *nats.Msg) (uint64, error) {
+	var sequence uint64
+	err := c.retry(ctx, "publishing", func() error {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		ack, err := c.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return explainPublish(err)
+		}
+		sequence = ack.Sequence
+		return nil
+	})
+	return sequence, err
+}
+
+func explainPublish(err error) error {
+	const streamFull, messageTooLarge = 10077, 10054
+	var api *jetstream.APIError
+	switch {
+	case errors.As(err, &api) && api.ErrorCode == streamFull:
+		return fmt.Errorf("the stream RAW is full until workers make room (%s)", api.Description)
+	case errors.As(err, &api) && api.ErrorCode == messageTooLarge, errors.Is(err, nats.ErrMaxPayload):
+		return backoff.Permanent(fmt.Errorf("a message is %w of the broker; use smaller batches: %w", ErrTooLarge, err))
+	case errors.Is(err, jetstream.ErrNoStreamResponse):
+		return errors.New("the stream RAW does not answer; if it does not exist, start a worker or run sinkworker init")
+	default:
+		return err
+	}
+}
+
+// retry calls try until it succeeds, fails for good, or ctx ends. In the last case
+// the error wraps the context's, and says what was being waited for.
+func (c *Client) retry(ctx context.Context, activity string, try func() error) error {
+	const logInterval = 10 * time.Second
+	var waitingFor error
+	logAt := time.Now().Add(2 * time.Second)
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		if err := ctx.Err(); err != nil {
+			return struct{}{}, err
+		}
+		err := try()
+		if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionDraining) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	},
+		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, MaxInterval: time.Second, Multiplier: 1.5, RandomizationFactor: 0.3}),
+		backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, _ time.Duration) {
+			if waitingFor = err; time.Now().After(logAt) {
+				logAt = time.Now().Add(logInterval)
+				c.log.WarnContext(ctx, activity+" is held up; retrying", "error", err)
+			}
+		}))
+	if err != nil && ctx.Err() != nil && waitingFor != nil {
+		return fmt.Errorf("%w: %w", waitingFor, err)
+	}
+	return err
+}

@@ -1,0 +1,202 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Subscription describes a loader's durable interest in finalized partitions.
+type Subscription struct {
+	// Name identifies it to the broker, which remembers what it has handled.
+	// Replicas that use one name share the events. A new name starts from the oldest
+	// event that is kept.
+	Name string
+	// Filter picks the partitions that have its values. An empty value matches any.
+	// A name keeps the filter that it was first used with.
+	Filter Key
+	// Concurrency is how many events this process handles at once. Zero means 1.
+	Concurrency int
+	// AckWait is how long after a replica dies its events go to another. It does not
+	// limit a handler's time, and is fixed when the name is first used. Zero means 30
+	// seconds.
+	AckWait time.Duration
+	// RetryDelay is the wait after a handler's first failure. It doubles with each
+	// further one, up to five minutes. Zero means a second.
+	RetryDelay time.Duration
+}
+
+// Handler loads a partition. Its context continues the partition's trace. It may
+// be called more than once for one partition, and in any order.
+type Handler func(ctx context.Context, event Finalized) error
+
+// Subscribe calls handle for each finalized partition until ctx ends, then waits
+// for the calls in progress and returns nil. An event is acknowledged when handle
+// returns nil, and is otherwise delivered again, without end. Subscribe outlasts
+// broker outages; its error is one that needs a change of settings.
+func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler) error {
+	filter := partition.Selector(ID{Key: sub.Filter}.Parts())
+	if err := filter.Validate(); err != nil {
+		return err
+	}
+	if sub.Name == "" {
+		return errors.New("the subscription needs a name")
+	}
+	cfg := jetstream.ConsumerConfig{
+		Durable: sub.Name, FilterSubject: events.TypeFinalized.Filter(filter),
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: cmp.Or(sub.AckWait, 30*time.Second),
+		// Events that keep failing must not hold up the others.
+		MaxAckPending: -1,
+	}
+	g, groupCtx := errgroup.WithContext(ctx)
+	for range max(sub.Concurrency, 1) {
+		l := loader{Client: c, cfg: cfg, retryDelay: cmp.Or(sub.RetryDelay, time.Second), handle: handle}
+		g.Go(func() error { return l.run(groupCtx) })
+	}
+	if err := g.Wait(); ctx.Err() == nil {
+		return fmt.Errorf("subscription %s: %w", sub.Name, err)
+	}
+	return nil
+}
+
+// loader handles one event at a time. It asks for the next only when it is free,
+// so that none waits here while another replica is idle.
+type loader struct {
+	*Client
+	cfg        jetstream.ConsumerConfig
+	retryDelay time.Duration
+	handle     Handler
+	consumer   jetstream.Consumer
+}
+
+func (l *loader) run(ctx context.Context) error {
+	for {
+		var msg jetstream.Msg
+		err := l.retry(ctx, "the subscription", func() (err error) {
+			if msg, err = l.next(ctx); err != nil {
+				l.consumer = nil // It may have been deleted.
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if msg != nil {
+			l.deliver(ctx, msg)
+		}
+	}
+}
+
+// next returns nil if no event came for a while.
+func (l *loader) next(ctx context.Context) (jetstream.Msg, error) {
+	if l.consumer == nil {
+		if err := l.attach(ctx); err != nil {
+			return nil, err
+		}
+	}
+	wait, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	msg, err := l.consumer.Next(jetstream.FetchContext(wait))
+	if errors.Is(err, nats.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
+		return nil, nil
+	}
+	return msg, err
+}
+
+func (l *loader) attach(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	consumer, err := l.js.Consumer(ctx, broker.EventsStream, l.cfg.Durable)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = l.js.CreateConsumer(ctx, broker.EventsStream, l.cfg)
+	}
+	switch {
+	case errors.Is(err, jetstream.ErrInvalidConsumerName):
+		return backoff.Permanent(errors.New("its name may not hold white space or any of . * > / \\"))
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return fmt.Errorf("the stream %s does not exist; start a worker or run sinkworker init", broker.EventsStream)
+	case err != nil:
+		return err
+	}
+	if existing := consumer.CachedInfo().Config.FilterSubject; existing != l.cfg.FilterSubject {
+		return backoff.Permanent(fmt.Errorf("it exists with the filter %s, and changing that would skip events; use a new name", existing))
+	}
+	l.consumer = consumer
+	return nil
+}
+
+// deliver runs the handler and answers the broker. If the answer is lost, the event
+// comes again.
+func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
+	event, err := events.ParseEvent(msg.Data())
+	if err != nil || event.Finalized == nil {
+		l.log.ErrorContext(ctx, "skipping a message that is no finalized event", "subject", msg.Subject(), "error", err)
+		_ = msg.Term()
+		return
+	}
+	ctx, span := l.tracer.Start(events.ExtractTrace(ctx, msg.Headers()), "process "+string(events.TypeFinalized),
+		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(event.SpanAttributes(events.Process)...))
+	defer span.End()
+
+	stop := keepAlive(msg, l.consumer.CachedInfo().Config.AckWait/3)
+	err = l.handle(ctx, *event.Finalized)
+	stop()
+	switch {
+	case err == nil:
+		ackCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+		defer cancel()
+		_ = msg.DoubleAck(ackCtx)
+	case ctx.Err() != nil:
+		_ = msg.Nak() // Another replica may have it at once.
+		_ = l.nc.FlushTimeout(time.Second)
+	default:
+		delay := l.delayAfter(msg)
+		span.SetStatus(codes.Error, err.Error())
+		l.log.WarnContext(ctx, "loading failed", "partition", event.Partition(), "retry_in", delay, "error", err)
+		_ = msg.NakWithDelay(delay)
+	}
+}
+
+func (l *loader) delayAfter(msg jetstream.Msg) time.Duration {
+	const longest = 5 * time.Minute
+	delay := l.retryDelay
+	if meta, err := msg.Metadata(); err == nil {
+		for failures := meta.NumDelivered; failures > 1 && delay < longest; failures-- {
+			delay = min(2*delay, longest)
+		}
+	}
+	return delay
+}
+
+// keepAlive tells the broker at each interval that msg is still being handled.
+func keepAlive(msg jetstream.Msg, interval time.Duration) (stop func()) {
+	done, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-ticks:
+				_ = msg.InProgress() // The next may get through.
+			case <-done:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(done)
+		<-stopped
+	}
+}

@@ -1,0 +1,203 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"hash"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// PartitionWriter sends one attempt at one partition. It serves one goroutine at
+// a time, holds about one batch in memory, and ends with Finalize, End or Abort.
+//
+// Its methods wait while the broker is away or its stream is full, for as long as
+// their context allows. After such an error nothing is lost or doubled, and the
+// call can be repeated.
+type PartitionWriter struct {
+	client  *Client
+	id      ID
+	attempt int64
+	span    trace.Span
+	// ended means that the rows are final, and closed that nothing more is sent.
+	ended, closed bool
+
+	sum hash.Hash
+	// batch holds the rows from offset sent to rows, each with its newline.
+	batch      []byte
+	sent, rows int64
+	scratch    bytes.Buffer
+}
+
+// A WriterOption changes how a partition is written.
+type WriterOption func(*PartitionWriter)
+
+// WithAttempt sets the attempt, which must be higher than that of any earlier
+// fetch of the partition. The default is the time in Unix milliseconds.
+func WithAttempt(attempt int64) WriterOption {
+	return func(w *PartitionWriter) { w.attempt = attempt }
+}
+
+// WritePartition begins a new attempt at a partition, which replaces the
+// unfinalized rows of any earlier one. It sends nothing yet. The partition's trace
+// continues that of ctx.
+func (c *Client) WritePartition(ctx context.Context, key Key, run RunID, opts ...WriterOption) (*PartitionWriter, error) {
+	w := &PartitionWriter{client: c, id: ID{Key: key, RunID: run}, attempt: nextAttempt(), sum: sha256.New()}
+	for _, opt := range opts {
+		opt(w)
+	}
+	if err := w.id.Validate(); err != nil {
+		return nil, err
+	}
+	if w.attempt < 0 || w.attempt > events.MaxNumber {
+		return nil, fmt.Errorf("attempt %d is not from 0 to %d", w.attempt, int64(events.MaxNumber))
+	}
+	_, w.span = c.tracer.Start(ctx, "send "+events.RawDestination, trace.WithSpanKind(trace.SpanKindProducer),
+		trace.WithAttributes(events.SpanAttributes(events.Send, events.Subject(w.id, events.End), w.id)...))
+	return w, nil
+}
+
+var lastAttempt atomic.Int64
+
+// nextAttempt never repeats itself within a process, even in one millisecond.
+func nextAttempt() int64 {
+	for {
+		last := lastAttempt.Load()
+		if next := max(last+1, time.Now().UnixMilli()); lastAttempt.CompareAndSwap(last, next) {
+			return next
+		}
+	}
+}
+
+// ID returns the partition's identity.
+func (w *PartitionWriter) ID() ID { return w.id }
+
+// Rows returns the number of rows written.
+func (w *PartitionWriter) Rows() int64 { return w.rows }
+
+// WriteRow appends a value that encoding/json encodes as an object.
+func (w *PartitionWriter) WriteRow(ctx context.Context, row any) error {
+	var line bytes.Buffer
+	enc := json.NewEncoder(&line)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(row); err != nil {
+		return fmt.Errorf("row %d: %w", w.rows, err)
+	}
+	return w.WriteJSON(ctx, line.Bytes())
+}
+
+// WriteJSON appends one JSON object. It is stored byte for byte, or compacted if it
+// has a line break inside. After an error it has not been appended.
+func (w *PartitionWriter) WriteJSON(ctx context.Context, object []byte) error {
+	if w.ended {
+		return ErrClosed
+	}
+	rows, err := partition.ParseRows(object)
+	if bad, ok := err.(*partition.RowError); ok { //nolint:errorlint // ParseRows returns no other.
+		return fmt.Errorf("row %d, byte %d: %w", w.rows, bad.Byte, bad.Cause)
+	}
+	if rows.Len() != 1 {
+		return fmt.Errorf("row %d holds %d objects; write them one at a time", w.rows, rows.Len())
+	}
+	row := rows.Bytes()
+	if len(w.batch)+len(row) >= w.client.batchLimit() {
+		if err := w.Flush(ctx); err != nil {
+			return err
+		}
+	}
+	if len(row) >= w.client.batchLimit() {
+		// It will travel alone. Refusing it now keeps the writer usable.
+		if _, err := w.rowsMessage(append(row, '\n')); err != nil {
+			return fmt.Errorf("row %d: %w", w.rows, err)
+		}
+	}
+	start := len(w.batch)
+	w.batch = append(append(w.batch, row...), '\n')
+	w.sum.Write(w.batch[start:])
+	w.rows++
+	return nil
+}
+
+// maxPayload is the broker's or, until it has been reached, its default.
+func (c *Client) maxPayload() int {
+	if limit := c.nc.MaxPayload(); limit > 0 {
+		return int(limit)
+	}
+	return 1 << 20
+}
+
+func (c *Client) batchLimit() int {
+	limit := min(c.maxPayload()/2, codec.MaxInflated)
+	if c.batchSize > 0 {
+		return min(c.batchSize, limit)
+	}
+	return limit
+}
+
+// Flush sends the rows written so far. On nil the broker has stored them.
+//
+// One batch is in flight at a time. A later one that overtook an earlier one into a
+// full stream would wait behind the gap, and in the end be rejected.
+func (w *PartitionWriter) Flush(ctx context.Context) error {
+	if w.closed {
+		return ErrClosed
+	}
+	if len(w.batch) == 0 {
+		return nil
+	}
+	msg, err := w.rowsMessage(w.batch)
+	if err != nil {
+		return err
+	}
+	if _, err := w.client.send(ctx, msg); err != nil {
+		return fmt.Errorf("sending rows of %s: %w", w.id, err)
+	}
+	w.batch, w.sent = w.batch[:0], w.rows
+	return nil
+}
+
+// rowsMessage returns the message for the next rows. Its body is valid until the
+// next call.
+func (w *PartitionWriter) rowsMessage(rows []byte) (*nats.Msg, error) {
+	const worthCompressing = 1 << 10
+	if len(rows) > codec.MaxInflated {
+		return nil, fmt.Errorf("%d bytes are %w of %d MiB", len(rows), ErrTooLarge, codec.MaxInflated>>20)
+	}
+	msg := w.message(events.Rows, rows)
+	msg.Header.Set(events.OffsetHeader, strconv.FormatInt(w.sent, 10))
+	if c := w.client.compression; c.Compresses() && len(rows) >= worthCompressing {
+		w.scratch.Reset()
+		if err := c.Compress(&w.scratch, bytes.NewReader(rows)); err != nil {
+			return nil, err
+		}
+		if w.scratch.Len() < len(rows)-len(events.EncodingHeader+": zstd\r\n") {
+			msg.Data = w.scratch.Bytes()
+			msg.Header.Set(events.EncodingHeader, string(c))
+		}
+	}
+	return msg, w.client.checkSize(msg)
+}
+
+func (c *Client) checkSize(msg *nats.Msg) error {
+	if size := msg.Size() - len(msg.Subject); size > c.maxPayload() {
+		return fmt.Errorf("a message of %d bytes is %w, the broker's max_payload of %d; raise that, or send less", size, ErrTooLarge, c.maxPayload())
+	}
+	return nil
+}
+
+func (w *PartitionWriter) message(kind events.Kind, body []byte) *nats.Msg {
+	header := nats.Header{events.AttemptHeader: {strconv.FormatInt(w.attempt, 10)}}
+	events.InjectTrace(trace.ContextWithSpan(context.Background(), w.span), header)
+	return &nats.Msg{Subject: events.Subject(w.id, kind), Header: header, Data: body}
+}
