@@ -29,6 +29,8 @@ type Sent struct {
 	Partitions []Partition
 	// Excuses holds, by tag, the only messages that may be rejected.
 	Excuses map[string]Excuse
+	// Aborted holds the attempts for which an abort was sent.
+	Aborted []wire.Attempt
 }
 
 // Partition is the attempt that an extractor completed.
@@ -77,7 +79,7 @@ func (c *Checker) Event(ctx context.Context, event wire.Event) error {
 	return nil
 }
 
-// DeadLetter records a dead letter. Its chunks and repeats count once.
+// DeadLetter records a dead letter. Repeats count once.
 func (c *Checker) DeadLetter(letter wire.DeadLetter) { c.deadLetters[letter.Sequence] = letter }
 
 // Rejections returns the number of messages that were dead-lettered.
@@ -99,7 +101,7 @@ func (c *Checker) Verdict(ctx context.Context, sent Sent) (Result, error) {
 			result.note(EventsWrong, len(events), id.Path()+" was never completed")
 		}
 	}
-	c.checkRejections(sent.Excuses, &result)
+	c.checkRejections(sent, &result)
 
 	names, err := c.store.List(ctx)
 	if err != nil {

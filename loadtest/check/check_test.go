@@ -80,6 +80,13 @@ func (o *outcome) reject(sequence uint64, tag string, reason wire.Reason) {
 	})
 }
 
+func announceAbort(attempt int64) func(*outcome) {
+	return func(o *outcome) {
+		data := wire.EventData{ID: id, Attempt: attempt, Reason: wire.Aborted, Message: "abort", Sequence: 5}
+		o.events = append(o.events, wire.Event{Type: wire.Rejected, Data: data})
+	}
+}
+
 // rows makes the payload hold these rows of the report. Those past its end were
 // never sent.
 func rows(indexes ...int) func(*outcome) {
@@ -170,6 +177,9 @@ func TestVerdict(t *testing.T) {
 			want:   counts{check.EventsWrong: 1},
 		},
 
+		"an abort announced":        {before: announceAbort(1)},
+		"an abort that nobody sent": {before: announceAbort(2), want: counts{check.EventsWrong: 1}},
+
 		"a good message rejected": {
 			before: func(o *outcome) { o.reject(8, "good", wire.StaleAttempt) },
 			want:   counts{check.GoodMessagesRejected: 1},
@@ -197,6 +207,7 @@ func TestVerdict(t *testing.T) {
 	sent := check.Sent{
 		Partitions: []check.Partition{{Attempt: wire.Attempt{ID: id, Number: 2}, Report: report}},
 		Excuses:    map[string]check.Excuse{"late": {Reasons: []wire.Reason{wire.StaleAttempt}, Required: true}},
+		Aborted:    []wire.Attempt{{ID: id, Number: 1}},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {

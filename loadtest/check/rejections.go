@@ -19,9 +19,14 @@ type Excuse struct {
 	Required bool
 }
 
-func (c *Checker) checkRejections(excuses map[string]Excuse, result *Result) {
+func (c *Checker) checkRejections(sent Sent, result *Result) {
 	for _, event := range c.rejected {
-		if _, stored := c.deadLetters[event.Data.Sequence]; !stored {
+		if event.Data.Message == "abort" && event.Data.Reason == wire.Aborted {
+			// The abort was obeyed and not rejected, so it has no dead letter.
+			if !slices.Contains(sent.Aborted, wire.Attempt{ID: event.Data.ID, Number: event.Data.Attempt}) {
+				result.note(EventsWrong, 1, event.Subject+" tells of an abort that was never sent")
+			}
+		} else if _, stored := c.deadLetters[event.Data.Sequence]; !stored {
 			result.note(DeadLettersMissing, 1, fmt.Sprintf("%s rejects sequence %d as %s: %s",
 				event.Subject, event.Data.Sequence, event.Data.Reason, event.Data.Detail))
 		}
@@ -32,14 +37,14 @@ func (c *Checker) checkRejections(excuses map[string]Excuse, result *Result) {
 		tag := letter.Header.Get(TagHeader)
 		rejected[tag] = true
 		where := fmt.Sprintf("sequence %d, %s %v, as %s: %s", letter.Sequence, letter.Subject, letter.Header, letter.Reason, letter.Detail)
-		if !slices.Contains(excuses[tag].Reasons, letter.Reason) {
+		if !slices.Contains(sent.Excuses[tag].Reasons, letter.Reason) {
 			result.note(GoodMessagesRejected, 1, where)
 		}
 		if !slices.ContainsFunc(c.rejected, func(event wire.Event) bool { return announces(event, letter) }) {
 			result.note(EventsMissing, 1, "the rejection of "+where)
 		}
 	}
-	for tag, excuse := range excuses {
+	for tag, excuse := range sent.Excuses {
 		if excuse.Required && !rejected[tag] {
 			result.note(DeadLettersMissing, 1, fmt.Sprintf("message %s was not rejected as %v", tag, excuse.Reasons))
 		}

@@ -15,7 +15,11 @@ import (
 
 // AwaitBalance returns nil once every shard is owned, by this many workers whose
 // shares differ by one at most.
-func AwaitBalance(ctx context.Context, js jetstream.JetStream, shards, workers int) error {
+func AwaitBalance(ctx context.Context, js jetstream.JetStream, workers int) error {
+	shards, err := shardCount(ctx, js)
+	if err != nil {
+		return err
+	}
 	state, err := js.KeyValue(ctx, wire.StateBucket)
 	if err != nil {
 		return err
@@ -35,6 +39,22 @@ func AwaitBalance(ctx context.Context, js jetstream.JetStream, shards, workers i
 		}
 		return nil
 	})
+}
+
+// shardCount reads N from RAW's subject transform, shard.{{partition(N,1,2,3,4)}}.
+func shardCount(ctx context.Context, js jetstream.JetStream) (shards int, err error) {
+	raw, err := OpenStream(ctx, js, wire.RawStream)
+	if err != nil {
+		return 0, err
+	}
+	var destination string
+	if transform := raw.CachedInfo().Config.SubjectTransform; transform != nil {
+		destination = transform.Destination
+	}
+	if _, err := fmt.Sscanf(destination, "shard.{{partition(%d", &shards); err != nil {
+		return 0, fmt.Errorf("no number of shards in transform %q: %w", destination, err)
+	}
+	return shards, nil
 }
 
 func ownerOf(ctx context.Context, state jetstream.KeyValue, shard int) (string, error) {

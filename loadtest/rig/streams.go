@@ -75,8 +75,8 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 		return f.checker.Event(ctx, event)
 	})
 	return errors.Join(eventsErr, f.read(ctx, wire.DeadLetterStream, &f.lastDeadLetter, func(msg *jetstream.RawStreamMsg) error {
-		letter, err := wire.ParseDeadLetter(msg.Subject, msg.Data)
-		if err == nil {
+		letter, first, err := wire.ParseDeadLetter(msg.Data)
+		if first {
 			f.checker.DeadLetter(letter)
 		}
 		return err

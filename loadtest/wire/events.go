@@ -1,13 +1,8 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"strconv"
-	"strings"
-
-	"github.com/nats-io/nats.go"
 )
 
 // The types of event, which also begin their subjects.
@@ -64,6 +59,7 @@ type EventData struct {
 	Metadata Metadata `json:"metadata"`
 
 	Reason   Reason `json:"reason"`
+	Message  string `json:"message"` // rows, end or abort
 	Detail   string `json:"detail"`
 	Sequence uint64 `json:"sequence"`
 }
@@ -75,30 +71,4 @@ func ParseEvent(subject string, body []byte) (Event, error) {
 		return Event{}, fmt.Errorf("event %s: %w", subject, err)
 	}
 	return event, nil
-}
-
-// DeadLetter describes a rejected message.
-type DeadLetter struct {
-	// Sequence is where the message stood in RAW.
-	Sequence uint64      `json:"-"`
-	Subject  string      `json:"subject"`
-	Header   nats.Header `json:"headers"`
-	Reason   Reason      `json:"reason"`
-	Detail   string      `json:"detail"`
-}
-
-// ParseDeadLetter decodes the first line of a message of RAW_DLQ, whose subject
-// is dlq.<sequence>.<chunk>.
-func ParseDeadLetter(subject string, body []byte) (DeadLetter, error) {
-	var letter DeadLetter
-	line, _, _ := bytes.Cut(body, []byte("\n"))
-	err := json.Unmarshal(line, &letter)
-	if err == nil {
-		sequence, _, _ := strings.Cut(strings.TrimPrefix(subject, "dlq."), ".")
-		letter.Sequence, err = strconv.ParseUint(sequence, 10, 64)
-	}
-	if err != nil {
-		return DeadLetter{}, fmt.Errorf("dead letter %s: %w", subject, err)
-	}
-	return letter, nil
 }

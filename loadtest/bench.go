@@ -1,0 +1,59 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/loadtest/bench"
+	"github.com/sinkworker/sinkworker/loadtest/rig"
+)
+
+func benchCommand() *cobra.Command {
+	var opts bench.Options
+	var backends []string
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Time real workers, and check what they wrote",
+		Long: `Time real workers against a broker that syncs every write, and check what they
+wrote. Times are medians, with the fastest and slowest run in brackets. Data goes
+to the system's temporary folder, so set TMPDIR to measure another disk.
+
+Scenarios:
+  drain      One worker empties a full broker. The limit is the slower of (a) reading
+             the stream and discarding it and (b) writing the same files from memory.
+  memory     Time and peak memory under 256 file descriptors, as loads grow tenfold.
+  delay      Small partitions a second, with S3 storage delayed 50 ms a request.
+  scale-out  Four workers against one, with that delay and capped concurrency.
+  latency    From end message to event, on an idle and a busy worker.
+  client     From the Go client to the event, with and without wire compression.`,
+		Example: `  go run ./loadtest bench
+  go run ./loadtest bench --workload batched --backend disk,minio --no-baseline --cpu-profile profiles
+  go run ./loadtest bench --scenario all --backend disk,minio --scale 0.05 --runs 1`,
+		Args: cobra.NoArgs,
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&opts.Scenarios, "scenario", []string{"drain"}, "all, or any of "+strings.Join(bench.Scenarios(), ", "))
+	flags.StringSliceVar(&opts.Workloads, "workload", bench.Workloads(), "which loads to drain")
+	flags.StringSliceVar(&backends, "backend", []string{"disk"}, "any of disk, minio, seaweedfs, fake")
+	flags.IntVar(&opts.Runs, "runs", 3, "runs behind each median")
+	flags.Float64Var(&opts.Scale, "scale", 1, "multiplies the size of every load")
+	noBaseline := flags.Bool("no-baseline", false, "skip the row-by-row consumer")
+	flags.StringVar(&opts.ProfileDir, "cpu-profile", "", "`folder` for a CPU profile of each worker")
+	flags.StringArrayVar(&opts.Env, "env", nil, "`NAME=value` for the workers; may be repeated")
+	flags.DurationVar(&opts.Timeout, "timeout", 30*time.Minute, "time after which a scenario has failed")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if opts.Backends, err = rig.ParseBackends(backends); err != nil {
+			return err
+		}
+		if slices.Contains(opts.Scenarios, "all") {
+			opts.Scenarios = bench.Scenarios()
+		}
+		opts.Baseline = !*noBaseline
+		return bench.Run(cmd.Context(), opts, cmd.OutOrStdout())
+	}
+	return cmd
+}

@@ -1,0 +1,97 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+type workload struct {
+	name string
+	load func(*bench) load
+}
+
+var workloads = []workload{
+	{"single", func(b *bench) load { return interleaved(64, b.scaled(4000), 1) }},
+	{"batched", func(b *bench) load { return interleaved(64, b.scaled(32_000), batchRows) }},
+	{"small", func(b *bench) load { return small(b.scaled(5000)) }},
+}
+
+// Workloads returns the names that Options.Workloads takes.
+func Workloads() (names []string) {
+	for _, w := range workloads {
+		names = append(names, w.name)
+	}
+	return names
+}
+
+// drainScenario sets one worker against the limits of the broker and the
+// storage, and against the obvious design.
+func (b *bench) drainScenario(ctx context.Context) error {
+	for _, w := range workloads {
+		if !slices.Contains(b.Workloads, w.name) {
+			continue
+		}
+		err := b.withBacklog(ctx, w.load(b), func(full backlog) error {
+			for _, backend := range b.Backends {
+				if err := b.compare(ctx, full, setup{name: w.name, backend: backend}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", w.name, err)
+		}
+	}
+	return nil
+}
+
+// rival does some or all of a worker's job at a site, in this process.
+type rival struct {
+	label string
+	run   func(context.Context, *site, load) (time.Duration, error)
+	runs  timings
+}
+
+// compare has the worker and its rivals take turns, each at a new site, so that
+// a machine whose speed drifts affects them alike.
+func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
+	b.heading(s, full.about)
+	read := &rival{label: "limit (a): read", run: readAndDiscard}
+	write := &rival{label: "limit (b): write", run: writeFromMemory}
+	rivals := []*rival{read, write}
+	if b.Baseline {
+		rivals = append(rivals, &rival{label: "baseline", run: consumeRowByRow})
+	}
+
+	s.backlog = full.dir
+	var worker drainages
+	for range b.Runs {
+		d, err := b.drain(ctx, full, s)
+		if err != nil {
+			return err
+		}
+		worker = append(worker, d)
+		for _, r := range rivals {
+			err := b.withSite(ctx, s, func(at *site) error {
+				elapsed, err := r.run(ctx, at, full.load)
+				r.runs = append(r.runs, elapsed)
+				return err
+			})
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.label, err)
+			}
+		}
+	}
+
+	for _, r := range rivals {
+		b.speed(r.label, r.runs, full.load)
+	}
+	elapsed := worker.elapsed()
+	b.speed("worker", elapsed, full.load)
+	b.figure("worker's usage", worker.usage())
+	b.figure("share of the limit", fmt.Sprintf("%.2f", max(read.runs.over(elapsed), write.runs.over(elapsed))))
+	return nil
+}
