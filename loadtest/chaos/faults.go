@@ -92,7 +92,7 @@ func (s *storm) restartExtractor(ctx context.Context, jobs []job) error {
 func (s *storm) extract(ctx context.Context, n int, task func(context.Context, *extractor, int) error) error {
 	e := &extractor{clock: s.clock, ledger: s.ledger}
 	err := testbed.Poll(ctx, func() (err error) {
-		e.js, err = rig.Connect(s.extractorLink.url())
+		e.js, err = s.connect(s.extractorLink.url())
 		return err
 	})
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
@@ -82,12 +83,19 @@ func (w *world) buildBroker(ctx context.Context) (err error) {
 	if err := rig.Init(ctx, w.broker, w.settings()...); err != nil {
 		return err
 	}
-	if w.observer, err = rig.Connect(w.broker.URL()); err != nil {
+	if w.observer, err = w.connect(w.broker.URL()); err != nil {
 		return err
 	}
 	w.onClose(w.observer.Conn().Close)
 	w.extractorLink, err = w.newLink()
 	return err
+}
+
+// connect returns a connection whose errors, which faults cause, go to the log.
+func (w *world) connect(url string) (jetstream.JetStream, error) {
+	return rig.Connect(url, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		w.log.Info("connection failed", "error", err)
+	}))
 }
 
 func (w *world) newLink() (link, error) {
