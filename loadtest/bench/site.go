@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -43,14 +44,14 @@ type site struct {
 	workers []*testbed.Process
 }
 
-// withSite calls use with a new site, and leaves nothing of it behind.
+// withSite calls use with a new site, and leaves nothing of it running.
 func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (err error) {
 	at := &site{setup: s, bench: b}
 	at.env = slices.Concat(b.Env, s.env)
 	if at.dir, err = os.MkdirTemp(b.dir, "site-"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(at.dir)
+	defer freeSpace(at.dir)
 	if at.storage, err = rig.OpenStorage(ctx, s.backend, at.dir); err != nil {
 		return err
 	}
@@ -87,10 +88,24 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	for _, worker := range at.workers {
 		worker.Kill()
 		if err != nil {
-			err = fmt.Errorf("%w\nthe log of worker %d ends:\n%s", err, worker.PID(), lastLines(worker.Log(), 10))
+			err = fmt.Errorf("%w\nthe log of worker %d ends:\n%s", err, worker.PID(), lastLines(worker.Log(), 5))
 		}
 	}
 	return err
+}
+
+// freeSpace removes the large files under dir, and leaves the many small ones to
+// the end of the benchmark. ext4 without a journal searches past every recently
+// freed inode when it creates a file, so removing them would slow the next run.
+func freeSpace(dir string) {
+	const large = 64 << 10
+	// What cannot be removed now is removed at the end.
+	_ = filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
+		if err != nil || info.IsDir() || info.Size() < large {
+			return err
+		}
+		return os.Remove(name)
+	})
 }
 
 func lastLines(text string, n int) string {
