@@ -1,0 +1,155 @@
+package deploy_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+)
+
+// credentials is one way to log in.
+type credentials struct {
+	// users takes the place of users.conf.
+	users string
+	// right and wrong are variables for a worker, and option is right for a test.
+	right, wrong []string
+	option       nats.Option
+}
+
+func TestEachKindOfCredentials(t *testing.T) {
+	t.Parallel()
+	for name, issue := range map[string]func(*testing.T) credentials{
+		"password": password, "token": token, "nkey": nkey, "creds": credsFile,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, configs := issue(t), deploytest.Configs(t)
+			deploytest.Check(t, os.WriteFile(filepath.Join(configs, "users.conf"), []byte(c.users), 0o600))
+			b := deploytest.StartSingle(t, configs)
+			url := []string{"NATS_URL=" + b.URL()}
+
+			wantRefusal(t, slices.Concat(url, c.wrong), "refuses the credentials")
+			w := deploytest.StartWorker(t, slices.Concat(url, c.right)...)
+			nc, err := nats.Connect(b.URL(), c.option)
+			deploytest.Check(t, err)
+			defer nc.Close()
+			extract(t, deploytest.NewClient(t, nc), run)
+			wantNoSecret(t, w.Log())
+		})
+	}
+}
+
+// wantRefusal checks that a worker with env fails at once, and says why.
+func wantRefusal(t *testing.T, env []string, why string) {
+	t.Helper()
+	process := deploytest.Sinkworker(t, t.TempDir(), env, "run")
+	err := process.Wait(deploytest.Context(t))
+	if err == nil || !process.Exited() || !strings.Contains(process.Log(), why) {
+		t.Errorf("the worker ended with %v, want a failure that says %q", err, why)
+	}
+	wantNoSecret(t, process.Log())
+}
+
+// wantNoSecret relies on every password and token of these tests ending in "Secret".
+func wantNoSecret(t *testing.T, log string) {
+	t.Helper()
+	if strings.Contains(log, "Secret") {
+		t.Error("the worker logged a secret")
+	}
+}
+
+func password(*testing.T) credentials {
+	return credentials{
+		users:  "authorization {user: someone, password: rightSecret}",
+		right:  []string{"NATS_USER=someone", "NATS_PASSWORD=rightSecret"},
+		wrong:  []string{"NATS_USER=someone", "NATS_PASSWORD=wrongSecret"},
+		option: nats.UserInfo("someone", "rightSecret"),
+	}
+}
+
+func token(*testing.T) credentials {
+	return credentials{
+		users:  "authorization {token: rightSecret}",
+		right:  []string{"NATS_TOKEN=rightSecret"},
+		wrong:  []string{"NATS_TOKEN=wrongSecret"},
+		option: nats.Token("rightSecret"),
+	}
+}
+
+func nkey(t *testing.T) credentials {
+	user := newIdentity(t, nkeys.PrefixByteUser)
+	file := writeTemp(t, user.seed)
+	option, err := nats.NkeyOptionFromSeed(file)
+	deploytest.Check(t, err)
+	return credentials{
+		users:  fmt.Sprintf("authorization {users: [{nkey: %s}]}", user.public),
+		right:  []string{"NATS_NKEY=" + file},
+		wrong:  []string{"NATS_NKEY=" + writeTemp(t, newIdentity(t, nkeys.PrefixByteUser).seed)},
+		option: option,
+	}
+}
+
+// credsFile has the server trust an operator, which has signed the user's account.
+func credsFile(t *testing.T) credentials {
+	operator := newIdentity(t, nkeys.PrefixByteOperator)
+	system, account := newIdentity(t, nkeys.PrefixByteAccount), newIdentity(t, nkeys.PrefixByteAccount)
+	withJetStream := jwt.NewAccountClaims(account.public)
+	withJetStream.Limits.DiskStorage, withJetStream.Limits.MemoryStorage = jwt.NoLimit, jwt.NoLimit
+
+	userOf := func(account identity) string {
+		user := newIdentity(t, nkeys.PrefixByteUser)
+		creds, err := jwt.FormatUserConfig(account.sign(t, jwt.NewUserClaims(user.public)), user.seed)
+		deploytest.Check(t, err)
+		return writeTemp(t, creds)
+	}
+	file := userOf(account)
+	return credentials{
+		users: fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {%s: %q, %s: %q}",
+			operator.sign(t, jwt.NewOperatorClaims(operator.public)), system.public,
+			system.public, operator.sign(t, jwt.NewAccountClaims(system.public)),
+			account.public, operator.sign(t, withJetStream)),
+		right:  []string{"NATS_CREDS=" + file},
+		wrong:  []string{"NATS_CREDS=" + userOf(newIdentity(t, nkeys.PrefixByteAccount))},
+		option: nats.UserCredentials(file),
+	}
+}
+
+type identity struct {
+	pair   nkeys.KeyPair
+	public string
+	seed   []byte
+}
+
+func newIdentity(t *testing.T, kind nkeys.PrefixByte) identity {
+	t.Helper()
+	pair, err := nkeys.CreatePair(kind)
+	deploytest.Check(t, err)
+	public, publicErr := pair.PublicKey()
+	seed, seedErr := pair.Seed()
+	deploytest.Check(t, errors.Join(publicErr, seedErr))
+	return identity{pair, public, seed}
+}
+
+func (i identity) sign(t *testing.T, claims jwt.Claims) string {
+	t.Helper()
+	signed, err := claims.Encode(i.pair)
+	deploytest.Check(t, err)
+	return signed
+}
+
+// writeTemp returns the path of a new file.
+func writeTemp(t *testing.T, content []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	deploytest.Check(t, os.WriteFile(path, content, 0o600))
+	return path
+}

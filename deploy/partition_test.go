@@ -1,0 +1,51 @@
+// Package deploy_test holds the files of this folder to what real servers and
+// workers do.
+package deploy_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+)
+
+const (
+	run client.RunID = "2024-06-02T04:05:06.789Z"
+	row              = `{"campaign_name":"Confidential"}`
+)
+
+var (
+	key      = client.Key{Source: "google_ads", CustomerID: "1234567890", QueryName: "campaign_daily", LogicalDate: "2024-06-01"}
+	metadata = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"}
+)
+
+// extract sends a partition of one row, and returns once it is finalized.
+func extract(t *testing.T, extractor *client.Client, run client.RunID) client.Finalized {
+	t.Helper()
+	ctx := deploytest.Context(t)
+	writer, err := extractor.WritePartition(ctx, key, run)
+	deploytest.Check(t, err)
+	deploytest.Check(t, writer.WriteJSON(ctx, []byte(row)))
+	finalized, err := writer.Finalize(ctx, metadata)
+	deploytest.Check(t, err)
+	return finalized
+}
+
+// load returns once the subscription "warehouse" has handled the event of a run.
+func load(t *testing.T, loader *client.Client, run client.RunID) {
+	t.Helper()
+	ctx, stop := context.WithCancel(deploytest.Context(t))
+	defer stop()
+	var loaded bool
+	deploytest.Check(t, loader.Subscribe(ctx, client.Subscription{Name: "warehouse"}, func(_ context.Context, event client.Finalized) error {
+		if event.RunID == run {
+			loaded = true
+			stop()
+		}
+		return nil
+	}))
+	if !loaded {
+		t.Fatalf("the loader heard nothing of run %s", run)
+	}
+}

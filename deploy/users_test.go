@@ -1,0 +1,194 @@
+package deploy_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+const (
+	extractor = deploytest.ExtractorUser
+	loader    = deploytest.LoaderUser
+	worker    = deploytest.WorkerUser
+	admin     = deploytest.AdminUser
+)
+
+func TestEachUserDoesItsJobAndHearsNoRows(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T, string, ...string) *deploytest.Broker{
+		"single":  deploytest.StartSingle,
+		"cluster": deploytest.StartCluster,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := start(t, deploytest.Configs(t))
+			w := b.StartWorker(t, "SINK_LEASE_TIMEOUT=2s") // It trims when it has renewed its leases.
+			inboxes := map[deploytest.User]*inbox{}
+			for _, user := range []deploytest.User{extractor, loader, admin} {
+				inboxes[user] = listenToEveryInbox(t, b.Connect(t, user))
+			}
+
+			extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
+			load(t, deploytest.NewClient(t, b.Connect(t, loader)), run)
+			wantAcknowledgedAndTrimmed(t, b.Connect(t, admin))
+			deploytest.Check(t, w.Stop(deploytest.Context(t)))
+			wantNoViolation(t, b)
+
+			// The admin shows that rows did pass where the others listened.
+			for user, inbox := range inboxes {
+				rows, replies := inbox.heard(t)
+				if want := user == admin; rows != want || replies != want {
+					t.Errorf("%s heard rows: %t, and workers' replies: %t; want %t", user, rows, replies, want)
+				}
+			}
+		})
+	}
+}
+
+func wantAcknowledgedAndTrimmed(t *testing.T, nc *nats.Conn) {
+	t.Helper()
+	js, err := jetstream.New(nc)
+	deploytest.Check(t, err)
+	deploytest.Eventually(t, func() error {
+		consumer, err := js.Consumer(t.Context(), broker.EventsStream, "warehouse")
+		if err != nil {
+			return err
+		}
+		raw, err := js.Stream(t.Context(), broker.RawStream)
+		if err != nil {
+			return err
+		}
+		if acknowledged, left := consumer.CachedInfo().AckFloor.Stream, raw.CachedInfo().State.Msgs; acknowledged != 1 || left != 0 {
+			return fmt.Errorf("%d events are acknowledged and %d messages left, want 1 and 0", acknowledged, left)
+		}
+		return nil
+	})
+}
+
+// wantNoViolation finds the refusals that a program would outlive without a word.
+func wantNoViolation(t *testing.T, b *deploytest.Broker) {
+	t.Helper()
+	for _, server := range b.Processes {
+		for line := range strings.Lines(server.Log()) {
+			if strings.Contains(line, "Violation") {
+				t.Errorf("the server refused something: %s", line)
+			}
+		}
+	}
+}
+
+// inbox is a subscription to every reply that its user may hear.
+type inbox struct {
+	nc       *nats.Conn
+	messages chan *nats.Msg
+}
+
+func listenToEveryInbox(t *testing.T, nc *nats.Conn) *inbox {
+	t.Helper()
+	in := &inbox{nc, make(chan *nats.Msg, 1<<16)}
+	_, err := nc.ChanSubscribe("_INBOX.>", in.messages)
+	deploytest.Check(t, errors.Join(err, nc.Flush(), nc.LastError()))
+	return in
+}
+
+func (in *inbox) heard(t *testing.T) (rows, workersReplies bool) {
+	t.Helper()
+	deploytest.Check(t, in.nc.Flush())
+	for range len(in.messages) {
+		msg := <-in.messages
+		rows = rows || strings.Contains(string(msg.Data), row)
+		workersReplies = workersReplies || strings.HasPrefix(msg.Subject, "_INBOX.sinkworker.")
+	}
+	return rows, workersReplies
+}
+
+func TestWhatEachUserMayDo(t *testing.T) {
+	t.Parallel()
+	b := deploytest.StartSingle(t, deploytest.Configs(t))
+	publish := func(nc *nats.Conn, subject string) error { return nc.Publish(subject, nil) }
+	subscribe := func(nc *nats.Conn, subject string) error {
+		_, err := nc.SubscribeSync(subject)
+		return err
+	}
+	type users = []deploytest.User
+	const partition = "google_ads.1234567890.campaign_daily.2024-06-01." + string(run)
+	for _, tc := range []struct {
+		what    string
+		do      func(*nats.Conn, string) error
+		subject string
+		allowed users // besides the admin
+	}{
+		{"send rows", publish, "raw." + partition + ".rows", users{extractor, worker}},
+		{"publish an event", publish, "partition.finalized." + partition, users{worker}},
+		{"write a dead letter", publish, "dlq.1.0", users{worker}},
+		{"take a shard", publish, "$KV.RAW_STATE.shard.0", users{worker}},
+		{"answer a worker", publish, "_INBOX.sinkworker.a.b", nil},
+		{"consume events", publish, "$JS.API.CONSUMER.CREATE.RAW_EVENTS.warehouse", users{loader, worker}},
+		{"pull events", publish, "$JS.API.CONSUMER.MSG.NEXT.RAW_EVENTS.warehouse", users{loader, worker}},
+		{"look up an event", publish, "$JS.API.STREAM.MSG.GET.RAW_EVENTS", users{loader, worker}},
+		{"delete a subscription", publish, "$JS.API.CONSUMER.DELETE.RAW_EVENTS.warehouse", users{worker}},
+		{"consume rows", publish, "$JS.API.CONSUMER.CREATE.RAW.reader", users{worker}},
+		{"pull rows", publish, "$JS.API.CONSUMER.MSG.NEXT.RAW.reader", users{worker}},
+		{"look up rows", publish, "$JS.API.STREAM.MSG.GET.RAW", users{worker}},
+		{"read a dead letter", publish, "$JS.API.STREAM.MSG.GET.RAW_DLQ", users{worker}},
+		{"read the state", publish, "$JS.API.DIRECT.GET.KV_RAW_STATE", users{worker}},
+		{"trim rows", publish, "$JS.API.STREAM.PURGE.RAW", users{worker}},
+		{"purge events", publish, "$JS.API.STREAM.PURGE.RAW_EVENTS", nil},
+		{"edit a stream", publish, "$JS.API.STREAM.UPDATE.RAW", nil},
+		{"delete a stream", publish, "$JS.API.STREAM.DELETE.RAW", nil},
+		{"hear verdicts", subscribe, "partition.*." + partition, users{extractor, loader, worker}},
+		{"hear workers' replies", subscribe, "_INBOX.sinkworker.>", users{worker}},
+		{"hear rows", subscribe, "raw.>", nil},
+		{"hear dead letters", subscribe, "dlq.>", nil},
+		{"hear everything", subscribe, ">", nil},
+	} {
+		for _, user := range (users{extractor, loader, worker, admin}) {
+			nc := b.Connect(t, user, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+			// A refusal comes before the answer to the flush.
+			deploytest.Check(t, errors.Join(tc.do(nc, tc.subject), nc.Flush()))
+			allowed := !errors.Is(nc.LastError(), nats.ErrPermissionViolation)
+			if want := user == admin || slices.Contains(tc.allowed, user); allowed != want {
+				t.Errorf("%s may %s: %t, want %t", user, tc.what, allowed, want)
+			}
+			nc.Close()
+		}
+	}
+}
+
+func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
+	t.Parallel()
+	b := deploytest.StartSingle(t, deploytest.Configs(t))
+	for _, login := range [][2]string{
+		{"", ""},
+		{string(admin), ""},
+		{string(admin), worker.Password()},
+		{string(worker), loader.Password()},
+		{string(loader), extractor.Password()},
+		{string(extractor), loader.Password()},
+	} {
+		nc, err := nats.Connect(b.URL(), nats.UserInfo(login[0], login[1]))
+		nc.Close()
+		if !errors.Is(err, nats.ErrAuthorization) {
+			t.Errorf("connecting as %q: %v, want %v", login, err, nats.ErrAuthorization)
+		}
+	}
+}
+
+func TestSingleServerSyncsBeforeItAcknowledges(t *testing.T) {
+	t.Parallel()
+	server := deploytest.NewServer(t, deploytest.Configs(t)+"/single.conf")
+	deploytest.StartBroker(t, server)
+	state, err := deploytest.Get("http://" + server.Monitor + "/jsz")
+	deploytest.Check(t, err)
+	if !strings.Contains(state, `"sync_always": true`) {
+		t.Errorf("the server does not sync every message:\n%s", state)
+	}
+}
