@@ -30,9 +30,10 @@ type Inflater struct{ buf []byte }
 // stops at MaxInflated with ErrTooLarge, however much more data holds.
 func (in *Inflater) Inflate(c Codec, data []byte) ([]byte, error) {
 	if in.buf == nil {
-		// Only the pages that a message touches become resident. The extra
-		// byte shows that the limit was passed.
-		in.buf = make([]byte, 0, MaxInflated+1)
+		// Only the pages that a message touches become resident. The room for more
+		// lets the block that passes the limit decode, rather than fail as corrupt.
+		const zstdBlock = 128 << 10
+		in.buf = make([]byte, 0, MaxInflated+2*zstdBlock)
 	}
 	out, err := in.inflate(c, data)
 	if len(out) > MaxInflated || errors.Is(err, zstd.ErrDecoderSizeExceeded) {

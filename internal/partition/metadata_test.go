@@ -1,0 +1,104 @@
+package partition
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"testing"
+)
+
+const required = `"record_count":1,"schema_version":"v1","api_version":"v16","query_hash":"9f2c"`
+
+func TestMetadataKeepsOtherFieldsDigitForDigit(t *testing.T) {
+	m, err := ParseEnd(example, []byte("\uFEFF"+`{"job":9007199254740993,`+required+`,"customer_id":"1234567890",
+		"payload_sha256":"`+strings.Repeat("AB", 32)+`","cost":{ "eur": 1.10, "eur": "<ä\ud800>" }}`+"\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := m.MarshalJSON()
+	want := `{
+  "source": "google_ads",
+  "customer_id": "1234567890",
+  "query_name": "campaign_daily",
+  "logical_date": "2024-06-01",
+  "run_id": "2024-06-02T04:05:06.789Z",
+  "schema_version": "v1",
+  "record_count": 1,
+  "api_version": "v16",
+  "query_hash": "9f2c",
+  "job": 9007199254740993,
+  "cost": {"eur":1.10,"eur":"<ä\ud800>"},
+  "payload_sha256": "` + strings.Repeat("ab", 32) + `"
+}
+`
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+var badEnds = map[string]string{
+	``:                       "not a JSON object",
+	`[]`:                     "not a JSON object",
+	`{}`:                     "lacks record_count, schema_version, api_version, query_hash or query_signature",
+	`{` + required + `} {}`:  "more follows",
+	`{"record_count":"1"}`:   `record_count is "1"; it must be a whole number`,
+	`{"record_count":-1}`:    "whole number from 0",
+	`{"record_count":1.0}`:   "whole number from 0",
+	`{"api_version":null}`:   "api_version is null",
+	`{"schema_version":1}`:   "schema_version is 1; it must be a string",
+	`{"query_hash":""}`:      "not empty",
+	`{"customer_id":123}`:    "customer_id is 123",
+	`{"customer_id":"999"}`:  `customer_id is "999" in the metadata but "1234567890"`,
+	`{"payload_sha256":"a"}`: "64 hexadecimal digits",
+	`{"cost":NaN}`:           "a bare NaN",
+
+	`{` + required + `,"record_count":2}`:                           `"record_count" twice`,
+	`{` + required + `,"sink":{}}`:                                  "reserved",
+	`{` + required + `,"extracted_at":"2024-06-02T04:05:06"}`:       "not a UTC timestamp",
+	`{` + required + `,"extracted_at":"2024-06-02T04:05:06+02:00"}`: "not a UTC timestamp",
+}
+
+func TestABadEndNamesTheField(t *testing.T) {
+	for body, want := range badEnds {
+		if _, err := ParseEnd(example, []byte(body)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", body, err, want)
+		}
+	}
+}
+
+func TestMetadataHasALimit(t *testing.T) {
+	body := `{` + required + `}`
+	body += strings.Repeat(" ", MaxMetadataSize-len(body))
+	if _, err := ParseEnd(example, []byte(body)); err != nil {
+		t.Error(err)
+	}
+	if _, err := ParseEnd(example, []byte(body+" ")); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// An end that is accepted and then cannot be stored would be retried for ever.
+func FuzzParseEnd(f *testing.F) {
+	for body := range badEnds {
+		f.Add([]byte(body))
+	}
+	f.Add([]byte(`{` + required + `,"\ud800":[1.10],"payload_bytes":0,"query_signature":"\u0000\udc00"}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		m, err := ParseEnd(example, body)
+		if err != nil {
+			return
+		}
+		m.ExtractedAt = "2024-06-02T04:05:07Z"
+		file, err := m.MarshalJSON()
+		if err != nil {
+			t.Fatal(err)
+		}
+		stored, err := ParseMetadata(example, file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again, err := stored.MarshalJSON(); err != nil || !bytes.Equal(again, file) {
+			t.Fatalf("%s became %s, %v", file, again, err)
+		}
+	})
+}
