@@ -35,7 +35,7 @@ func (b *bench) memoryScenario(ctx context.Context) error {
 	}{
 		{"the rows", func(times int) load { return interleaved(64, times*b.scaled(3200), batchRows) }},
 		{"the open partitions", func(times int) load { return interleaved(times*b.scaled(1000), smallRows, batchRows) }},
-		{"the partition's size", func(times int) load { return interleaved(1, times*b.scaled(gigabyteRows/10), batchRows) }},
+		{"the partition's size", func(times int) load { return alone(times * b.scaled(gigabyteRows/10)) }},
 	}
 
 	for _, backend := range b.Backends {
@@ -68,6 +68,12 @@ func (b *bench) footprint(ctx context.Context, l load, s setup) (timings, error)
 	}
 	fmt.Fprintf(b.out, "  %s\n    %s, %s\n", l.about, runs.elapsed(), runs.usage())
 	return runs.elapsed(), nil
+}
+
+func alone(rows int) load {
+	l := interleaved(1, rows, batchRows)
+	l.about = fmt.Sprintf("one partition of %s rows", comma(rows))
+	return l
 }
 
 // giantAmongMany opens many partitions, sends a giant one whole, and only then
