@@ -1,0 +1,139 @@
+package endtoend
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/testbed"
+)
+
+// outlast returns once the time has passed, and checks meanwhile.
+func (r *rig) outlast(d time.Duration, check func()) {
+	r.Helper()
+	end := time.Now().Add(d)
+	r.until(func() error {
+		if check(); time.Now().Before(end) {
+			return fmt.Errorf("%s have not passed", d)
+		}
+		return nil
+	})
+}
+
+func TestStorageFailsForLongerThanEveryTimeout(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s *store) {
+		const staged, gapped = part("1"), part("2")
+		r := newRig(t, s, "SINK_GAP_TIMEOUT=2s")
+		w := r.start()
+		r.send(staged.unnumbered(0, 2))
+		r.trimmed()
+
+		r.must(r.setOutage(true))
+		r.send(gapped.numbered(1, 2), gapped.numberedEnd(2), gapped.numbered(0, 1), staged.unnumbered(2, 3), staged.end(3))
+		w.serves("/readyz", http.StatusServiceUnavailable, "storage is failing")
+		r.outlast(leaseTimeout+time.Second, func() {
+			if status, body, err := w.get("/readyz"); status != http.StatusServiceUnavailable {
+				t.Fatalf("during the outage /readyz answers %d %q, %v", status, body, err)
+			}
+		})
+		w.serves("/healthz", http.StatusOK, "ok")
+
+		r.must(r.setOutage(false))
+		r.wantPartition(staged, staged.rows(0, 3))
+		r.wantPartition(gapped, gapped.rows(0, 2))
+		r.wantNoRejections()
+		w.ready()
+	})
+}
+
+func TestABacklogDoesNotExpireAGapWhoseFillerIsInTheStream(t *testing.T) {
+	const p, ahead = part("1"), part("2")
+	r := newRig(t, onDisk(t), "SINK_GAP_TIMEOUT=2s", "SINK_SHARDS=1")
+	r.init()
+	r.send(p.numbered(1, 2), p.numberedEnd(2), ahead.unnumbered(0, 20_000), p.numbered(0, 1))
+	r.outlast(2500*time.Millisecond, func() {})
+	r.start()
+	r.wantPartition(p, p.rows(0, 2))
+	r.wantNoRejections()
+}
+
+func TestTheBrokerRestarts(t *testing.T) {
+	const p = part("1")
+	r := newRig(t, onDisk(t))
+	w := r.start()
+	r.send(p.numbered(0, 2))
+	r.must(r.broker.Nodes[0].Stop(r.deadline()))
+	w.serves("/readyz", http.StatusServiceUnavailable, "the broker is unreachable")
+	r.must(r.broker.Nodes[0].Start())
+	r.send(p.numbered(2, 3), p.numberedEnd(3))
+	r.wantPartition(p, p.rows(0, 3))
+	w.ready()
+}
+
+func TestTheStreamsLeaderDiesMidPartitionAndStaysDown(t *testing.T) {
+	const p = part("1")
+	r := newClusterRig(t, onDisk(t), 3)
+	w := r.start()
+	r.send(p.numbered(0, 10))
+	r.trimmed()
+	r.send(p.numbered(10, 20))
+
+	leader, err := r.broker.Leader(r.deadline(), "RAW")
+	r.must(err)
+	leader.Kill()
+	r.send(p.numbered(20, 30), p.numberedEnd(30))
+	r.wantPartition(p, p.rows(0, 30))
+	r.wantNoRejections()
+	w.ready()
+}
+
+func TestTheStreamIsDeletedAndCreatedAgainUnderRunningWorkers(t *testing.T) {
+	const old, straddling, fresh = part("1"), part("2"), part("3")
+	r := newRig(t, onDisk(t))
+	r.start()
+	r.start()
+	r.send(old.unnumbered(0, 2), old.end(2), straddling.unnumbered(0, 2))
+	r.trimmed()
+
+	// First by an operator, with another number of shards, and then by the workers.
+	r.must(r.js.DeleteStream(t.Context(), "RAW"))
+	r.must(r.launch(testbed.Command{Args: []string{"init"}, Env: []string{"SINK_SHARDS=7"}}).Wait(r.deadline()))
+	r.send(straddling.unnumbered(2, 3), straddling.end(3), old.unnumbered(2, 3))
+	r.wantPartition(straddling, straddling.rows(0, 3))
+	r.rejected(old, "already_finalized")
+
+	r.must(r.js.DeleteStream(t.Context(), "RAW"))
+	r.send(fresh.numbered(0, 2), fresh.numberedEnd(2))
+	r.wantPartition(fresh, fresh.rows(0, 2))
+	r.trimmed()
+}
+
+func TestAStreamRecreatedFromItsOldConfigurationStopsTheWorker(t *testing.T) {
+	const p = part("1")
+	r := newRig(t, onDisk(t))
+	w := r.start()
+	r.send(p.unnumbered(0, 1), p.unnumbered(1, 2), p.unnumbered(2, 3))
+	r.trimmed()
+	r.must(w.Stop(r.deadline()))
+
+	cfg := r.stream("RAW").CachedInfo().Config
+	r.must(r.js.DeleteStream(t.Context(), "RAW"))
+	_, err := r.js.CreateStream(t.Context(), cfg)
+	r.must(err)
+	r.send(p.end(3))
+	r.launch(testbed.Command{}).wantRefusal("new messages would be skipped")
+	r.must(wantCount("messages", int(r.count("RAW")), 1))
+}
+
+func TestAnUnsafeChangeToTheStreamStopsTheWorker(t *testing.T) {
+	r := newRig(t, onDisk(t))
+	w := r.start()
+	cfg := r.stream("RAW").CachedInfo().Config
+	cfg.Discard = jetstream.DiscardOld
+	_, err := r.js.UpdateStream(t.Context(), cfg)
+	r.must(err)
+	w.wantRefusal("its discard policy must be new")
+}
