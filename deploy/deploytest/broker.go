@@ -113,7 +113,7 @@ func StartBroker(t *testing.T, servers ...Server) *Broker {
 		b.Processes = append(b.Processes, Start(t, testbed.Command{Path: binary, Args: []string{"--config", s.Config}, Env: s.Env}))
 	}
 	for i, s := range servers {
-		awaitServing(t, b.Processes[i], "http://"+s.Monitor+"/healthz")
+		AwaitServing(t, b.Processes[i], "http://"+s.Monitor+"/healthz")
 	}
 	return b
 }

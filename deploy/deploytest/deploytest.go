@@ -96,8 +96,8 @@ func Get(url string) (string, error) {
 	return string(body), err
 }
 
-// awaitServing returns once url answers 200, and ends the test if process exits first.
-func awaitServing(t *testing.T, process *testbed.Process, url string) {
+// AwaitServing returns once url answers 200, and ends the test if process exits first.
+func AwaitServing(t *testing.T, process *testbed.Process, url string) {
 	t.Helper()
 	Eventually(t, func() error {
 		if process.Exited() {

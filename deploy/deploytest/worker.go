@@ -32,7 +32,7 @@ func StartWorker(t *testing.T, env ...string) *Worker {
 	addr := FreeAddr(t)
 	w := &Worker{Dir: t.TempDir(), URL: "http://" + addr}
 	w.Process = Sinkworker(t, w.Dir, slices.Concat(env, []string{"SINK_HTTP_ADDR=" + addr}), "run")
-	awaitServing(t, w.Process, w.URL+"/readyz")
+	AwaitServing(t, w.Process, w.URL+"/readyz")
 	return w
 }
 

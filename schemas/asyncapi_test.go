@@ -1,0 +1,29 @@
+//go:build external
+
+package schemas_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+func TestAsyncAPIPassesTheOfficialParserAndNamesTheRealSubjects(t *testing.T) {
+	deploytest.Read(t, "schemas/asyncapi.yaml") // Go's test cache sees only what the test opens.
+	addresses := deploytest.Run(t, ".", "node", "lint/lint.js", "asyncapi.yaml")
+
+	id := example(0)
+	for d, value := range id.Parts() {
+		addresses = strings.ReplaceAll(addresses, "{"+partition.Dimension(d).String()+"}", value)
+	}
+	want := strings.Join([]string{
+		events.Subject(id, events.Rows), events.Subject(id, events.End), events.Subject(id, events.Abort),
+		events.TypeFinalized.Subject(id), events.TypeRejected.Subject(id), "",
+	}, "\n")
+	if addresses != want {
+		t.Errorf("the channels are\n%swant\n%s", addresses, want)
+	}
+}
