@@ -1,0 +1,179 @@
+package deploy_test
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
+)
+
+type service struct {
+	Image       string
+	Command     []string
+	Environment map[string]string
+	Ports       []string
+	Volumes     []string
+	Healthcheck struct{ Test []string }
+}
+
+// readCompose returns the services of docker-compose.yml, given variables as NAME=value.
+func readCompose(t *testing.T, variables ...string) map[string]service {
+	t.Helper()
+	text := os.Expand(deploytest.Read(t, "docker-compose.yml"), func(reference string) string {
+		name, fallback, _ := strings.Cut(reference, ":-")
+		for _, variable := range variables {
+			if value, ok := strings.CutPrefix(variable, name+"="); ok {
+				return value
+			}
+		}
+		return fallback
+	})
+	var file struct{ Services map[string]service }
+	deploytest.Check(t, yaml.Unmarshal([]byte(text), &file))
+	return file.Services
+}
+
+// submatches returns the first group of each match, of which there must be one.
+func submatches(t *testing.T, pattern, text string) []string {
+	t.Helper()
+	var groups []string
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		groups = append(groups, match[1])
+	}
+	if groups == nil {
+		t.Fatalf("nothing matches %s in\n%s", pattern, text)
+	}
+	return groups
+}
+
+func TestImagesArePinnedAndPortsAreOnLoopback(t *testing.T) {
+	t.Parallel()
+	images := submatches(t, `(?m)^FROM (?:--\S+ )?(\S+)`, deploytest.Read(t, "deploy/Dockerfile"))
+	for name, s := range readCompose(t) {
+		if name != "worker" {
+			images = append(images, s.Image)
+		}
+		for _, port := range s.Ports {
+			if !strings.HasPrefix(port, "127.0.0.1:") {
+				t.Errorf("%s publishes %s beyond loopback", name, port)
+			}
+		}
+	}
+	pinned := regexp.MustCompile(`^[a-z/]+:\d+\.\d+`)
+	for _, image := range images {
+		if !pinned.MatchString(image) {
+			t.Errorf("image %q is not pinned to a release", image)
+		}
+	}
+}
+
+// TestComposeEnvironment runs the NATS servers and two workers as processes, with
+// the variables that docker-compose.yml and the image give them.
+func TestComposeEnvironment(t *testing.T) {
+	t.Parallel()
+	store, c := s3test.Get(t, s3test.Fake), startCollector(t)
+	services := readCompose(t, append(deploytest.Passwords(), "S3_ACCESS_KEY="+store.AccessKey, "S3_SECRET_KEY="+store.SecretKey)...)
+	network := &network{t, services, map[string]string{}}
+	network.standIn("s3", "8333", strings.TrimPrefix(store.Endpoint, "http://"))
+	network.standIn("jaeger", "4318", c.httpAddr)
+
+	if env := services["s3"].Environment; env["AWS_ACCESS_KEY_ID"] != store.AccessKey || env["AWS_SECRET_ACCESS_KEY"] != store.SecretKey {
+		t.Errorf("the store's keys are not the workers': %v", env)
+	}
+	bucket := submatches(t, `s3\.bucket\.create -name ([a-z-]+)`, services["bucket"].Command[0])[0]
+	_, err := store.Client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &bucket})
+	deploytest.Check(t, err)
+
+	b := deploytest.StartBroker(t, network.natsServer("nats-1"), network.natsServer("nats-2"), network.natsServer("nats-3"))
+	network.startWorker("worker-1")
+	network.startWorker("worker-2")
+	finalized := extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
+	load(t, deploytest.NewClient(t, b.Connect(t, loader)), run)
+
+	object, err := store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket, Key: new(path.Join("raw", finalized.Path, "payload.jsonl"))})
+	deploytest.Check(t, err)
+	defer object.Body.Close()
+	if payload, err := io.ReadAll(object.Body); err != nil || string(payload) != row+"\n" {
+		t.Errorf("the payload is %q (%v), want the row", payload, err)
+	}
+	c.awaitSpan(t, "sinkworker", "store")
+}
+
+// network stands a loopback address in for each port of each container.
+type network struct {
+	t        *testing.T
+	services map[string]service
+	addrs    map[string]string
+}
+
+// standIn has addr serve a port that the service publishes.
+func (n *network) standIn(name, port, addr string) {
+	if !slices.ContainsFunc(n.services[name].Ports, func(p string) bool { return strings.HasSuffix(p, ":"+port) }) {
+		n.t.Fatalf("%s has no port %s", name, port)
+	}
+	n.addrs[name+":"+port] = addr
+}
+
+var hostPort = regexp.MustCompile(`[a-z0-9.-]*:\d{4,5}\b`)
+
+// resolve swaps each host:port in text, as the given container would see it.
+func (n *network) resolve(container, text string) string {
+	return hostPort.ReplaceAllStringFunc(text, func(addr string) string {
+		host, port, _ := strings.Cut(addr, ":")
+		if host == "" || host == "0.0.0.0" || host == "127.0.0.1" {
+			host = container
+		} else if _, ok := n.services[host]; !ok {
+			n.t.Fatalf("%s names %s, which is no service", container, host)
+		}
+		addr = host + ":" + port
+		n.addrs[addr] = cmp.Or(n.addrs[addr], deploytest.FreeAddr(n.t))
+		return n.addrs[addr]
+	})
+}
+
+func (n *network) natsServer(name string) deploytest.Server {
+	s := n.services[name]
+	configs, config := path.Split(s.Command[len(s.Command)-1])
+	if want := []string{"./deploy/nats:" + path.Clean(configs) + ":ro", name + ":" + s.Environment["BROKER_STORE_DIR"]}; !slices.Equal(s.Volumes, want) {
+		n.t.Fatalf("%s mounts %q, want %q", name, s.Volumes, want)
+	}
+	s.Environment["BROKER_STORE_DIR"] = strconv.Quote(n.t.TempDir())
+	server := deploytest.Server{
+		Config:  filepath.Join(deploytest.Configs(n.t), config),
+		Listen:  n.resolve(name, ":"+submatches(n.t, `:(\d+)$`, s.Ports[0])[0]),
+		Monitor: n.resolve(name, submatches(n.t, `http://(\S+)/healthz$`, strings.Join(s.Healthcheck.Test, " "))[0]),
+	}
+	for variable, value := range s.Environment {
+		server.Env = append(server.Env, variable+"="+n.resolve(name, value))
+	}
+	return server
+}
+
+// startWorker returns once the URL of the image's health check answers.
+func (n *network) startWorker(container string) {
+	dockerfile, root := deploytest.Read(n.t, "deploy/Dockerfile"), n.t.TempDir()
+	for volume := range strings.SplitSeq(submatches(n.t, `VOLUME \["(.*)"\]`, dockerfile)[0], `", "`) {
+		deploytest.Check(n.t, os.Mkdir(root+volume, 0o700))
+	}
+	env := append(submatches(n.t, `(?m)^ENV (\S+)$`, dockerfile), "OTEL_BSP_SCHEDULE_DELAY=20")
+	for variable, value := range n.services["worker"].Environment {
+		env = append(env, variable+"="+value)
+	}
+	for i := range env {
+		env[i] = strings.Replace(n.resolve(container, env[i]), "=/", "="+root+"/", 1)
+	}
+	deploytest.AwaitServing(n.t, deploytest.Sinkworker(n.t, root, env, "run"),
+		n.resolve(container, submatches(n.t, `CMD \["wget",.* "(http://[^"]+)"\]`, dockerfile)[0]))
+}

@@ -1,0 +1,150 @@
+package deploy_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sinkworker/sinkworker/deploy/deploytest"
+)
+
+type alert struct {
+	Name        string `yaml:"alert"`
+	Expr        string
+	Annotations struct {
+		Runbook string `yaml:"runbook_url"`
+	}
+}
+
+func readAlerts(t *testing.T) []alert {
+	t.Helper()
+	var file struct{ Groups []struct{ Rules []alert } }
+	deploytest.Check(t, yaml.Unmarshal([]byte(deploytest.Read(t, "deploy/prometheus/alerts.yml")), &file))
+	if len(file.Groups) != 1 || len(file.Groups[0].Rules) == 0 {
+		t.Fatal("want one group of alerts")
+	}
+	return file.Groups[0].Rules
+}
+
+func readDashboardQueries(t *testing.T) []string {
+	t.Helper()
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	deploytest.Check(t, json.Unmarshal([]byte(deploytest.Read(t, "deploy/grafana/dashboard.json")), &dashboard))
+	var queries []string
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			queries = append(queries, target.Expr)
+		}
+	}
+	if queries == nil {
+		t.Fatal("the dashboard has no queries")
+	}
+	return queries
+}
+
+// scrape returns the metrics of a real worker that has finalized a partition.
+func scrape(t *testing.T) (text string) {
+	t.Helper()
+	b := deploytest.StartSingle(t, deploytest.Configs(t))
+	w := b.StartWorker(t)
+	extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
+	deploytest.Eventually(t, func() (err error) {
+		// It is recorded last, after the event.
+		if text, err = deploytest.Get(w.URL + "/metrics"); err == nil && !strings.Contains(text, "sinkworker_finalize_duration_seconds_count 1\n") {
+			err = fmt.Errorf("no partition is counted in\n%s", text)
+		}
+		return err
+	})
+	return text
+}
+
+var (
+	// notMetric matches PromQL's selectors, ranges, groupings, and functions' names.
+	notMetric  = regexp.MustCompile(`\{[^}]*\}|\[[^\]]*\]|\w+ by \([^)]*\)|\w+\(`)
+	labelName  = regexp.MustCompile(`(\w+)="`)
+	labelMatch = regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"([^"]*)"`)
+)
+
+func TestMetrics(t *testing.T) {
+	t.Parallel()
+	text := scrape(t)
+	series := map[string]string{} // all the labels of each metric
+	for _, name := range submatches(t, `(?m)^(\w+(?:\{.*\})?) `, text) {
+		name, labels, _ := strings.Cut(name, "{")
+		series[name] += labels
+	}
+
+	t.Run("alerts and the dashboard name only what exists", func(t *testing.T) {
+		queries := readDashboardQueries(t)
+		for _, a := range readAlerts(t) {
+			queries = append(queries, a.Expr)
+		}
+		for _, query := range queries {
+			wantQueryToMatch(t, query, series)
+		}
+	})
+
+	t.Run("the manual lists them all, and the docs name no others", func(t *testing.T) {
+		manual := deploytest.Read(t, "docs/observability.md")
+		declared := submatches(t, `# TYPE (sinkworker_\w+)`, text)
+		for _, name := range declared {
+			if !strings.Contains(manual, "`"+name+"`") {
+				t.Errorf("docs/observability.md lacks %s", name)
+			}
+		}
+		for _, name := range submatches(t, `\b(sinkworker_\w+)`, manual+deploytest.Read(t, "docs/deployment.md")) {
+			if !slices.Contains(declared, name) {
+				t.Errorf("the docs name %s, which does not exist", name)
+			}
+		}
+	})
+
+	t.Run("no label is an extractor's to choose", func(t *testing.T) {
+		for name, labels := range series {
+			for _, label := range labelName.FindAllStringSubmatch(labels, -1) {
+				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "le"}, label[1]) {
+					t.Errorf("%s has the label %s", name, label[1])
+				}
+			}
+			if strings.Contains(labels, key.CustomerID) {
+				t.Errorf("%s names the customer", name)
+			}
+		}
+	})
+}
+
+// wantQueryToMatch checks the metrics that a query names, and the labels that it
+// selects by.
+func wantQueryToMatch(t *testing.T, query string, series map[string]string) {
+	t.Helper()
+	var labels string
+	for _, name := range submatches(t, `([a-z]\w+)`, notMetric.ReplaceAllString(query, " ")) {
+		own, exists := series[name]
+		if labels += own; !exists {
+			t.Errorf("%s: no worker has the metric %s", query, name)
+		}
+	}
+	for _, match := range labelMatch.FindAllStringSubmatch(query, -1) {
+		for value := range strings.SplitSeq(match[2], "|") {
+			if label := fmt.Sprintf("%s=%q", match[1], value); match[1] != "job" && !strings.Contains(labels, label) {
+				t.Errorf("%s: no series has %s", query, label)
+			}
+		}
+	}
+}
+
+func TestEachAlertLinksToItsRunbookEntry(t *testing.T) {
+	t.Parallel()
+	for _, a := range readAlerts(t) {
+		if want := "docs/runbook.md#" + strings.ToLower(a.Name); a.Annotations.Runbook != want {
+			t.Errorf("%s links to %q, want %s", a.Name, a.Annotations.Runbook, want)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+# Alerts for a fleet of workers. Give each fleet a scrape job of its own.
+# The runbook paths are relative to this repository.
+
+groups:
+  - name: sinkworker
+    rules:
+      # With several fleets, copy this rule for each and name its job in the selector.
+      - alert: SinkworkerAbsent
+        expr: absent(sinkworker_shards_owned)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is being scraped, so partitions may not be finalized.
+          runbook_url: docs/runbook.md#sinkworkerabsent
+
+      - alert: SinkworkerShardsUnowned
+        expr: max by (job) (sinkworker_stream_shards) - sum by (job) (sinkworker_shards_owned) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} shards have no owner, so their partitions wait and the stream is not trimmed."
+          runbook_url: docs/runbook.md#sinkworkershardsunowned
+
+      - alert: SinkworkerBacklogOld
+        expr: max by (job) (sinkworker_backlog_age_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The oldest unhandled message has waited {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#sinkworkerbacklogold
+
+      - alert: SinkworkerStreamFilling
+        expr: max by (job) (sinkworker_stream_usage_ratio) > 0.8
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The stream RAW is {{ $value | humanizePercentage }} full. A full one refuses extractors."
+          runbook_url: docs/runbook.md#sinkworkerstreamfilling
+
+      - alert: SinkworkerStorageFailing
+        expr: sum by (job, instance) (rate(sinkworker_storage_errors_total[3m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls to storage keep failing on {{ $labels.instance }}."
+          runbook_url: docs/runbook.md#sinkworkerstoragefailing
+
+      - alert: SinkworkerBrokerFailing
+        expr: sum by (job, instance) (rate(sinkworker_broker_errors_total[3m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls to the broker keep failing on {{ $labels.instance }}."
+          runbook_url: docs/runbook.md#sinkworkerbrokerfailing
+
+      # An abort is asked for, and a retry of a stored partition has its rows rejected.
+      - alert: SinkworkerRejections
+        expr: >-
+          sum by (job, reason)
+          (increase(sinkworker_partitions_total{outcome="rejected", reason!~"aborted|already_finalized"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages were rejected as {{ $labels.reason }}. They are in the dead letters."
+          runbook_url: docs/runbook.md#sinkworkerrejections
+
+      - alert: SinkworkerPartitionUnfinished
+        expr: max by (job) (sinkworker_partitions_unfinished_age_seconds) > 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A partition has been unfinished for {{ $value | humanizeDuration }}. Its extractor may have died."
+          runbook_url: docs/runbook.md#sinkworkerpartitionunfinished
