@@ -312,6 +312,10 @@ func (r *rig) file(name string) (string, bool) {
 	return string(content), err == nil
 }
 
+func (r *rig) put(name, content string) {
+	r.must(r.disk.Create(context.Background(), sinktest.ID.Path()+"/"+name, store.Bytes([]byte(content))))
+}
+
 // stored returns the payload, and whether the partition is finalized.
 func (r *rig) stored() (string, bool) {
 	payload, _ := r.file(partition.PayloadFile)

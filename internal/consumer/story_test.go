@@ -212,3 +212,19 @@ func TestLosingAStagedSegmentIsMissingRowsAndNeverAGuess(t *testing.T) {
 		})
 	}
 }
+
+func TestADifferentPayloadWithoutMetadataIsAConflict(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(none, none, "ours"), endAt(none, 1)})
+	r.put("payload.jsonl", payloadOf([]string{"theirs"}))
+	r.finish()
+	r.want(outcome{rows: []string{"theirs"}, rejected: reasons{2: events.Conflict}})
+}
+
+func TestAPartitionWithUnreadableMetadataStallsNothing(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(none, none, "a"), endAt(none, 0)})
+	r.put("metadata.json", "{")
+	r.finish()
+	if got := r.rejected[2]; got.Reason != events.AlreadyFinalized || len(r.letters) != 2 || len(r.announced) != 0 {
+		t.Errorf("got %+v", got)
+	}
+}

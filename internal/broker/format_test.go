@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"errors"
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// The samples are what a release stored. They never change; a new format adds its own.
+
+func publishSample(t *testing.T, b *Broker, subject, file string) {
+	t.Helper()
+	sample, err := os.ReadFile("testdata/" + file)
+	must(t, err)
+	_, err = b.js.Publish(t.Context(), subject, sample)
+	must(t, err)
+}
+
+func TestStateOfFormat1IsRead(t *testing.T) {
+	b, _ := start(t)
+	publishSample(t, b, "$KV.RAW_STATE.shard.3", "v1/shard.json")
+	publishSample(t, b, "$KV.RAW_STATE.worker.am3lwgfvsd", "v1/worker.json")
+	state, err := b.State(t.Context())
+	must(t, err)
+
+	shard, worker := state.Shards[3], state.Workers["am3lwgfvsd"]
+	if want := (ShardState{shard.Stamp, "N5XW4ZDPNVXW4ZDPNVXW4ZDPNV", "am3lwgfvsd", 1798171448258545}); shard != want || shard.Revision == 0 {
+		t.Errorf("the shard is %+v", shard)
+	}
+	want := WorkerState{
+		Stamp: worker.Stamp, ID: "am3lwgfvsd", Host: "worker-1", Joined: 1798171448258001, StoreID: "MFRGGZDFMZTWQ2LKNNWG23TPOB",
+		StoreURI: "s3://ads/raw", Compression: "none", LeaseTimeout: 10 * time.Second, Open: 2, Backlog: 40, BacklogAge: time.Second,
+	}
+	if worker != want {
+		t.Errorf("the worker is %+v", worker)
+	}
+}
+
+func TestStateOfALaterFormatIsRefused(t *testing.T) {
+	b, _ := start(t)
+	_, err := b.js.Publish(t.Context(), "$KV.RAW_STATE.shard.0", []byte(`{"version":2}`))
+	must(t, err)
+	if _, err := b.Shard(t.Context(), 0); !errors.Is(err, ErrUnusable) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestADeadLetterOfFormat1IsRead(t *testing.T) {
+	const sequence = 1798171448258545
+	b, _ := start(t)
+	publishSample(t, b, "dlq.1798171448258545.1", "v1/dead-letter.1")
+	publishSample(t, b, "dlq.1798171448258545.0", "v1/dead-letter.0")
+	want := events.DeadLetter{
+		Cover: events.Cover{
+			Sequence: sequence, Received: time.Date(2024, 6, 2, 4, 5, 7, 0, time.UTC), Size: 128,
+			Subject:   "raw.google_ads.1234567890.campaign_daily.2024-06-01.2024-06-02T04:05:06.789Z.rows",
+			Rejection: events.Rejection{Reason: events.InvalidRow, Detail: "a bare NaN is not JSON"},
+		},
+		Header: map[string][]string{"Raw-Attempt": {"1"}, "Raw-Offset": {"50"}},
+		Body:   []byte(`{"ctr":NaN}`),
+	}
+	if got, err := b.DeadLetter(t.Context(), sequence); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+
+	var listed []events.Cover
+	for cover, err := range b.DeadLetters(t.Context()) {
+		must(t, err)
+		listed = append(listed, cover)
+	}
+	if n, err := b.CountDeadLetters(t.Context()); n != 1 || len(listed) != 1 || listed[0] != want.Cover {
+		t.Errorf("counted %d (error %v), and listed %+v", n, err, listed)
+	}
+	must(t, b.DeleteDeadLetter(t.Context(), sequence))
+	if _, err := b.DeadLetter(t.Context(), sequence); !errors.Is(err, ErrNoMessage) {
+		t.Errorf("after deleting it, got %v", err)
+	}
+}
