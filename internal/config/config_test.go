@@ -1,0 +1,71 @@
+package config
+
+import (
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
+	cfg, err := Load([]string{"SINK_SHARDS=", "RAW_SINK_PATH_STYLE=", "LOG_FORMAT="})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b, err := cfg.Broker()
+	s := cfg.Sink()
+	if err != nil || b.URL != "nats://127.0.0.1:4222" || cfg.Assets() != (broker.Assets{Replicas: 1, MaxBytes: 4 << 30, Shards: 64}) ||
+		s.Backend != sink.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle ||
+		cfg.CheckpointInterval.Get() != 30*time.Second || cfg.GapTimeout.Get() != time.Minute || cfg.LeaseTimeout.Get() != 10*time.Second {
+		t.Errorf("got %+v, %v", cfg, err)
+	}
+}
+
+func TestPathStyleFollowsTheEndpointUnlessSet(t *testing.T) {
+	for setting, want := range map[string]bool{"": true, "false": false} {
+		cfg, err := Load([]string{"RAW_SINK_ENDPOINT_URL=http://127.0.0.1:9000", "RAW_SINK_PATH_STYLE=" + setting})
+		if err != nil || cfg.Sink().S3.PathStyle != want {
+			t.Errorf("%q: got %t, %v", setting, !want, err)
+		}
+	}
+}
+
+func TestABadValueIsNamedWithWhatIsAccepted(t *testing.T) {
+	for variables, want := range map[string]string{
+		"RAW_SINK=s3":                    `RAW_SINK is "s3"; it must be filesystem or object`,
+		"RAW_SINK=object":                "RAW_SINK_BUCKET is not set",
+		"RAW_SINK_COMPRESSION=lz4":       `RAW_SINK_COMPRESSION is "lz4"; it must be none, zstd or gzip`,
+		"RAW_SINK_CONDITIONAL_WRITES=no": "required or off",
+		"RAW_SINK_PATH_STYLE=maybe":      "true or false",
+		"SINK_SHARDS=0":                  "from 1 to 512",
+		"SINK_GAP_TIMEOUT=60":            `SINK_GAP_TIMEOUT is "60"; it must be a duration`,
+		"NATS_MAX_BYTES=lots":            "such as 512MiB",
+		"SINK_HTTP_ADDR=9464":            "host:port, or off",
+		"NATS_CERT=a.pem":                "NATS_KEY",
+		"NATS_PASSWORD=s3cret":           "NATS_PASSWORD needs NATS_USER",
+		"LOG_LEVEL=loud LOG_FORMAT=xml":  "debug, info, warn or error\nLOG_FORMAT",
+
+		"RAW_SINK=object RAW_SINK_SECRET_ACCESS_KEY=s3cret":           "or neither",
+		"RAW_SINK=object RAW_SINK_ENDPOINT_URL=https://me:s3cret@s3/": "no user or password",
+	} {
+		if _, err := Load(strings.Fields(variables)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: got %v, want %q", variables, err, want)
+		}
+	}
+}
+
+func TestEveryVariableIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for field := range reflect.TypeFor[Config]().Fields() {
+		if name := field.Tag.Get("env"); !strings.Contains(string(page), "`"+name+"`") {
+			t.Errorf("%s is missing", name)
+		}
+	}
+}
