@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/config"
@@ -21,7 +20,12 @@ import (
 // app is what the commands share: the environment, and whatever they open from it.
 type app struct {
 	// started means that the command line was accepted.
-	started   bool
+	started bool
+	// mustFinish marks a command that has failed if its output is cut off, because
+	// its job is more than to print.
+	mustFinish bool
+
+	out       *console
 	cfg       config.Config
 	log       *slog.Logger
 	telemetry *telemetry.Telemetry
@@ -44,8 +48,6 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		return work(cmd.Context(), args)
 	}
 }
-
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // onClose has closer run when the command is over, before those added earlier.
 func (a *app) onClose(closer func()) { a.closers = append(a.closers, closer) }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -30,9 +29,8 @@ exist are checked and left as they are.`,
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Printf("%s (%d shards), %s, %s and %s are ready.\n",
+			return a.out.line("%s (%d shards), %s, %s and %s are ready.",
 				broker.RawStream, raw.Shards, broker.EventsStream, broker.DeadLettersStream, broker.StateBucket)
-			return err
 		}),
 	}
 }

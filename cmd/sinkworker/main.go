@@ -8,36 +8,70 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 func main() { os.Exit(execute(os.Args[1:])) }
 
-// execute runs a command line and returns its exit status: 0, 1 for failure, or 2
-// for misuse.
+// The exit statuses.
+const (
+	exitSuccess = iota
+	exitFailure
+	exitMisuse
+)
+
+// execute runs a command line and returns its exit status.
 func execute(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// The first signal asks for a clean stop, and a second one kills.
 	context.AfterFunc(ctx, stop)
+	// A closed pipe is then an error like any other, and commands clean up after it.
+	signal.Ignore(syscall.SIGPIPE)
 
-	app := new(app)
+	app := &app{out: newConsole()}
 	defer app.close()
 	root := app.rootCommand()
 	root.SetArgs(args)
+	root.SetOut(app.out)
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
+	switch {
+	case err == nil:
+		return exitSuccess
+	case errors.Is(err, errClosedPipe) && app.mustFinish:
+		return exitFailure
+	case errors.Is(err, errClosedPipe):
+		return exitSuccess
 	}
-	fmt.Fprintln(os.Stderr, "sinkworker:", err)
+	for line := range strings.Lines("sinkworker: " + explain(ctx, err)) {
+		app.out.note("%s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
+	}
 	if !app.started || errors.As(err, new(usageError)) {
-		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
-		return 2
+		app.out.note("See '%s --help'.", cmd.CommandPath())
+		return exitMisuse
 	}
-	return 1
+	return exitFailure
+}
+
+// explain words the errors that any command can meet.
+func explain(ctx context.Context, err error) string {
+	switch {
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return "interrupted"
+	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrNoResponders):
+		return fmt.Sprintf("%v; if the streams do not exist yet, start a worker or run `sinkworker init`", err)
+	default:
+		return err.Error()
+	}
 }
 
 // usageError is a mistake in the command line or the environment.
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
+
+func misuse(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

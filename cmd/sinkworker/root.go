@@ -22,7 +22,7 @@ docs/configuration.md.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(run, a.initCommand())
+	root.AddCommand(run, a.initCommand(), a.demoCommand(), a.publishCommand())
 	return root
 }
 

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+// errClosedPipe means that the reader of standard output has gone, as head does.
+var errClosedPipe = errors.New("standard output is closed")
+
+// console puts results on standard output, and notes and progress on standard
+// error. All but Write escape control characters. It is safe for concurrent use.
+type console struct {
+	// terminal tells whether a person is reading the results.
+	terminal bool
+
+	mu sync.Mutex
+	// bar is set while one is on the screen.
+	bar *progressbar.ProgressBar
+}
+
+func newConsole() *console { return &console{terminal: isTerminal(os.Stdout)} }
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// Write passes bytes to standard output as they are.
+func (c *console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.terminal {
+		c.clearBar()
+	}
+	n, err := os.Stdout.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		err = errClosedPipe
+	}
+	return n, err
+}
+
+// line prints one line of results.
+func (c *console) line(format string, args ...any) error {
+	_, err := fmt.Fprintln(c, printable(fmt.Sprintf(format, args...)))
+	return err
+}
+
+// text prints results of any number of lines. It keeps their tabs, and ends the
+// last line.
+func (c *console) text(text string) error {
+	var shown strings.Builder
+	for line := range strings.Lines(text) {
+		cells := strings.Split(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), "\t")
+		for i, cell := range cells {
+			cells[i] = printable(cell)
+		}
+		shown.WriteString(strings.Join(cells, "\t") + "\n")
+	}
+	_, err := c.Write([]byte(shown.String()))
+	return err
+}
+
+// exact prints bytes unchanged, unless a terminal would take them for commands.
+func (c *console) exact(data []byte) error {
+	if c.terminal {
+		return c.text(string(data))
+	}
+	_, err := c.Write(data)
+	return err
+}
+
+// heading names the columns of a table for a person. Programs get only its rows.
+func (c *console) heading(format string, names ...any) error {
+	if !c.terminal {
+		return nil
+	}
+	return c.line(format, names...)
+}
+
+// json prints a result as one line of JSON.
+func (c *console) json(result any) error {
+	var line strings.Builder
+	enc := json.NewEncoder(&line)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(result); err != nil {
+		return err
+	}
+	return c.line("%s", strings.TrimSuffix(line.String(), "\n"))
+}
+
+// note prints one line that is no result.
+func (c *console) note(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clearBar()
+	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
+}

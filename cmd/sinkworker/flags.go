@@ -1,0 +1,62 @@
+package main
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// flagName returns the flag that stands for a field of the metadata.
+func flagName(field string) string { return strings.ReplaceAll(field, "_", "-") }
+
+// bareCustomerID drops the hyphens with which Google Ads shows a customer ID.
+func bareCustomerID(id string) string { return strings.ReplaceAll(id, "-", "") }
+
+// dimensionFlag takes one part of a partition's identity.
+type dimensionFlag struct {
+	dimension partition.Dimension
+	value     *string
+}
+
+func (f dimensionFlag) String() string { return *f.value }
+
+func (f dimensionFlag) Type() string {
+	return partition.Parts{"NAME", "ID", "NAME", "DATE", "INSTANT"}[f.dimension]
+}
+
+func (f dimensionFlag) Set(value string) error {
+	if f.dimension == partition.CustomerID {
+		value = bareCustomerID(value)
+	}
+	*f.value = value
+	return f.dimension.Validate(value)
+}
+
+// durationFlag takes a length of time that is not negative.
+type durationFlag time.Duration
+
+func (f *durationFlag) String() string { return time.Duration(*f).String() }
+
+func (f *durationFlag) Type() string { return "DURATION" }
+
+func (f *durationFlag) Set(value string) error {
+	d, err := time.ParseDuration(value)
+	if err != nil || d < 0 {
+		return errors.New("give a length of time with a unit, such as 30s, 15m or 48h")
+	}
+	*f = durationFlag(d)
+	return nil
+}
+
+func addDurationFlag(cmd *cobra.Command, d *time.Duration, name string, value time.Duration, usage string) {
+	*d = value
+	cmd.Flags().Var((*durationFlag)(d), name, usage)
+}
+
+func addJSONFlag(cmd *cobra.Command, asJSON *bool) {
+	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, one object a line")
+}

@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/rowfile"
+)
+
+type publishOptions struct {
+	describe       metadataFlags
+	timeout        time.Duration
+	noWait, asJSON bool
+}
+
+func (a *app) publishCommand() *cobra.Command {
+	var opts publishOptions
+	cmd := &cobra.Command{
+		Use:   "publish [FILE]",
+		Short: "Send a file or standard input as one partition",
+		Long: `Send the rows of FILE, or of standard input, as one partition. Wait for a worker's
+verdict, and print the partition's path.
+
+The file may hold JSON Lines, pretty-printed objects or a JSON array, in UTF-8 or
+UTF-16, plain or compressed with gzip or zstd. If it is broken, or on Ctrl-C, the
+attempt is aborted. Sending the same rows under the same run ID again succeeds.
+
+Flags override the fields of --metadata, which may be a stored metadata.json. Its
+record_count and payload_sha256, if it has them, must match the rows.`,
+		Example: `  sinkworker publish rows.jsonl --customer-id 123-456-7890 \
+    --query-name campaign_daily --logical-date 2024-06-01 --run-id now \
+    --api-version v16 --query-hash 9f2c
+  sinkworker publish payload.jsonl --metadata metadata.json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.action(func(ctx context.Context, args []string) error { return a.publish(ctx, opts, args) }),
+	}
+	opts.describe.addTo(cmd)
+	addDurationFlag(cmd, &opts.timeout, "timeout", 5*time.Minute, "longest wait for the broker or the verdict; 0 for no limit")
+	cmd.Flags().BoolVar(&opts.noWait, "no-wait", false, "exit once the partition is queued")
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) publish(ctx context.Context, opts publishOptions, args []string) error {
+	meta, err := opts.describe.resolve(time.Now())
+	if err != nil {
+		return usageError{err}
+	}
+	in, err := openInput(args)
+	if err != nil {
+		return err
+	}
+	defer in.file.Close()
+	b, err := a.connect()
+	if err != nil {
+		return err
+	}
+	c, err := client.New(b.Conn(), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
+	if err != nil {
+		return err
+	}
+	w, err := c.WritePartition(callersTrace(ctx), meta.ID.Key, meta.ID.RunID)
+	if err != nil {
+		return err
+	}
+
+	p := publication{publishOptions: opts, out: a.out, broker: b, writer: w}
+	if err := p.sendRows(ctx, in); err != nil {
+		return p.abort(ctx, err)
+	}
+	if err := meta.checkCount(w.Rows()); err != nil {
+		return p.abort(ctx, err)
+	}
+	if opts.noWait {
+		return p.queue(ctx, meta.Metadata)
+	}
+	return p.finalize(ctx, meta.Metadata)
+}
+
+// callersTrace continues the trace of the program that started this one.
+func callersTrace(ctx context.Context) context.Context {
+	return events.ExtractTrace(ctx, map[string][]string{
+		"traceparent": {os.Getenv("TRACEPARENT")}, "tracestate": {os.Getenv("TRACESTATE")},
+	})
+}
+
+// publication is one attempt at sending a file.
+type publication struct {
+	publishOptions
+	out    *console
+	broker *broker.Broker
+	writer *client.PartitionWriter
+}
+
+// sendRows returns nil only if the writer has every row of the input.
+func (p publication) sendRows(ctx context.Context, in input) error {
+	if isTerminal(in.file) {
+		p.out.note("Reading rows from the terminal; end them with Ctrl-D.")
+	}
+	sent := p.out.countBytes("sending", in.size)
+	defer sent.stop()
+	limit := newWaitLimit(ctx, p.timeout)
+	defer limit.release()
+
+	for row, err := range rowfile.Rows(in.reader(ctx, sent)) {
+		if err != nil {
+			return fmt.Errorf("%s, %w", in.name, err)
+		}
+		if err := limit.do(func(ctx context.Context) error { return p.writer.WriteJSON(ctx, row.JSON) }); err != nil {
+			return fmt.Errorf("%s, %s: %w", in.name, row.Start, err)
+		}
+	}
+	return in.confirmEnd(ctx)
+}
+
+func (p publication) queue(ctx context.Context, meta client.Metadata) error {
+	limit := newWaitLimit(ctx, p.timeout)
+	defer limit.release()
+	if err := limit.do(func(ctx context.Context) error { return p.writer.End(ctx, meta) }); err != nil {
+		return p.abort(ctx, err)
+	}
+	id, rows := p.writer.ID(), p.writer.Rows()
+	p.out.note("Queued %s. The verdict is an event; see `sinkworker watch`.", plural(rows, "row"))
+	if !p.asJSON {
+		return p.out.line("%s", id)
+	}
+	return p.out.json(struct {
+		client.ID
+		Path        string `json:"path"`
+		RecordCount int64  `json:"record_count"`
+	}{id, id.Path(), rows})
+}
+
+func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
+	limit := newWaitLimit(ctx, p.timeout)
+	defer limit.release()
+	if err := limit.do(p.writer.Flush); err != nil {
+		return p.abort(ctx, err)
+	}
+
+	var verdict client.Finalized
+	stopExplaining := p.explainSilence(ctx)
+	err := limit.do(func(ctx context.Context) (err error) {
+		verdict, err = p.writer.Finalize(ctx, meta)
+		return err
+	})
+	stopExplaining()
+	switch {
+	case errors.Is(err, client.ErrNoVerdict):
+		return fmt.Errorf("no verdict on %s. It stays queued, and a worker will take it up; `sinkworker status` shows whether one is running", meta.ID)
+	case errors.As(err, new(*client.RejectedError)):
+		return err
+	case err != nil:
+		return p.abort(ctx, err)
+	}
+	p.out.note("Finalized %s (%s) in %s", plural(verdict.RecordCount, "row"), byteSize(verdict.PayloadBytes), verdict.PayloadURI)
+	if p.asJSON {
+		return p.out.json(verdict)
+	}
+	return p.out.line("%s", verdict.Path)
+}
+
+// abort has the attempt's rows dropped, even after Ctrl-C, and adds the outcome to
+// the cause.
+func (p publication) abort(ctx context.Context, cause error) error {
+	if ctx.Err() != nil {
+		cause = errors.New("interrupted")
+	}
+	patience := 3 * time.Second
+	if errors.Is(cause, errTimeout) {
+		patience = min(patience, p.timeout)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if err := p.writer.Abort(ctx); err != nil {
+		return fmt.Errorf("%w\nThe attempt could not be aborted. A new one replaces any rows that it sent, and `sinkworker discard` drops them", cause)
+	}
+	return fmt.Errorf("%w\nThe attempt was aborted", cause)
+}
