@@ -142,7 +142,11 @@ func wantQueryToMatch(t *testing.T, query string, series map[string]string) {
 
 func TestEachAlertLinksToItsRunbookEntry(t *testing.T) {
 	t.Parallel()
+	headings := submatches(t, `(?m)^#+ (.*)$`, deploytest.Read(t, "docs/runbook.md"))
 	for _, a := range readAlerts(t) {
+		if !slices.Contains(headings, a.Name) {
+			t.Errorf("docs/runbook.md has no entry for %s", a.Name)
+		}
 		if want := "docs/runbook.md#" + strings.ToLower(a.Name); a.Annotations.Runbook != want {
 			t.Errorf("%s links to %q, want %s", a.Name, a.Annotations.Runbook, want)
 		}
