@@ -62,7 +62,10 @@ func (b *Broker) ensureStream(ctx context.Context, cfg jetstream.StreamConfig) e
 	if err != nil {
 		return err
 	}
-	if got := stream.CachedInfo().Config; cfg.Name == stateStream && (!got.AllowDirect || got.MaxAge != 0) {
+	switch got := stream.CachedInfo().Config; {
+	case cfg.Name == EventsStream:
+		b.events.enabled.Store(got.AllowAtomicPublish && got.Replicas <= 1)
+	case cfg.Name == stateStream && (!got.AllowDirect || got.MaxAge != 0):
 		return fmt.Errorf("%w: it must allow direct gets and have no age limit; change it back", ErrUnusable)
 	}
 	return nil
@@ -80,7 +83,7 @@ func (a Assets) streams(now time.Time) []jetstream.StreamConfig {
 	}, {
 		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
 		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>"},
-		Replicas: a.Replicas, MaxAge: retention, Duplicates: duplicates,
+		Replicas: a.Replicas, MaxAge: retention, Duplicates: duplicates, AllowAtomicPublish: true,
 	}, {
 		Name: DeadLettersStream, Description: "Rejected messages, whole",
 		Subjects: []string{deadLetterPrefix + ">"}, Replicas: a.Replicas, MaxAge: retention, MaxMsgsPerSubject: 1,

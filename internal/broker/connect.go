@@ -125,14 +125,15 @@ const (
 // Broker makes requests of JetStream over a connection that the caller owns. It
 // is safe for concurrent use.
 type Broker struct {
-	nc *nats.Conn
-	js jetstream.JetStream
+	nc     *nats.Conn
+	js     jetstream.JetStream
+	events batcher
 }
 
 // New returns a Broker that uses nc.
 func New(nc *nats.Conn) (*Broker, error) {
 	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Broker{nc, js}, err
+	return &Broker{nc: nc, js: js, events: batcher{turn: make(chan struct{}, 1)}}, err
 }
 
 // Conn returns the connection.

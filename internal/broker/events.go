@@ -16,21 +16,20 @@ const headerRoom = 2 << 10
 // stream has taken it within its duplicate window, only subscribers to the subject
 // hear it again.
 func (b *Broker) Publish(ctx context.Context, event events.Event) error {
-	return b.publishEvent(ctx, event, jetstream.WithMsgID(event.ID))
+	return b.publishEvent(ctx, event, nats.Header{jetstream.MsgIDHeader: {event.ID}})
 }
 
 // Republish is Publish past the duplicate window: every loader gets the event.
 func (b *Broker) Republish(ctx context.Context, event events.Event) error {
-	return b.publishEvent(ctx, event)
+	return b.publishEvent(ctx, event, nats.Header{})
 }
 
-func (b *Broker) publishEvent(ctx context.Context, event events.Event, opts ...jetstream.PublishOpt) error {
+func (b *Broker) publishEvent(ctx context.Context, event events.Event, header nats.Header) error {
 	body, err := event.Encode(int(b.nc.MaxPayload()) - headerRoom)
 	if err != nil {
 		return err
 	}
-	msg := &nats.Msg{Subject: event.Subject(), Header: nats.Header{"Content-Type": {events.ContentType}}, Data: body}
-	events.InjectTrace(ctx, msg.Header)
-	_, err = b.publish(ctx, transferTimeout, msg, opts...)
-	return err
+	header.Set("Content-Type", events.ContentType)
+	events.InjectTrace(ctx, header)
+	return b.publishTogether(ctx, &b.events, &nats.Msg{Subject: event.Subject(), Header: header, Data: body})
 }

@@ -122,8 +122,9 @@ func (w *Worker) runSession(ctx context.Context) error {
 	w.raw.Store(&raw)
 	defer w.joined.Store(false)
 
-	// More at once would only queue in the broker, which syncs them one by one.
-	const concurrentPublishes = 32
+	// Enough to fill a batch of events, and few enough that a broker that syncs them
+	// one by one answers each in time.
+	const concurrentPublishes = 256
 	s := &session{Worker: w, origin: raw.Origin, shards: raw.Shards, table: newTable(&services{
 		sink: w.sink, outlet: w.broker, origin: raw.Origin, gapTimeout: w.GapTimeout,
 		storage: newGate(w.storageCalls, w.Concurrency), publishing: newGate(w.brokerCalls, concurrentPublishes),
