@@ -1,0 +1,13 @@
+"""Writes a partition's rows to standard output, for `sinkworker publish`."""
+
+import json
+
+
+def fetch():
+    yield {"campaign_name": "Brand", "clicks": 120}
+    yield {"campaign_name": "Generic", "clicks": 45}
+
+
+for row in fetch():
+    # Python would otherwise write NaN, which is not JSON.
+    print(json.dumps(row, allow_nan=False))
