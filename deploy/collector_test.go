@@ -136,17 +136,17 @@ func (c *collector) received() []span {
 	return slices.Clone(c.spans)
 }
 
-// awaitSpan returns a span once it has come.
-func (c *collector) awaitSpan(t *testing.T, service, name string) span {
+// awaitSpan returns a worker's span once it has come.
+func (c *collector) awaitSpan(t *testing.T, name string) span {
 	t.Helper()
 	var found span
 	deploytest.Eventually(t, func() error {
 		for _, found = range c.received() {
-			if found.service == service && found.name == name {
+			if found.service == "sinkworker" && found.name == name {
 				return nil
 			}
 		}
-		return fmt.Errorf("%s has sent no span %q", service, name)
+		return fmt.Errorf("no worker has sent the span %q", name)
 	})
 	return found
 }

@@ -108,7 +108,7 @@ func TestComposeEnvironment(t *testing.T) {
 	if payload, err := io.ReadAll(object.Body); err != nil || string(payload) != row+"\n" {
 		t.Errorf("the payload is %q (%v), want the row", payload, err)
 	}
-	c.awaitSpan(t, "sinkworker", "store")
+	c.awaitSpan(t, "store")
 }
 
 // network stands a loopback address in for each port of each container.

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	run client.RunID = "2024-06-02T04:05:06.789Z"
-	row              = `{"campaign_name":"Confidential"}`
+	run = client.RunID("2024-06-02T04:05:06.789Z")
+	row = `{"campaign_name":"Confidential"}`
 )
 
 var (

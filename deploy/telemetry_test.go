@@ -60,7 +60,7 @@ func TestOneTraceRunsFromExtractorToLoader(t *testing.T) {
 			for range rows {
 				deploytest.Check(t, writer.WriteJSON(ctx, []byte(row)))
 			}
-			c.awaitSpan(t, "sinkworker", "stage")
+			c.awaitSpan(t, "stage")
 			finalized, err := writer.Finalize(ctx, metadata)
 			deploytest.Check(t, err)
 			load(t, deploytest.NewClient(t, b.Connect(t, loader), tracedAs(t, "loader", c)), run)
@@ -74,7 +74,7 @@ func TestOneTraceRunsFromExtractorToLoader(t *testing.T) {
 			deploytest.Check(t, w.Stop(ctx))
 			deploytest.Check(t, checkTree(c.received(), rows/2))
 
-			partition := c.awaitSpan(t, "sinkworker", "process raw")
+			partition := c.awaitSpan(t, "process raw")
 			for name, want := range map[string]string{
 				"messaging.system": "nats", "messaging.operation.type": "process",
 				"sinkworker.customer_id": key.CustomerID, "sinkworker.run_id": string(run),
@@ -83,7 +83,7 @@ func TestOneTraceRunsFromExtractorToLoader(t *testing.T) {
 					t.Errorf("the partition's span has %s %q, want %q", name, got, want)
 				}
 			}
-			store := c.awaitSpan(t, "sinkworker", "store")
+			store := c.awaitSpan(t, "store")
 			wantLogged(t, w.Log(), logLine{Message: "finalized", Partition: finalized.Path, Trace: store.trace, Span: store.parent})
 		})
 	}
