@@ -167,7 +167,7 @@ func (w *PartitionWriter) recall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	whole, sum := spool{scratch: w.sink.scratch}, sha256.New()
+	whole, sum := w.sink.newRowSpool(), sha256.New()
 	defer func() { whole.reset() }()
 	if err := w.sink.copyChain(ctx, w.id, st.chain(w.attempt, w.resumed), &whole, sum); err != nil {
 		return err

@@ -32,7 +32,7 @@ func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*Partiti
 		return nil, Resumed{}, err
 	}
 	for {
-		w := &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: spool{scratch: s.scratch}}
+		w := &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool()}
 		resumed, err := w.open(ctx)
 		if err == nil {
 			return w, resumed, nil

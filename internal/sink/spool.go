@@ -16,15 +16,21 @@ const (
 	// spoolBudget is for those being written, so that they still write in bulk.
 	restingBudget = 24 << 20
 	spoolBudget   = 40 << 20
+	// writebackSize is the unit in which a payload goes to disk ahead of its sync.
+	writebackSize = 1 << 20
 )
 
 // spool is a sequence of bytes on the local machine: a file, and a tail in
 // memory. Most never get a file, and none holds a descriptor between calls.
 type spool struct {
 	scratch *scratch
-	path    string
-	onDisk  int64
-	tail    []byte
+	// becomesPayload means that the file will be synced and linked into the store, so
+	// the disk may as well start on it.
+	becomesPayload bool
+
+	path   string
+	onDisk int64
+	tail   []byte
 }
 
 func (s *spool) size() int64 { return s.onDisk + int64(len(s.tail)) }
@@ -87,6 +93,9 @@ func (s *spool) spill(p []byte) error {
 	if err != nil {
 		return errors.Join(err, f.Truncate(s.onDisk), f.Close())
 	}
+	if from, to := s.onDisk&^(writebackSize-1), (end+int64(len(p)))&^(writebackSize-1); s.becomesPayload && to > from {
+		startWriteback(f, from, to-from)
+	}
 	if err := f.Close(); err != nil {
 		return fmt.Errorf("%w: %w", ErrReopen, err) // Earlier writes may be the ones that failed.
 	}
@@ -145,4 +154,9 @@ func (s *spool) reset() {
 	}
 	s.setTail(nil)
 	s.path, s.onDisk = "", 0
+}
+
+// newRowSpool returns a spool for a partition's rows.
+func (s *RawSink) newRowSpool() spool {
+	return spool{scratch: s.scratch, becomesPayload: s.scratch.volume != "" && !s.compression.Compresses()}
 }

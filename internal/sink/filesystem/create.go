@@ -21,36 +21,33 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 		return err
 	}
 	err := s.place(name, body)
-	if err != nil && !errors.Is(err, store.ErrExists) {
+	if errors.Is(err, store.ErrExists) {
+		if err := s.Sync(ctx, path.Dir(name)); err != nil {
+			return err
+		}
+	}
+	if err != nil {
 		return err
 	}
-	if err := s.syncFolder(path.Dir(name)); err != nil {
-		return err
-	}
-	return err
+	return s.syncFolder(path.Dir(name))
 }
 
 // place gives name the content of body, synced before anyone can see it.
 func (s *Store) place(name string, body store.Body) error {
 	if body.Path != "" {
-		if err := syncBeforeLinking(body.Path); err != nil {
-			return err
-		}
-		if err := s.link(body.Path, name); !errors.Is(err, syscall.EXDEV) {
+		if err := s.placeByLinking(name, body.Path); !errors.Is(err, syscall.EXDEV) {
 			return err
 		}
 	}
-	temp := tempName()
-	defer os.Remove(s.path(temp))
-	if err := s.write(temp, body); err != nil {
-		return err
+	if s.unnamed.Load() {
+		return s.placeUnnamed(name, body)
 	}
-	return s.link(s.path(temp), name)
+	return s.placeFromTemp(name, body)
 }
 
-// syncBeforeLinking removes the file if it cannot be synced. The kernel reports
-// lost pages only once, so a second try would succeed with holes in the data.
-func syncBeforeLinking(file string) error {
+// placeByLinking removes the file if it cannot be synced. The kernel reports lost
+// pages only once, so a second try would succeed with holes in the data.
+func (s *Store) placeByLinking(name, file string) error {
 	f, err := os.OpenFile(file, os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -58,17 +55,49 @@ func syncBeforeLinking(file string) error {
 	if err := errors.Join(syncFile(f), f.Close()); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}
-	return nil
+	return s.link(name, func(target string) error { return os.Link(file, target) })
 }
 
-func (s *Store) write(name string, body store.Body) error {
-	var f *os.File
-	err := s.inFolder(path.Dir(name), func() (err error) {
-		f, err = os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+// placeUnnamed leaves nothing behind in a crash, and spares concurrent writers a
+// folder of temporary names to queue for.
+func (s *Store) placeUnnamed(name string, body store.Body) error {
+	dir := path.Dir(name)
+	f, err := s.write(dir, body, func() (*os.File, error) { return openUnnamed(s.path(dir)) })
+	if err != nil {
 		return err
+	}
+	defer f.Close()
+	if err := s.link(name, func(target string) error { return linkUnnamed(f, target) }); err != nil {
+		return err
+	}
+	// On disk the file still counts no links, which a filesystem without a journal
+	// would take, after a crash, to mean that it was deleted.
+	return syncFile(f)
+}
+
+func (s *Store) placeFromTemp(name string, body store.Body) error {
+	temp := s.path(tempName())
+	defer os.Remove(temp)
+	f, err := s.write(store.TempDir, body, func() (*os.File, error) {
+		return os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	})
 	if err != nil {
 		return err
+	}
+	if err := f.Close(); err != nil {
+		return err
+	}
+	return s.link(name, func(target string) error { return os.Link(temp, target) })
+}
+
+// write returns a file that open has created in dir, synced with body in it.
+func (s *Store) write(dir string, body store.Body, open func() (*os.File, error)) (f *os.File, err error) {
+	err = s.inFolder(dir, func() (err error) {
+		f, err = open()
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	// Hiding the file's ReadFrom keeps the buffer as small as the body.
 	n, err := io.CopyBuffer(struct{ io.Writer }{f}, body.Reader(), make([]byte, min(body.Size+1, 128<<10)))
@@ -78,11 +107,14 @@ func (s *Store) write(name string, body store.Body) error {
 	if err == nil {
 		err = syncFile(f)
 	}
-	return errors.Join(err, f.Close())
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
-func (s *Store) link(file, name string) error {
-	err := s.inFolder(path.Dir(name), func() error { return os.Link(file, s.path(name)) })
+func (s *Store) link(name string, link func(target string) error) error {
+	err := s.inFolder(path.Dir(name), func() error { return link(s.path(name)) })
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s: %w", name, store.ErrExists)
 	}

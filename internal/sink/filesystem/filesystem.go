@@ -1,6 +1,6 @@
 // Package filesystem keeps a store in a folder. A file is written and synced
-// under a temporary name and then hard-linked into place, which is atomic and
-// fails if the name is taken, on local disks and on NFS alike.
+// with no name or a temporary one, and then hard-linked into place, which is atomic
+// and fails if the name is taken, on local disks and on NFS alike.
 package filesystem
 
 import (
@@ -24,7 +24,9 @@ type Store struct {
 	root string
 	// prepared is the root as Prepare found it.
 	prepared atomic.Pointer[fs.FileInfo]
-	durable  folderSet
+	// unnamed means that the volume can create a file before its name.
+	unnamed atomic.Bool
+	durable folderSet
 }
 
 // Open returns the store at root. It does not touch the disk.
@@ -57,7 +59,11 @@ func (s *Store) prepare(ctx context.Context) error {
 	if err := s.Create(ctx, probe, store.Bytes(nil)); err != nil {
 		return err
 	}
-	return os.Remove(s.path(probe))
+	if err := os.Remove(s.path(probe)); err != nil {
+		return err
+	}
+	s.unnamed.Store(s.placeUnnamed(probe, store.Bytes(nil)) == nil)
+	return s.Delete(ctx, probe)
 }
 
 // Open implements store.Store.

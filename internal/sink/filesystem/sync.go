@@ -9,16 +9,23 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"time"
 )
 
 // syncFile is the one way to the disk. Tests watch it.
 var syncFile = (*os.File).Sync
 
-// Sync implements store.Store. Files were synced before they were linked, so
-// only their names can be at risk.
+// Sync implements store.Store. Contents were synced before they were linked, so
+// only names and counts of links can be at risk.
 func (s *Store) Sync(ctx context.Context, dir string) error {
-	if err := ctx.Err(); err != nil {
-		return err
+	const writtenBackAfter = 10 * time.Minute // By the kernel, in half a minute as a rule.
+	for file, err := range s.List(ctx, dir) {
+		if err == nil && time.Since(file.Modified) < writtenBackAfter {
+			err = syncPath(s.path(file.Name))
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	s.durable.remove(dir)
 	err := s.syncFolder(dir)
@@ -32,7 +39,7 @@ func (s *Store) Sync(ctx context.Context, dir string) error {
 // That a parent exists proves nothing: whoever made it may not have synced it
 // yet, or may have died.
 func (s *Store) syncFolder(dir string) error {
-	if err := syncNames(s.path(dir)); err != nil {
+	if err := syncPath(s.path(dir)); err != nil {
 		return err
 	}
 	if dir == "." || s.durable.has(dir) {
@@ -45,11 +52,11 @@ func (s *Store) syncFolder(dir string) error {
 	return nil
 }
 
-func syncNames(folder string) error {
+func syncPath(name string) error {
 	if runtime.GOOS == "windows" {
-		return nil // A folder cannot be synced there.
+		return nil // Only what is open for writing can be synced there.
 	}
-	f, err := os.Open(folder)
+	f, err := os.Open(name)
 	if err != nil {
 		return err
 	}
@@ -69,7 +76,7 @@ func makeRoot(folder string) error {
 	if err := os.Mkdir(folder, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncNames(parent)
+	return syncPath(parent)
 }
 
 // folderSet remembers folders whose own names are durable. It forgets them all

@@ -23,6 +23,8 @@ type disk struct {
 	content []fs.FileInfo
 	names   map[string]bool
 	fail    error
+	// creating is the name to watch for.
+	creating string
 }
 
 func watchDisk(t *testing.T) *disk {
@@ -38,8 +40,8 @@ func (d *disk) sync(f *os.File) error {
 		return errors.Join(err, d.fail)
 	}
 	if !info.IsDir() {
-		if links := info.Sys().(*syscall.Stat_t).Nlink; links != 1 {
-			d.Errorf("%s had %d names before it was synced", f.Name(), links)
+		if visible, err := os.Stat(filepath.Join(d.root, d.creating)); err == nil && os.SameFile(visible, info) && !d.synced(info, 0) {
+			d.Errorf("%s could be seen before it was synced", d.creating)
 		}
 		d.content = append(d.content, info)
 		return f.Sync()
@@ -73,8 +75,13 @@ func (d *disk) survives(name string) bool {
 			return false
 		}
 	}
-	return slices.ContainsFunc(d.content, func(synced fs.FileInfo) bool {
-		return os.SameFile(synced, info) && synced.Size() == info.Size()
+	return d.synced(info, 1)
+}
+
+// synced reports whether a file was synced whole while it had at least so many links.
+func (d *disk) synced(file fs.FileInfo, links uint64) bool {
+	return slices.ContainsFunc(d.content, func(then fs.FileInfo) bool {
+		return os.SameFile(then, file) && then.Size() == file.Size() && uint64(then.Sys().(*syscall.Stat_t).Nlink) >= links //nolint:unconvert // Its type varies.
 	})
 }
 
@@ -90,11 +97,16 @@ func spooled(t *testing.T) store.Body {
 func TestACreatedFileSurvivesAPowerCut(t *testing.T) {
 	d := watchDisk(t)
 	s := d.open()
-	for name, body := range map[string]store.Body{"a/b/c/copied": store.Bytes([]byte("rows")), "a/d/linked": spooled(t)} {
+	create := func(name string, body store.Body) {
+		d.creating, d.content = name, nil
 		if err := s.Create(t.Context(), name, body); err != nil || !d.survives(name) {
 			t.Errorf("%s would not survive (error %v)", name, err)
 		}
 	}
+	create("a/b/linked", spooled(t))
+	create("a/c/d/unnamed if the volume allows", store.Bytes([]byte("rows")))
+	s.unnamed.Store(false)
+	create("e/from a temporary name", store.Bytes([]byte("rows")))
 }
 
 func TestAFileThatADeadProcessLeftUnsyncedSurvivesOnceFound(t *testing.T) {
@@ -142,7 +154,7 @@ func TestAMissingVolumeIsAFailureAndNotAnEmptyStore(t *testing.T) {
 		for _, listErr = range s.List(t.Context(), "a") {
 			break
 		}
-		for _, err := range []error{openErr, listErr, s.Create(t.Context(), "a/file", spooled(t)), s.Create(t.Context(), "b", store.Bytes(nil)), s.Delete(t.Context(), "a/file")} {
+		for _, err := range []error{openErr, listErr, s.Create(t.Context(), "a/file", spooled(t)), s.Create(t.Context(), "b/file", store.Bytes(nil)), s.Delete(t.Context(), "a/file")} {
 			if err == nil || errors.Is(err, store.ErrNotFound) || !strings.Contains(err.Error(), "volume") {
 				t.Errorf("with the root %s, got %v", state, err)
 			}

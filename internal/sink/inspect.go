@@ -1,0 +1,73 @@
+package sink
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// This file answers an operator's questions. Nothing in it changes the store.
+
+// Payload returns the folder's payload file, if it is a partition's and has one.
+func (f Folder) Payload() (File, bool) {
+	i := slices.IndexFunc(f.Files, func(file File) bool { return isPayload(file.Name) })
+	if i < 0 || f.ID == (partition.ID{}) {
+		return File{}, false
+	}
+	return f.Files[i], true
+}
+
+// MetadataFile returns metadata.json byte for byte.
+func (r *PartitionReader) MetadataFile() []byte { return slices.Clone(r.file) }
+
+// CopyPayload writes the uncompressed payload to w byte for byte, with whatever
+// line ends and blank lines another tool gave it. It checks what Rows checks, so
+// what it wrote is to be trusted only on nil.
+func (r *PartitionReader) CopyPayload(ctx context.Context, w io.Writer) error {
+	name, err := r.findPayload(ctx)
+	if err != nil {
+		return err
+	}
+	return asDamage(name, r.sink.readPayload(ctx, r.ID(), name, func(payload io.Reader) error {
+		return r.scan(io.TeeReader(payload, w), func([]byte, error) bool { return true })
+	}))
+}
+
+// FindUnfinished is ListUnfinished for one partition, without a listing of the
+// others.
+func (s *RawSink) FindUnfinished(ctx context.Context, id partition.ID) (u Unfinished, found bool, err error) {
+	files, err := s.listFiles(ctx, stagingDir(id))
+	if err != nil {
+		return Unfinished{}, false, err
+	}
+	st, finalized, err := s.examine(ctx, Folder{ID: id, Files: files})
+	if err != nil || finalized || len(st.segments) == 0 {
+		return Unfinished{}, false, err
+	}
+	return st.unfinished(id), true, nil
+}
+
+// CountUnfinished sums up the staged partitions from one listing. Unlike
+// ListUnfinished it makes no request for each, so it also counts one that has just
+// been finalized, until its staging is deleted.
+func (s *RawSink) CountUnfinished(ctx context.Context) (Swept, error) {
+	var count Swept
+	for folder, err := range s.stagingFolders(ctx) {
+		var st staging
+		if err == nil {
+			st, err = parseStaging(folder.Files)
+		}
+		if err != nil {
+			return Swept{}, err
+		}
+		if len(st.segments) == 0 {
+			continue
+		}
+		if count.Unfinished++; count.Oldest.IsZero() || st.oldest.Before(count.Oldest) {
+			count.Oldest = st.oldest
+		}
+	}
+	return count, nil
+}
