@@ -166,7 +166,7 @@ func (a *app) listen() (net.Listener, error) {
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(192 << 20)
+		debug.SetMemoryLimit(176 << 20)
 	}
 }
 
