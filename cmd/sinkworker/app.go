@@ -21,8 +21,7 @@ import (
 type app struct {
 	// started means that the command line was accepted.
 	started bool
-	// mustFinish marks a command that has failed if its output is cut off, because
-	// its job is more than to print.
+	// mustFinish means that the command is a job.
 	mustFinish bool
 
 	out       *console
@@ -47,6 +46,15 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		a.onClose(a.telemetry.Close)
 		return work(cmd.Context(), args)
 	}
+}
+
+// job is action for a command that does more than print. A closed pipe leaves its
+// work half done, and so is a failure.
+func (a *app) job(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		a.mustFinish = true
+		return work(ctx, args)
+	})
 }
 
 // onClose has closer run when the command is over, before those added earlier.

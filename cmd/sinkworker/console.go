@@ -76,11 +76,11 @@ func (c *console) exact(data []byte) error {
 }
 
 // heading names the columns of a table for a person. Programs get only its rows.
-func (c *console) heading(format string, names ...any) error {
+func (c *console) heading(names string) error {
 	if !c.terminal {
 		return nil
 	}
-	return c.line(format, names...)
+	return c.line("%s", names)
 }
 
 // json prints a result as one line of JSON.
@@ -92,6 +92,14 @@ func (c *console) json(result any) error {
 		return err
 	}
 	return c.line("%s", strings.TrimSuffix(line.String(), "\n"))
+}
+
+// result prints a result in the form that was asked for.
+func (c *console) result(asJSON bool, object any, line string) error {
+	if asJSON {
+		return c.json(object)
+	}
+	return c.line("%s", line)
 }
 
 // note prints one line that is no result.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -55,6 +56,16 @@ func (f *durationFlag) Set(value string) error {
 func addDurationFlag(cmd *cobra.Command, d *time.Duration, name string, value time.Duration, usage string) {
 	*d = value
 	cmd.Flags().Var((*durationFlag)(d), name, usage)
+}
+
+// exactlyOne accepts one argument, and says what it is.
+func exactlyOne(argument string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one %s", cmd.Name(), argument)
+		}
+		return nil
+	}
 }
 
 func addJSONFlag(cmd *cobra.Command, asJSON *bool) {

@@ -18,8 +18,20 @@ type progress struct {
 	stop func()
 }
 
-// unknownTotal gives a spinner in place of a bar.
-const unknownTotal = -1
+// Two totals have a meaning of their own.
+const (
+	unknownTotal = -1 // gives a spinner in place of a bar
+	noProgress   = 0
+)
+
+// unlessPiped hides the progress of a command whose results may be going to a
+// pager, which then has the terminal.
+func unlessPiped(total int64) int64 {
+	if info, err := os.Stdout.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return noProgress
+	}
+	return total
+}
 
 // Write counts bytes.
 func (p *progress) Write(data []byte) (int, error) {
@@ -36,7 +48,7 @@ func (c *console) countBytes(activity string, total int64) *progress {
 }
 
 func (c *console) count(activity string, total int64, opts ...progressbar.Option) *progress {
-	if total == 0 || !isTerminal(os.Stderr) {
+	if total == noProgress || !isTerminal(os.Stderr) {
 		return &progress{stop: func() {}}
 	}
 	bar := progressbar.NewOptions64(total, append(opts,

@@ -129,14 +129,10 @@ func (p publication) queue(ctx context.Context, meta client.Metadata) error {
 	}
 	id, rows := p.writer.ID(), p.writer.Rows()
 	p.out.note("Queued %s. The verdict is an event; see `sinkworker watch`.", plural(rows, "row"))
-	if !p.asJSON {
-		return p.out.line("%s", id)
-	}
-	return p.out.json(struct {
-		client.ID
-		Path        string `json:"path"`
-		RecordCount int64  `json:"record_count"`
-	}{id, id.Path(), rows})
+	return p.out.result(p.asJSON, struct {
+		located
+		RecordCount int64 `json:"record_count"`
+	}{locate(id), rows}, id.Path())
 }
 
 func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
@@ -162,10 +158,7 @@ func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
 		return p.abort(ctx, err)
 	}
 	p.out.note("Finalized %s (%s) in %s", plural(verdict.RecordCount, "row"), byteSize(verdict.PayloadBytes), verdict.PayloadURI)
-	if p.asJSON {
-		return p.out.json(verdict)
-	}
-	return p.out.line("%s", verdict.Path)
+	return p.out.result(p.asJSON, verdict, verdict.Path)
 }
 
 // abort has the attempt's rows dropped, even after Ctrl-C, and adds the outcome to

@@ -15,7 +15,7 @@ type input struct {
 	file *os.File
 	// name is fit to print.
 	name string
-	// size is unknownTotal for a pipe, and 0 for a terminal, which shows no progress.
+	// size is unknownTotal for a pipe, and noProgress for a terminal.
 	size int64
 }
 
@@ -31,7 +31,7 @@ func openInput(args []string) (input, error) {
 	if info, err := in.file.Stat(); err == nil && info.Mode().IsRegular() {
 		in.size = info.Size()
 	} else if isTerminal(in.file) {
-		in.size = 0
+		in.size = noProgress
 	}
 	return in, nil
 }

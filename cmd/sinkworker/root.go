@@ -1,12 +1,9 @@
 package main
 
-import (
-	"runtime/debug"
-
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 func (a *app) rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	run := a.runCommand()
 	root := &cobra.Command{
 		Use:   "sinkworker",
@@ -22,14 +19,17 @@ docs/configuration.md.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(run, a.initCommand(), a.demoCommand(), a.publishCommand())
+	addGroup(root, "Run:", run, a.initCommand(), a.demoCommand())
+	addGroup(root, "Send and read:", a.publishCommand(), a.lsCommand(), a.catCommand(), a.watchCommand())
+	addGroup(root, "Inspect and repair:", a.statusCommand(), a.verifyCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand())
+	root.AddCommand(a.versionCommand(), a.completionCommand())
 	return root
 }
 
-// version is the module's, as the Go toolchain recorded it.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
 	}
-	return "(devel)"
+	root.AddCommand(commands...)
 }

@@ -46,6 +46,9 @@ func plural[N int | int64 | uint64](n N, noun string) string {
 
 func byteSize(n int64) string { return humanize.IBytes(uint64(n)) }
 
+// compactSize has no space in it, so that it is one field to awk.
+func compactSize(n int64) string { return strings.ReplaceAll(byteSize(n), " ", "") }
+
 // age gives a duration to the second.
 func age(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
 

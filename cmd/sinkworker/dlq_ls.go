@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+type dlqLsOptions struct {
+	filter       letterFilter
+	long, asJSON bool
+}
+
+func (a *app) dlqLsCommand() *cobra.Command {
+	var opts dlqLsOptions
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Short:   "List dead letters",
+		Long:    "List dead letters in the order of their rejection: sequence, time, reason, size and subject.",
+		Example: "  sinkworker dlq ls --long\n  sinkworker dlq ls --customer-id 1234567890 --reason missing_rows --json",
+		Args:    cobra.NoArgs,
+		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.listLetters(ctx, opts) }),
+	}
+	opts.filter.addTo(cmd)
+	cmd.Flags().BoolVarP(&opts.long, "long", "l", false, "add the cause and the remedy")
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
+	b, err := a.connect(broker.PrivateInbox)
+	if err != nil {
+		return err
+	}
+	seen := a.out.countItems("listing", unlessPiped(unknownTotal))
+	defer seen.stop()
+
+	const format = "%-16s  %-20s  %-17s  %9s  %s"
+	var listed int
+	for cover, err := range opts.filter.covers(ctx, b, seen) {
+		if err != nil {
+			return err
+		}
+		if listed++; listed == 1 && !opts.asJSON {
+			if err := a.out.heading(fmt.Sprintf(format, "SEQUENCE", "RECEIVED", "REASON", "SIZE", "SUBJECT")); err != nil {
+				return err
+			}
+		}
+		row := fmt.Sprintf(format, strconv.FormatUint(cover.Sequence, 10), timestamp(cover.Received), cover.Reason, compactSize(int64(cover.Size)), cover.Subject)
+		if opts.long {
+			row += "  " + cover.Detail
+		}
+		if err := a.out.result(opts.asJSON, cover, row); err != nil {
+			return err
+		}
+	}
+	if listed == 0 && a.out.terminal {
+		a.out.note("No dead letters to list.")
+	}
+	return nil
+}

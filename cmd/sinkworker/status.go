@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+type statusOptions struct {
+	watch, asJSON bool
+	interval      time.Duration
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var opts statusOptions
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show workers, shards, backlog, unfinished partitions and dead letters",
+		Long: `Show the workers, who has the shards, the backlog and its age, the unfinished
+partitions in the store, and the number of dead letters. It needs no worker to be
+running, and fails only if the broker cannot tell.`,
+		Example: "  sinkworker status\n  sinkworker status --json\n  sinkworker status --watch",
+		Args:    cobra.NoArgs,
+		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.status(ctx, opts) }),
+	}
+	cmd.Flags().BoolVar(&opts.watch, "watch", false, "repeat until Ctrl-C")
+	addDurationFlag(cmd, &opts.interval, "interval", 2*time.Second, "pause between reports, with --watch")
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) status(ctx context.Context, opts statusOptions) error {
+	if opts.interval == 0 {
+		return misuse("--interval is 0; give a pause such as 2s")
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	b, err := a.connect(broker.PrivateInbox)
+	if err != nil {
+		return err
+	}
+	for {
+		r, err := survey(ctx, b, s)
+		switch {
+		case err == nil:
+			if err := a.printReport(r, opts); err != nil || !opts.watch {
+				return err
+			}
+		case !opts.watch:
+			return err
+		case ctx.Err() == nil:
+			a.out.note("%s  %s", timestamp(time.Now()), explain(ctx, err))
+		}
+		if !pause(ctx, opts.interval) {
+			return nil
+		}
+	}
+}
+
+func (a *app) printReport(r report, opts statusOptions) error {
+	switch {
+	case opts.asJSON:
+		return a.out.json(r)
+	case !opts.watch:
+		return a.out.text(r.String())
+	case a.out.terminal:
+		const clearScreen = "\x1b[H\x1b[2J"
+		if _, err := io.WriteString(a.out, clearScreen); err != nil {
+			return err
+		}
+	}
+	return a.out.text(fmt.Sprintf("%s\n%s\n", timestamp(r.Time), r))
+}
+
+func (r report) String() string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "Workers\t%s\n", r.describeWorkers())
+	fmt.Fprintf(table, "Shards\t%d of %d have a live owner\n", r.Shards.Owned, r.Shards.Total)
+	fmt.Fprintf(table, "Backlog\t%s\n", r.Backlog)
+	fmt.Fprintf(table, "Stream\t%s\n", r.Stream)
+	fmt.Fprintf(table, "Unfinished\t%s\n", r.Unfinished)
+	if r.DeadLetters == 0 {
+		fmt.Fprintln(table, "Dead letters\tnone")
+	} else {
+		fmt.Fprintf(table, "Dead letters\t%d; see `sinkworker dlq ls`\n", r.DeadLetters)
+	}
+	if len(r.Workers) > 0 {
+		fmt.Fprintln(table, "\nWORKER\tHOST\tSTATE\tSEEN\tSHARDS\tOPEN\tBACKLOG\tSTORE")
+	}
+	for _, w := range r.Workers {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s ago\t%d\t%d\t%d\t%s\n",
+			printable(w.ID), printable(w.Host), w.State, age(r.Time.Sub(w.Seen)), w.Shards, w.Open, w.Backlog, printable(w.Store))
+	}
+	_ = table.Flush() // A Builder cannot fail.
+	return text.String()
+}
+
+func (r report) describeWorkers() string {
+	if r.LiveWorkers == 0 {
+		return "none is running; start one with `sinkworker run`"
+	}
+	return fmt.Sprintf("%d live", r.LiveWorkers)
+}
+
+func (b backlogReport) String() string {
+	if b.Messages == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%s, the oldest %s old", plural(b.Messages, "message"), b.Age)
+}
+
+func (s streamReport) String() string {
+	held := fmt.Sprintf("%s holds %s", broker.RawStream, byteSize(s.Bytes))
+	if s.MaxBytes <= 0 {
+		return held
+	}
+	return held + " of " + byteSize(s.MaxBytes)
+}
+
+func (u unfinishedReport) String() string {
+	switch {
+	case u.Partitions == nil:
+		return "unknown: " + printable(u.Error)
+	case *u.Partitions == 0:
+		return "none in " + printable(u.Store)
+	default:
+		return fmt.Sprintf("%s in %s, the oldest %s old; see `sinkworker ls --incomplete`", plural(*u.Partitions, "partition"), printable(u.Store), u.Age)
+	}
+}

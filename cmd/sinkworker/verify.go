@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+type verifyOptions struct {
+	selection selection
+	asJSON    bool
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	var opts verifyOptions
+	cmd := &cobra.Command{
+		Use:   "verify [PREFIX]",
+		Short: "Check stored partitions for damage",
+		Long: `Read each partition whole, and check its layout, metadata, rows, count and digest.
+Print each problem, and exit with 1 if there is any or if a selection matches
+nothing. A payload without metadata is unfinished, and no damage.`,
+		Example: "  sinkworker verify\n  sinkworker verify --logical-date 2024-06-01 --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    a.job(func(ctx context.Context, args []string) error { return a.verify(ctx, opts, args) }),
+	}
+	opts.selection.addTo(cmd)
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+type soundness string
+
+const (
+	sound      soundness = "ok"
+	damaged    soundness = "damaged"
+	unfinished soundness = "unfinished"
+)
+
+// finding is the result of verifying one folder.
+type finding struct {
+	Path     string    `json:"path"`
+	Status   soundness `json:"status"`
+	Problems []string  `json:"problems,omitempty"`
+}
+
+func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) error {
+	sel, err := opts.selection.within(args)
+	if err != nil {
+		return err
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	verified := a.out.countItems("verifying", unknownTotal)
+	defer verified.stop()
+
+	tally := map[soundness]int{}
+	for f, err := range overlap(ctx, selectedFolders(ctx, s, sel), func(ctx context.Context, folder sink.Folder) (finding, error) {
+		return examine(ctx, s, folder)
+	}) {
+		if err != nil {
+			return err
+		}
+		verified.done.Add(1)
+		tally[f.Status]++
+		if err := a.printFinding(f, opts.asJSON); err != nil {
+			return err
+		}
+	}
+	verified.stop()
+
+	summary := fmt.Sprintf("%d ok, %d damaged, %d unfinished", tally[sound], tally[damaged], tally[unfinished])
+	switch {
+	case tally[damaged] > 0:
+		return fmt.Errorf("found damage: %s", summary)
+	case len(tally) == 0 && sel != partition.Selector{}:
+		return errNoMatch(s)
+	}
+	a.out.note("Verified %s: %s.", plural(verified.done.Load(), "partition"), summary)
+	return nil
+}
+
+func examine(ctx context.Context, s *sink.RawSink, folder sink.Folder) (finding, error) {
+	problems, err := s.Verify(ctx, folder)
+	switch {
+	case err != nil:
+		return finding{}, fmt.Errorf("%s: %w", printable(folder.Path), err)
+	case len(problems) > 0:
+		return finding{folder.Path, damaged, problems}, nil
+	case !folder.Finalized():
+		return finding{Path: folder.Path, Status: unfinished}, nil
+	default:
+		return finding{Path: folder.Path, Status: sound}, nil
+	}
+}
+
+func (a *app) printFinding(f finding, asJSON bool) error {
+	if asJSON {
+		return a.out.json(f)
+	}
+	for _, problem := range f.Problems {
+		if err := a.out.line("%s: %s", f.Path, problem); err != nil {
+			return err
+		}
+	}
+	return nil
+}

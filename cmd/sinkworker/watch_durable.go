@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+// durableWait is how long one request for an event, or its acknowledgement, takes
+// at most.
+const durableWait = 5 * time.Second
+
+// durableEvents reads RAW_EVENTS through a named consumer, and outlasts outages.
+// Only one event is ever unacknowledged, so a later run resumes in order.
+func (a *app) durableEvents(ctx context.Context, js jetstream.JetStream, name, filter string) (eventSource, error) {
+	consumer, err := attach(ctx, js, name, filter)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) ([]byte, func(), error) {
+		for ctx.Err() == nil {
+			wait, cancel := context.WithTimeout(ctx, durableWait)
+			msg, err := consumer.Next(jetstream.FetchContext(wait))
+			cancel()
+			switch {
+			case err == nil:
+				return msg.Data(), func() { a.acknowledge(ctx, msg) }, nil
+			case errors.Is(err, nats.ErrPermissionViolation):
+				return nil, nil, err
+			case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), !pause(ctx, time.Second):
+			default:
+				// An election passes, but a consumer that was deleted does not come back.
+				if _, err := consumer.Info(ctx); errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+					return nil, nil, fmt.Errorf("the broker no longer knows --durable %s: %w", name, err)
+				}
+			}
+		}
+		return nil, nil, ctx.Err()
+	}, nil
+}
+
+// attach refuses a consumer with another filter. A loader's always has one, so
+// watching never takes its events.
+func attach(ctx context.Context, js jetstream.JetStream, name, filter string) (jetstream.Consumer, error) {
+	consumer, err := js.Consumer(ctx, broker.EventsStream, name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = js.CreateConsumer(ctx, broker.EventsStream, jetstream.ConsumerConfig{
+			Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
+		})
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no answer about stream %s; --durable needs a loader's credentials", broker.EventsStream)
+	} else if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", broker.EventsStream, err)
+	}
+	if existing := consumer.CachedInfo().Config.FilterSubject; existing != filter {
+		return nil, misuse("--durable %s exists with the filter %q, which is a loader's or another selection's; use a new name", name, existing)
+	}
+	return consumer, nil
+}
+
+// acknowledge goes ahead after Ctrl-C too, since the event has been printed.
+func (a *app) acknowledge(ctx context.Context, msg jetstream.Msg) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), durableWait)
+	defer cancel()
+	if err := msg.DoubleAck(ctx); err != nil {
+		a.log.Warn("could not acknowledge an event, so it may be printed again", "error", err)
+	}
+}

@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// This file is what an operator sends to RAW.
+
+// Replay sends a dead letter to RAW again, and returns its new sequence. After an
+// error it may or may not be stored, and RAW drops a repeat within its duplicate
+// window, unless the letter is too large for one more header.
+func (b *Broker) Replay(ctx context.Context, letter events.DeadLetter) (uint64, error) {
+	const idRoom = 64
+	msg := &nats.Msg{Subject: letter.Subject, Header: letter.ReplayHeader(), Data: letter.Body}
+	var opts []jetstream.PublishOpt
+	if int64(msg.Size()-len(msg.Subject)+idRoom) <= b.nc.MaxPayload() {
+		opts = append(opts, jetstream.WithMsgID(fmt.Sprintf("replay-%d", letter.Sequence)))
+	}
+	return b.publish(ctx, transferTimeout, msg, opts...)
+}
+
+// Lull is a moment at which all of a partition's messages had taken durable effect.
+type Lull struct {
+	id partition.ID
+	// last is the partition's last message that RAW still held, or 0.
+	last uint64
+}
+
+// ErrBusy means that RAW holds messages of a partition whose effect is not yet
+// durable, or that its messages there have changed since a Lull.
+var ErrBusy = errors.New("the partition has messages waiting in " + RawStream)
+
+// partitionFilter matches the subjects under which RAW holds a partition's messages.
+func partitionFilter(id partition.ID) string { return shardPrefix + "*." + events.Subject(id, "*") }
+
+// FindLull returns ErrBusy unless the partition is in a lull now.
+func (b *Broker) FindLull(ctx context.Context, id partition.ID) (Lull, error) {
+	stored, err := b.get(ctx, RawStream, getRequest{LastFor: partitionFilter(id)})
+	if errors.Is(err, ErrNoMessage) {
+		return Lull{id, 0}, nil
+	} else if err != nil {
+		return Lull{}, err
+	}
+	shard, err := b.Shard(ctx, stored.message().Shard)
+	if err == nil && stored.Sequence > shard.Checkpoint {
+		err = ErrBusy
+	}
+	return Lull{id, stored.Sequence}, err
+}
+
+// AbortInLull sends an abort for an attempt. RAW takes it only if the partition's
+// last message there is still the lull's; otherwise it is ErrBusy.
+func (b *Broker) AbortInLull(ctx context.Context, lull Lull, attempt int64) error {
+	msg := &nats.Msg{
+		Subject: events.Subject(lull.id, events.Abort),
+		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}},
+	}
+	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(lull.last, partitionFilter(lull.id)))
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok &&
+		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+		return ErrBusy
+	}
+	return err
+}
