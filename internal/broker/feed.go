@@ -140,9 +140,9 @@ func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
 		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
 	}
 	f.outstanding -= msg.Size()
-	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data}
+	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
-	m.BadHeader = msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data)
+	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
 	return append(batch, m), nil
 }
 

@@ -20,6 +20,8 @@ type Message struct {
 	// BadHeader means that it has headers, and they are malformed.
 	BadHeader bool
 	Body      []byte
+	// Size is the bytes of its subject, headers and body.
+	Size int
 }
 
 // splitShard undoes shardTransform. The shard is -1 if the subject has none.
@@ -34,7 +36,7 @@ func splitShard(stored string) (shard int, subject string) {
 }
 
 func (s storedMessage) message() Message {
-	m := Message{Sequence: s.Sequence, Time: s.Time, Body: s.Data}
+	m := Message{Sequence: s.Sequence, Time: s.Time, Body: s.Data, Size: len(s.Subject) + len(s.Header) + len(s.Data)}
 	m.Shard, m.Subject = splitShard(s.Subject)
 	if len(s.Header) > 0 {
 		var err error

@@ -25,14 +25,8 @@ const (
 
 // footprint estimates the memory that a message takes.
 func footprint(msg *broker.Message) int64 {
-	size := 192 + len(msg.Subject) + len(msg.Body)
-	for name, values := range msg.Header {
-		size += 256 + len(name)
-		for _, value := range values {
-			size += len(value)
-		}
-	}
-	return int64(size)
+	const message, header = 192, 256
+	return int64(msg.Size + message + header*len(msg.Header))
 }
 
 // table holds a worker's shards and their open partitions, and is the only state

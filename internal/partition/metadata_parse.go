@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -207,8 +208,10 @@ func (f Field) mistyped(want string) error {
 	return fmt.Errorf("%s is %s; it must be %s", f.Name, got, want)
 }
 
+// utcPattern is needed because time.Parse takes more than RFC 3339 allows.
+var utcPattern = regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]00:00)$`)
+
 func isUTC(s string) bool {
-	t, err := time.Parse(time.RFC3339, s)
-	_, offset := t.Zone()
-	return err == nil && offset == 0
+	_, err := time.Parse(time.RFC3339, s)
+	return err == nil && utcPattern.MatchString(s)
 }

@@ -53,6 +53,7 @@ var badEnds = map[string]string{
 	`{"cost":NaN}`:           "a bare NaN",
 
 	`{` + required + `,"record_count":2}`:                           `"record_count" twice`,
+	`{` + required + `,"extracted_at":"2024-06-02T4:05:06,5Z"}`:     "not a UTC timestamp",
 	`{` + required + `,"sink":{}}`:                                  "reserved",
 	`{` + required + `,"extracted_at":"2024-06-02T04:05:06"}`:       "not a UTC timestamp",
 	`{` + required + `,"extracted_at":"2024-06-02T04:05:06+02:00"}`: "not a UTC timestamp",

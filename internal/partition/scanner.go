@@ -53,44 +53,57 @@ func (s *scanner) skipSpace(i int) int {
 
 // token returns the next byte that is not white space, and its position.
 func (s *scanner) token(i int) (byte, int) {
-	if c := s.at(i); c > ' ' {
-		return c, i
-	}
 	i = s.skipSpace(i)
 	return s.at(i), i
 }
 
-// members reads the rest of an object, after its brace.
+// members reads the rest of an object, after its brace. Nearly all the time goes
+// here, so it tries the compact spelling of each thing before the general one.
 func (s *scanner) members(i, depth int) (int, error) {
+	data := s.data
 	c, i := s.token(i)
 	if c == '}' {
 		return i + 1, nil
 	}
-	for {
-		if c != '"' {
-			return s.unexpected(i, "a field name in double quotes")
+	for err := error(nil); ; i++ {
+		if s.at(i) != '"' {
+			if c, i = s.token(i); c != '"' {
+				return s.unexpected(i, "a field name in double quotes")
+			}
 		}
-		var err error
-		if i, err = s.text(i + 1); err != nil {
+		if i = skipPlain(data, i+1); s.at(i) == '"' {
+			i++
+		} else if i, err = s.text(i); err != nil {
 			return i, err
 		}
-		if c, i = s.token(i); c != ':' {
-			return s.unexpected(i, "a colon")
+
+		if s.at(i) != ':' {
+			if c, i = s.token(i); c != ':' {
+				return s.unexpected(i, "a colon")
+			}
 		}
-		if c, i = s.token(i + 1); c == '"' {
-			i, err = s.text(i + 1)
-		} else {
+		i++
+		if c = s.at(i); c <= ' ' {
+			c, i = s.token(i)
+		}
+		if c != '"' {
 			i, err = s.value(c, i, depth)
+		} else if i = skipPlain(data, i+1); s.at(i) == '"' {
+			i++
+		} else {
+			i, err = s.text(i)
 		}
 		if err != nil {
 			return i, err
 		}
-		if c, i = s.token(i); c == '}' {
-			return i + 1, nil
-		} else if c != ',' {
-			return s.unexpected(i, "a comma or }")
+
+		if s.at(i) != ',' {
+			if c, i = s.token(i); c == '}' {
+				return i + 1, nil
+			} else if c != ',' {
+				return s.unexpected(i, "a comma or }")
+			}
 		}
-		c, i = s.token(i + 1)
 	}
 }
 
@@ -178,7 +191,14 @@ func (s *scanner) number(start int) (int, error) {
 	return i, nil
 }
 
+// digits passes over digits, eight at a time while it can.
 func (s *scanner) digits(i int) int {
+	for data := s.data; i+8 <= len(data); i += 8 {
+		w := binary.LittleEndian.Uint64(data[i:i+8]) ^ ones*'0'
+		if stop := (w | (w + ones*(0x80-10))) & highBits; stop != 0 {
+			return i + bits.TrailingZeros64(stop)>>3
+		}
+	}
 	for isDigit(s.at(i)) {
 		i++
 	}
@@ -187,23 +207,28 @@ func (s *scanner) digits(i int) int {
 
 func isDigit(c byte) bool { return c-'0' < 10 }
 
-// text reads the rest of a string, after its quote.
+// For testing the eight bytes of a word at once. A borrow or carry can spoil the
+// result only for bytes after the first that is looked for.
+const ones, highBits = 0x0101010101010101, 0x8080808080808080
+
+// skipPlain passes over a string's plain ASCII. It stops at a quote, a backslash, a
+// control character or part of a longer character, or within eight bytes of the end.
+func skipPlain(data []byte, i int) int {
+	for ; i+8 <= len(data); i += 8 {
+		w := binary.LittleEndian.Uint64(data[i:])
+		// Flipping one bit makes a quote the lowest printable character.
+		if stop := (((w ^ ones*2) - ones*'!') | ((w ^ ones*'\\') - ones) | w) & highBits; stop != 0 {
+			return i + bits.TrailingZeros64(stop)>>3
+		}
+	}
+	return i
+}
+
+// text reads the rest of a string.
 func (s *scanner) text(i int) (int, error) {
-	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	data := s.data
 	for {
-		// Pass over plain ASCII eight bytes at a time. The lowest byte of stop
-		// with its high bit set is a quote, a backslash, a control character
-		// or part of a longer character.
-		for i+8 <= len(data) {
-			w := binary.LittleEndian.Uint64(data[i : i+8])
-			stop := (((w ^ ones*'"') - ones) | ((w ^ ones*'\\') - ones) | (w - ones*' ') | w) & highBits
-			if stop != 0 {
-				i += bits.TrailingZeros64(stop) >> 3
-				break
-			}
-			i += 8
-		}
+		i = skipPlain(data, i)
 		switch c := s.at(i); {
 		case c == '"':
 			return i + 1, nil
