@@ -38,7 +38,7 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		if a.cfg, err = config.Load(os.Environ()); err != nil {
 			return usageError{err}
 		}
-		asJSON := a.cfg.LogFormat == config.JSON || a.cfg.LogFormat == "" && !isTerminal(os.Stderr)
+		asJSON := a.cfg.LogFormat == config.JSON || a.cfg.LogFormat == "" && !a.out.watched
 		a.log = telemetry.NewLogger(os.Stderr, a.cfg.Level(), asJSON)
 		if a.telemetry, err = telemetry.Start(cmd.Context(), version(), a.log); err != nil {
 			return usageError{err}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -19,15 +20,19 @@ var errClosedPipe = errors.New("standard output is closed")
 // console puts results on standard output, and notes and progress on standard
 // error. All but Write escape control characters. It is safe for concurrent use.
 type console struct {
-	// terminal tells whether a person is reading the results.
-	terminal bool
+	stdout, stderr io.Writer
+	// terminal tells whether a person is reading the results, and watched whether one
+	// is reading the rest.
+	terminal, watched bool
 
 	mu sync.Mutex
 	// bar is set while one is on the screen.
 	bar *progressbar.ProgressBar
 }
 
-func newConsole() *console { return &console{terminal: isTerminal(os.Stdout)} }
+func newConsole() *console {
+	return &console{stdout: os.Stdout, stderr: os.Stderr, terminal: isTerminal(os.Stdout), watched: isTerminal(os.Stderr)}
+}
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
@@ -38,7 +43,7 @@ func (c *console) Write(p []byte) (int, error) {
 	if c.terminal {
 		c.clearBar()
 	}
-	n, err := os.Stdout.Write(p)
+	n, err := c.stdout.Write(p)
 	if errors.Is(err, syscall.EPIPE) {
 		err = errClosedPipe
 	}
@@ -107,5 +112,5 @@ func (c *console) note(format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clearBar()
-	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(c.stderr, printable(fmt.Sprintf(format, args...)))
 }

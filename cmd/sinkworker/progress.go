@@ -48,11 +48,11 @@ func (c *console) countBytes(activity string, total int64) *progress {
 }
 
 func (c *console) count(activity string, total int64, opts ...progressbar.Option) *progress {
-	if total == noProgress || !isTerminal(os.Stderr) {
+	if total == noProgress || !c.watched {
 		return &progress{stop: func() {}}
 	}
 	bar := progressbar.NewOptions64(total, append(opts,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(activity), progressbar.OptionSetWidth(20),
+		progressbar.OptionSetWriter(c.stderr), progressbar.OptionSetDescription(activity), progressbar.OptionSetWidth(20),
 		progressbar.OptionShowCount(), progressbar.OptionShowTotalBytes(total != unknownTotal),
 		progressbar.OptionSpinnerType(14), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())...)
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -161,12 +162,10 @@ func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
 	return p.out.result(p.asJSON, verdict, verdict.Path)
 }
 
-// abort has the attempt's rows dropped, even after Ctrl-C, and adds the outcome to
-// the cause.
+// abort has the attempt's rows dropped, even after Ctrl-C, and returns the cause. That
+// is then the last line printed, which is the one that schedulers show.
 func (p publication) abort(ctx context.Context, cause error) error {
-	if ctx.Err() != nil {
-		cause = errors.New("interrupted")
-	}
+	cause = cmp.Or(ctx.Err(), cause)
 	patience := 3 * time.Second
 	if errors.Is(cause, errTimeout) {
 		patience = min(patience, p.timeout)
@@ -174,7 +173,9 @@ func (p publication) abort(ctx context.Context, cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
 	if err := p.writer.Abort(ctx); err != nil {
-		return fmt.Errorf("%w\nThe attempt could not be aborted. A new one replaces any rows that it sent, and `sinkworker discard` drops them", cause)
+		p.out.note("The attempt could not be aborted. A new one replaces any rows that it sent, and `sinkworker discard` drops them.")
+	} else {
+		p.out.note("The attempt was aborted.")
 	}
-	return fmt.Errorf("%w\nThe attempt was aborted", cause)
+	return cause
 }

@@ -66,13 +66,14 @@ func diagnoseSilence(ctx context.Context, b *broker.Broker) string {
 			break
 		}
 		switch running, err := anyWorkerLive(ctx, b); {
+		case errors.Is(err, context.DeadlineExceeded): // The broker is slow too, or away.
 		case err != nil:
 			return "No worker has answered yet; is one running?"
 		case !running:
 			return "No worker is running; start one with `sinkworker run`."
 		}
 	}
-	return "The workers are busy or held up; see `sinkworker status`."
+	return "The workers or the broker are busy or held up; see `sinkworker status`."
 }
 
 // anyWorkerLive fails at once, and logs nothing, if the broker refuses to tell.
