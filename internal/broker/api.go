@@ -13,7 +13,7 @@ import (
 // any replica if the stream allows that, and a follower may not have the message
 // yet. These requests are answered by the leader alone.
 
-// ErrNoMessage means that the stream's leader has no such message.
+// ErrNoMessage means that the stream's leader has no such message, or cannot read it.
 var ErrNoMessage = errors.New("no such message")
 
 const apiPrefix = "$JS.API."

@@ -22,7 +22,7 @@ const (
 )
 
 // MaxShards leaves room for as many workers again in one listing of the state.
-const MaxShards = 512
+const MaxShards = maxListed / 2
 
 // ErrUnusable marks a broker or an asset that waiting will not make safe to use.
 var ErrUnusable = errors.New("unusable broker")

@@ -214,3 +214,31 @@ func TestSecretsStayOutOfConnectionErrors(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIdleFeedKeepsUpWithOtherShardsMessages(t *testing.T) {
+	b, raw := start(t)
+	last := send(t, b, 1, nil)
+	other, err := b.Message(t.Context(), last)
+	must(t, err)
+	feed, err := b.OpenFeed(t.Context(), []int{(other.Shard + 1) % 4, (other.Shard + 2) % 4}, raw.Last)
+	must(t, err)
+	defer feed.Close()
+	for range 2 {
+		if batch, err := feed.Read(t.Context(), make([]Message, 0, 1)); err != nil || len(batch) > 0 || feed.Position() != last {
+			t.Fatalf("read %v up to %d of %d, %v", batch, feed.Position(), last, err)
+		}
+		last = send(t, b, 1, nil)
+	}
+}
+
+func TestHeartbeatsOfARestartLoopDoNotBlockTheListingForEver(t *testing.T) {
+	b, _ := start(t)
+	for i := range maxListed + 1 {
+		_, err := b.PutWorker(t.Context(), WorkerState{ID: fmt.Sprint(i)})
+		must(t, err)
+	}
+	_, crowded := b.State(t.Context())
+	if state, err := b.State(t.Context()); crowded == nil || err != nil || state.Workers[fmt.Sprint(maxListed)].Revision == 0 {
+		t.Errorf("got %v, and then %d workers, %v", crowded, len(state.Workers), err)
+	}
+}

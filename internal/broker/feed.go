@@ -17,8 +17,8 @@ const (
 	statusHeader      = "Status"
 	descriptionHeader = "Description"
 
-	feedHeartbeat = 500 * time.Millisecond
-	feedSilence   = 5 * feedHeartbeat
+	feedHeartbeat = 200 * time.Millisecond
+	feedSilence   = 2500 * time.Millisecond
 	pullExpiry    = 10 * time.Second
 	// minPull is the bytes that one pull asks for. Less than two are outstanding,
 	// which is far below the 64 MiB at which the broker drops a connection.
@@ -42,6 +42,7 @@ type Feed struct {
 	pull        int    // bytes that each pull asks for
 	outstanding int    // bytes asked for and not yet received
 	delivered   uint64 // the consumer's sequence
+	position    uint64
 	silence     *time.Timer
 }
 
@@ -59,7 +60,7 @@ func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Fee
 	if _, err := b.js.CreateConsumer(ctx, RawStream, cfg); err != nil {
 		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, err)
 	}
-	f := &Feed{nc: b.nc, consumer: cfg.Name, pull: max(minPull, int(b.nc.MaxPayload())+64<<10), silence: time.NewTimer(feedSilence)}
+	f := &Feed{nc: b.nc, consumer: cfg.Name, position: after, pull: max(minPull, int(b.nc.MaxPayload())+64<<10), silence: time.NewTimer(feedSilence)}
 	f.inbox = make(chan *nats.Msg, 2*minPull/minMessage)
 	var err error
 	if f.sub, err = b.nc.ChanSubscribe(b.nc.NewInbox(), f.inbox); err != nil {
@@ -76,10 +77,19 @@ func (f *Feed) Close() {
 	_ = f.nc.PublishRequest(apiPrefix+"CONSUMER.DELETE."+RawStream+"."+f.consumer, f.sub.Subject, nil)
 }
 
-// Read waits for a message, then appends it to batch with as many more as have
-// arrived and fit its capacity.
+// Position returns a sequence up to which Read has returned every message of the
+// feed's shards. While they are idle it follows the consumer's heartbeats, which
+// tell how far the broker has searched.
+//
+// Nothing else may vouch for that. A get of the next message says "not found" also
+// when the broker fails to read its own files.
+func (f *Feed) Position() uint64 { return f.position }
+
+// Read waits for a message or for the position to move, then appends to batch as
+// many messages as have arrived and fit its capacity.
 func (f *Feed) Read(ctx context.Context, batch []Message) ([]Message, error) {
 	const maxBytes = 1 << 20
+	before := f.position
 	for size := 0; len(batch) < cap(batch) && size < maxBytes; {
 		if err := f.refill(); err != nil {
 			return nil, err
@@ -89,7 +99,7 @@ func (f *Feed) Read(ctx context.Context, batch []Message) ([]Message, error) {
 		select {
 		case msg = <-f.inbox:
 		default:
-			if len(batch) > 0 {
+			if f.position != before {
 				return batch, ctx.Err()
 			}
 			if msg, err = f.await(ctx); err != nil {
@@ -140,6 +150,7 @@ func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
 		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
 	}
 	f.outstanding -= msg.Size()
+	f.position = sequence
 	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
@@ -153,7 +164,9 @@ func (f *Feed) control(msg *nats.Msg) error {
 		if last := msg.Header.Get("Nats-Last-Consumer"); last != strconv.FormatUint(f.delivered, 10) {
 			return fmt.Errorf("deliveries up to %s were sent, and %d came", last, f.delivered)
 		}
-		return nil
+		searched, err := strconv.ParseUint(msg.Header.Get("Nats-Last-Stream"), 10, 64)
+		f.position = max(f.position, searched)
+		return err
 	}
 	// A pull has expired, or the next message did not fit what was left of it.
 	unused, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Bytes"))

@@ -133,7 +133,7 @@ func (b *Broker) Message(ctx context.Context, sequence uint64) (Message, error) 
 }
 
 // NextMessage returns the shard's first message after a sequence, or
-// ErrNoMessage.
+// ErrNoMessage. It is for reports, and never a reason to pass over a message.
 func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (Message, error) {
 	stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: shardFilter(shard)})
 	if err != nil {

@@ -16,6 +16,9 @@ import (
 // stateVersion is the format of RAW_STATE's values. docs/storage.md describes it.
 const stateVersion = 1
 
+// maxListed is the most keys that the broker lists in one request.
+const maxListed = 1024
+
 const (
 	shardKeyPrefix  = "shard."
 	workerKeyPrefix = "worker."
@@ -145,6 +148,11 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 			}
 		case "204", "404": // The end of the batch, or no more to be had.
 			return state, nil
+		case "413":
+			// Workers in a restart loop leave more heartbeats than a listing can hold.
+			// Those that are alive write theirs again at once.
+			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards}
+			return State{}, errors.Join(fmt.Errorf("%s has over %d keys", StateBucket, maxListed), b.purge(ctx, stateStream, crowded))
 		default:
 			return State{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
 		}

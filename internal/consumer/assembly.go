@@ -15,6 +15,9 @@ const (
 	unnumbered style = "unnumbered"
 )
 
+// maxWaiting is how many rows messages of one partition may wait behind gaps.
+const maxWaiting = 100_000
+
 // assembly is the state of one partition: a function of its messages and their
 // timestamps alone, so that whoever reads them reaches the same decisions.
 type assembly struct {
@@ -98,7 +101,7 @@ func (a *assembly) expire(now time.Time) []step {
 
 func (a *assembly) expireBefore(now time.Time) {
 	for m := a.waiting.oldest(); m != nil && now.After(a.deadline()); m = a.waiting.oldest() {
-		a.rejectWaiting(m, a.gapTimedOut(m))
+		a.rejectWaiting(m, a.gapTimedOut())
 	}
 }
 
@@ -177,6 +180,8 @@ func (a *assembly) applyRows(m input) {
 	case a.style != styleOf(m):
 		m.defect = mixedStyles(a.attempt, a.style)
 		a.applyDefective(m)
+	case m.Numbered && m.Offset > a.rows && len(a.waiting.byOffset) >= maxWaiting:
+		a.reject(m, a.gapOverflowed())
 	case m.Numbered && m.Offset > a.rows:
 		a.wait(m)
 	case m.digest != "" && a.firstRow != "" && m.digest != a.firstRow:
@@ -224,12 +229,16 @@ func (a *assembly) append(m input) bool {
 }
 
 func (a *assembly) applyEnd(m input) {
-	if earlier := a.waiting.end; earlier != nil {
-		if earlier.count != m.count || earlier.digest != m.digest {
-			a.rejectWaiting(earlier, superseded(earlier.input, m))
-		} else if m.HasAttempt {
-			return // A repeat must not put off the verdict.
-		}
+	switch earlier := a.waiting.end; {
+	case earlier == nil:
+	case earlier.count != m.count || earlier.digest != m.digest:
+		a.rejectWaiting(earlier, superseded(earlier.input, m))
+	case !m.HasAttempt: // It cannot wait, so it replaces nothing.
+	case earlier.body == m.body:
+		return // A repeat must not put off the verdict.
+	default:
+		a.stopWaiting(earlier)
+		a.steps = append(a.steps, step{action: dropMessage, sequence: earlier.sequence})
 	}
 	if m.HasAttempt && m.count > a.rows {
 		a.wait(m)

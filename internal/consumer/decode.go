@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"hash/crc64"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
@@ -19,6 +20,8 @@ type decoded struct {
 	// inflater, if set, owns the memory of rows until release.
 	inflater *codec.Inflater
 }
+
+var bodyChecksum = crc64.MakeTable(crc64.ECMA)
 
 // inflaters lends out the few buffers in which bodies are decompressed. Their
 // number bounds the memory that small messages can turn into.
@@ -70,6 +73,7 @@ func (pool inflaters) decode(ctx context.Context, id partition.ID, kind events.K
 	if kind == events.End {
 		meta, defect := events.ParseEnd(id, body)
 		d.meta, d.defect, d.count, d.digest = &meta, defect, meta.RecordCount, meta.PayloadSHA256
+		d.body = crc64.Checksum(body, bodyChecksum)
 		return d, nil
 	}
 	d.rows, d.defect = events.ParseRows(body)

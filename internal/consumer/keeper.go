@@ -38,9 +38,8 @@ func (s *session) inspect(ctx context.Context, position uint64) (broker.Raw, err
 	}
 }
 
-// keepStream moves idle shards along with the stream, and trims it.
+// keepStream tells the table the broker's time, and trims the stream.
 func (s *session) keepStream(ctx context.Context) error {
-	var previous reading
 	return every(ctx, s.tickInterval(), func() error {
 		return s.brokerCalls.retry(ctx, func() error {
 			// Both are taken before the stream's state, which must cover them.
@@ -50,12 +49,7 @@ func (s *session) keepStream(ctx context.Context) error {
 				return err
 			}
 			s.raw.Store(&raw)
-			if r.position == raw.Last || r.feed == previous.feed && r.position == previous.position {
-				if err := s.catchUp(ctx, r, raw); err != nil {
-					return err
-				}
-			}
-			previous = s.table.reading()
+			s.table.expect(raw.Last, raw.Now)
 			s.backlog.measure(s.table.summarize(), raw)
 			if !r.hasChores() || checkpoints.lowest < raw.First {
 				return nil
@@ -68,21 +62,6 @@ func (s *session) keepStream(ctx context.Context) error {
 // hasChores picks the one worker that trims and sweeps. For two to overlap is
 // harmless.
 func (r reading) hasChores() bool { return len(r.shards) > 0 && r.shards[0] == 0 }
-
-// catchUp advances the shards to the stream's last sequence and present time, if
-// its leader says that they have nothing unread. Time passes in no other way, so
-// neither a backlog nor a freeze can expire a gap whose filler is in the stream.
-func (s *session) catchUp(ctx context.Context, r reading, raw broker.Raw) error {
-	if r.position < raw.Last {
-		for _, shard := range r.shards {
-			if _, err := s.broker.NextMessage(ctx, shard, r.position); !errors.Is(err, broker.ErrNoMessage) {
-				return err
-			}
-		}
-	}
-	s.table.advance(r, raw.Last, raw.Now)
-	return nil
-}
 
 // keepAssets creates the assets again if they go missing. It first waits out a
 // lease timeout, in which an operator may be creating one, or a cluster electing.
@@ -100,8 +79,11 @@ func (s *session) keepAssets(ctx context.Context) error {
 
 // sweep deletes staging that nothing needs, and counts what is left.
 func (s *session) sweep(ctx context.Context) error {
-	const clockSkew = 5 * time.Minute
+	// Most sweeps look closely only at what was staged lately. A frozen worker's segment
+	// may bear an older date, so now and then one looks at everything.
+	const clockSkew, thoroughEvery = 5 * time.Minute, 120
 	var since, last time.Time
+	sweeps := 0
 	return every(ctx, s.tickInterval(), func() error {
 		if !s.table.reading().hasChores() {
 			s.swept.Store(nil)
@@ -116,6 +98,9 @@ func (s *session) sweep(ctx context.Context) error {
 		if last = time.Now(); err == nil {
 			s.swept.Store(&swept)
 			since = began.Add(-clockSkew)
+			if sweeps++; sweeps%thoroughEvery == 0 {
+				since = time.Time{}
+			}
 		} else if ctx.Err() == nil {
 			s.storageCalls.failed(ctx, fmt.Errorf("sweeping: %w", err))
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/broker"
 )
 
-var errShardsChanged = errors.New("the shards have changed")
+var errShardsChanged = errors.New("what there is to read has changed")
 
 // read fills the table until ctx ends, starting afresh whenever its shards change.
 func (s *session) read(ctx context.Context) error {
@@ -82,7 +82,7 @@ func (s *session) pump(ctx context.Context, feed *broker.Feed) error {
 		if err != nil {
 			return err
 		}
-		for room := s.table.deliver(batch); !room; room = s.table.deliver(nil) {
+		for room := s.table.deliver(batch, feed.Position()); !room; room = s.table.deliver(nil, 0) {
 			select {
 			case <-s.table.room:
 			case <-ctx.Done():

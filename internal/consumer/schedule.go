@@ -31,6 +31,7 @@ type entry struct {
 	// holdsBack is the first message that the stream must keep, or 0. It moves
 	// forward only after a turn has succeeded.
 	holdsBack uint64
+	shed      shedding
 
 	// The rest is the assembler's state after its last turn.
 	unstaged, aborted uint64
@@ -84,6 +85,10 @@ func (t *table) run() {
 	t.running--
 }
 
+// isLevel reports whether the partition has been given its every message up to the
+// table's clock.
+func (e *entry) isLevel() bool { return e.shard.following && e.shed.from == 0 }
+
 func (t *table) beginTurn(e *entry) (turn, int64) {
 	n, size := len(e.inbox), e.inboxBytes
 	if size > maxTurn {
@@ -94,7 +99,7 @@ func (t *table) beginTurn(e *entry) (turn, int64) {
 	next := turn{messages: e.inbox[:n:n], stageUpTo: e.shard.stageUpTo, committed: e.shard.lease.checkpoint()}
 	if e.inbox, e.inboxBytes = e.inbox[n:], e.inboxBytes-size; len(e.inbox) == 0 {
 		e.inbox = nil
-		if e.shard.following {
+		if e.isLevel() {
 			next.now = t.clock
 		}
 	}
@@ -146,7 +151,7 @@ func (t *table) endTurn(e *entry, done turn, size int64, ok bool) {
 
 func (e *entry) noteState(hadMessages bool) {
 	a := e.assembler
-	e.holdsBack, e.oldest = a.assembly.holdsBack(), time.Time{}
+	e.holdsBack, e.oldest = earliest(a.assembly.holdsBack(), e.shed.from), time.Time{}
 	if len(e.inbox) > 0 {
 		e.holdsBack, e.oldest = earliest(e.holdsBack, e.inbox[0].Sequence), e.inbox[0].Time
 	}

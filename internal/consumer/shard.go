@@ -34,6 +34,7 @@ type shard struct {
 	history []mark
 }
 
+// mark ties a sequence to a time.
 type mark struct {
 	at       time.Time
 	position uint64

@@ -20,6 +20,8 @@ type input struct {
 	// digest is the SHA-256, in hex, of the first row of a numbered message at
 	// offset 0, or an end's payload_sha256 if it has one.
 	digest string
+	// body is the checksum of an end's body, which tells a repeat from a correction.
+	body uint64
 }
 
 // step is one thing for an assembler to do about the message at a sequence.
@@ -42,7 +44,7 @@ const (
 	appendRows
 	// holdMessage: keep the message for a later step.
 	holdMessage
-	// dropMessage: forget a held message, whose rows came another way.
+	// dropMessage: forget a held message, for which another has come.
 	dropMessage
 	// rejectMessage: dead-letter the message, and say so.
 	rejectMessage

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strings"
@@ -226,5 +227,29 @@ func TestAPartitionWithUnreadableMetadataStallsNothing(t *testing.T) {
 	r.finish()
 	if got := r.rejected[2]; got.Reason != events.AlreadyFinalized || len(r.letters) != 2 || len(r.announced) != 0 {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAnEndThatCorrectsOnlyOtherFieldsReplacesOneThatWaits(t *testing.T) {
+	r := newRig(t, []sent{endAt(1, 1), endAt(1, 1), rowsAt(1, 0, "a")})
+	r.stream[1].Body = bytes.Replace(r.stream[1].Body, []byte("v16"), []byte("v17"), 1)
+	r.finish()
+	r.want(finalizedAs("a", nil))
+	if metadata, _ := r.file(partition.MetadataFile); !strings.Contains(metadata, `"api_version": "v17"`) {
+		t.Errorf("the metadata is %s", metadata)
+	}
+}
+
+func TestOnlySoManyMessagesWaitBehindAGap(t *testing.T) {
+	a := assembly{gapTimeout: testGapTimeout}
+	var last step
+	for i := range maxWaiting + 1 {
+		if i > 0 && last.action != holdMessage {
+			t.Fatalf("message %d got %+v", i, last)
+		}
+		last = a.apply(input{sequence: uint64(i + 1), kind: events.Rows, count: 1, Header: events.Header{Numbered: true, Offset: int64(i + 1)}})[0]
+	}
+	if last.rejection == nil || last.rejection.Reason != events.MissingRows || !strings.HasPrefix(last.rejection.Detail, "row 0 did not arrive") {
+		t.Errorf("one more got %+v", last)
 	}
 }

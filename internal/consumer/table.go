@@ -5,12 +5,10 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 const (
@@ -33,18 +31,19 @@ func footprint(msg *broker.Message) int64 {
 // that its goroutines share. Nothing waits for I/O while holding its mutex.
 type table struct {
 	services *services
-	// changed tells the reader that the set of shards has, and room that the inboxes
-	// have shrunk.
+	// changed has the reader start afresh, and room tells it that the inboxes have
+	// shrunk.
 	changed, room signal
 	runners       sync.WaitGroup
 
 	mu     sync.Mutex
 	shards map[int]*shard
 	// position and clock are the sequence and the broker's time up to which the
-	// following shards have been read. feed counts the reader's fresh starts.
+	// following shards have been read.
 	position uint64
 	clock    time.Time
-	feed     int
+	// expected is a time that the clock reaches when the position does a sequence.
+	expected mark
 
 	inboxBytes, dozingBytes int64
 	dozing                  []*entry
@@ -139,106 +138,4 @@ func (t *table) checkpointLocked(sh *shard) uint64 {
 		}
 	}
 	return checkpoint
-}
-
-// reading describes what the reader reads.
-type reading struct {
-	feed   int
-	shards []int
-	// position is the lowest of the shards' positions, and furthest the highest.
-	position, furthest uint64
-}
-
-// follow makes a fresh start with all shards that are not leaving.
-func (t *table) follow() reading {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	lowest := uint64(math.MaxUint64)
-	for _, sh := range t.shards {
-		if sh.read, sh.following = t.positionOf(sh), !sh.leaving; sh.following {
-			lowest = min(lowest, sh.read)
-		}
-	}
-	t.feed++
-	t.position, t.clock = lowest, time.Time{}
-	return t.readingLocked()
-}
-
-func (t *table) reading() reading {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.readingLocked()
-}
-
-func (t *table) readingLocked() reading {
-	r := reading{feed: t.feed, position: t.position}
-	for number, sh := range t.shards {
-		if sh.following {
-			r.shards, r.furthest = append(r.shards, number), max(r.furthest, t.positionOf(sh))
-		}
-	}
-	slices.Sort(r.shards)
-	return r
-}
-
-// advance takes the news that r's shards have no message from its position up to
-// sequence, which was the stream's last at the broker's time now.
-func (t *table) advance(r reading, sequence uint64, now time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if r.feed == t.feed {
-		t.advanceLocked(sequence, now)
-	}
-}
-
-func (t *table) advanceLocked(sequence uint64, now time.Time) {
-	if t.position = max(t.position, sequence); now.After(t.clock) {
-		t.clock = now
-	}
-}
-
-// deliver hands the reader's next messages to their partitions, and reports
-// whether there is room for more.
-func (t *table) deliver(messages []broker.Message) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for i := range messages {
-		msg := &messages[i]
-		if sh := t.shards[msg.Shard]; sh != nil && sh.following && msg.Sequence > t.positionOf(sh) {
-			t.post(sh, msg)
-		}
-		t.advanceLocked(msg.Sequence, msg.Time)
-	}
-	if t.dozingBytes >= dozeBudget {
-		t.wakeDozing()
-	}
-	return t.inboxBytes < inboxBudget
-}
-
-func (t *table) post(sh *shard, msg *broker.Message) {
-	subject, kind := splitKind(msg.Subject)
-	e := sh.partitions[subject]
-	if e == nil {
-		subject = strings.Clone(subject)
-		e = &entry{shard: sh, subject: subject}
-		sh.partitions[subject] = e
-	}
-	size := footprint(msg)
-	e.inbox = append(e.inbox, *msg)
-	e.inboxBytes += size
-	e.holdsBack = earliest(e.holdsBack, msg.Sequence)
-	t.inboxBytes += size
-	if e.oldest.IsZero() {
-		e.oldest = msg.Time
-	}
-	if e.busy {
-		return
-	}
-	if t.dozingBytes += size; !e.dozing {
-		e.dozing = true
-		t.dozing = append(t.dozing, e)
-	}
-	if kind != events.Rows || e.inboxBytes >= wakeSize {
-		t.wake(e)
-	}
 }

@@ -26,6 +26,7 @@ func (t *table) tick(interval time.Duration, raw broker.Raw) {
 			t.relieve(sh, raw)
 		}
 		for subject, e := range sh.partitions {
+			t.tendShedding(e, now, raw.Last)
 			switch {
 			case e.busy:
 			case t.isDue(e):
@@ -70,5 +71,5 @@ func (t *table) isDue(e *entry) bool {
 	sh := e.shard
 	return e.unstaged != 0 && e.unstaged <= sh.stageUpTo ||
 		e.aborted != 0 && e.aborted <= sh.lease.checkpoint() ||
-		sh.following && !e.deadline.IsZero() && t.clock.After(e.deadline)
+		e.isLevel() && !e.deadline.IsZero() && t.clock.After(e.deadline)
 }

@@ -48,17 +48,27 @@ func superseded(earlier, later input) *events.Rejection {
 	return events.Reject(events.DigestMismatch, "a later end has another payload_sha256; %s", remedy)
 }
 
-func (a *assembly) gapTimedOut(m *waiter) *events.Rejection {
+func (a *assembly) gapTimedOut() *events.Rejection {
+	return a.missingRows("within " + a.gapTimeout.String())
+}
+
+func (a *assembly) gapOverflowed() *events.Rejection {
+	return a.missingRows(fmt.Sprintf("before %d later messages had", maxWaiting))
+}
+
+func (a *assembly) missingRows(when string) *events.Rejection {
 	// The gap ends at the first rows that wait or, if none do, at the end's count.
-	gapEnd := m.count
+	var gapEnd int64
 	if lowest := a.waiting.lowest(); lowest != nil {
 		gapEnd = lowest.Offset
+	} else {
+		gapEnd = a.waiting.end.count
 	}
 	gap := fmt.Sprintf("rows %d to %d", a.rows, gapEnd-1)
 	if gapEnd == a.rows+1 {
 		gap = fmt.Sprintf("row %d", a.rows)
 	}
-	return events.Reject(events.MissingRows, "%s did not arrive within %s; send the rows from offset %d on, and then the end again", gap, a.gapTimeout, a.rows)
+	return events.Reject(events.MissingRows, "%s did not arrive %s; send the rows from offset %d on, and then the end again", gap, when, a.rows)
 }
 
 func (a *assembly) wrongCount(end input, beyond *waiter) *events.Rejection {

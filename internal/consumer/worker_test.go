@@ -190,3 +190,31 @@ func TestASlowCallHoldsUpOnlyItsOwnPartition(t *testing.T) {
 	c.holds(broker.EventsStream, 21)
 	c.holds(broker.RawStream, 0)
 }
+
+func TestAStuckPartitionLargerThanTheInboxesHoldsUpNoOther(t *testing.T) {
+	var stuck atomic.Bool
+	stuck.Store(true)
+	c := newCluster(t, func(call sinktest.Call) error {
+		if stuck.Load() && strings.Contains(call.Name, "stuck") {
+			return syscall.EACCES
+		}
+		return call.Do()
+	})
+	c.start()
+	rows := make([]string, 3*inboxBudget/2/(512<<10))
+	for i := range rows {
+		rows[i] = fmt.Sprint(i, strings.Repeat("x", 512<<10))
+		c.send("stuck", rowsAt(none, none, rows[i]))
+		c.send(fmt.Sprint(i%20), rowsAt(none, none, "a"))
+	}
+	c.send("stuck", withDigest(endAt(none, len(rows)), rows...))
+	for p := range 20 {
+		c.send(fmt.Sprint(p), endAt(none, (len(rows)+19-p)/20))
+	}
+	c.holds(broker.EventsStream, 20)
+
+	stuck.Store(false)
+	c.holds(broker.RawStream, 0)
+	c.holds(broker.EventsStream, 21)
+	c.holds(broker.DeadLettersStream, 0)
+}

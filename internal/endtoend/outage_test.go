@@ -1,8 +1,11 @@
 package endtoend
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -71,6 +74,32 @@ func TestTheBrokerRestarts(t *testing.T) {
 	r.send(p.numbered(2, 3), p.numberedEnd(3))
 	r.wantPartition(p, p.rows(0, 3))
 	w.ready()
+}
+
+// The broker answers a get with "not found" then, as it does if there is no message.
+func TestMessagesThatTheBrokerCannotReadForAWhileAreNotPassedOver(t *testing.T) {
+	const partitions = 40
+	r := newRig(t, onDisk(t))
+	r.init()
+	for i := range partitions {
+		p := part(fmt.Sprint(i))
+		r.send(p.unnumbered(0, 18_000), p.end(18_000))
+	}
+	node := r.broker.Nodes[0]
+	r.must(node.Stop(r.deadline())) // To empty its cache.
+	r.must(node.Start())
+	r.must(r.broker.WaitReady(r.deadline()))
+	blocks, err := filepath.Glob(filepath.Join(filepath.Dir(node.LogFile()), "*", "*", "streams", "RAW", "msgs", "*.blk"))
+	if err != nil || len(blocks) < 3 {
+		t.Fatalf("the stream's files are %q, %v", blocks, err)
+	}
+	unreadable := blocks[1]
+	r.must(errors.Join(os.Rename(unreadable, unreadable+".away"), os.Symlink(unreadable, unreadable)))
+
+	r.start("SINK_LEASE_TIMEOUT=500ms").serves("/readyz", http.StatusServiceUnavailable, "has made no progress")
+	r.must(os.Rename(unreadable+".away", unreadable))
+	r.until(func() error { return wantCount("events", int(r.count("RAW_EVENTS")), partitions) })
+	r.wantNoRejections()
 }
 
 func TestTheStreamsLeaderDiesMidPartitionAndStaysDown(t *testing.T) {
