@@ -134,6 +134,27 @@ func TestDyingAtEachStepLosesNothing(t *testing.T) {
 	}
 }
 
+// Other partitions of a shard can hold its checkpoint anywhere short of this one's.
+func TestEveryCheckpointThatAPartitionAllowsIsSafeToStartFrom(t *testing.T) {
+	for name, story := range stories {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for stagedAfter := range story.script {
+				for checkpoint, allowed := uint64(1), uint64(1); checkpoint <= allowed; checkpoint++ {
+					r := newRig(t, story.script)
+					r.turn(stagedAfter, true)
+					r.turn(len(story.script), false)
+					allowed = r.checkpoint()
+					r.committed = min(checkpoint, allowed)
+					r.restart()
+					r.finish()
+					r.want(story.want)
+				}
+			}
+		})
+	}
+}
+
 func TestDyingBetweenTheMetadataAndTheEventStillAnnounces(t *testing.T) {
 	script := []sent{rowsAt(1, 1, "b"), endAt(1, 2), rowsAt(1, 0, "a")}
 	undisturbed := newRig(t, script)
