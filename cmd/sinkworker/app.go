@@ -28,7 +28,9 @@ type app struct {
 	cfg       config.Config
 	log       *slog.Logger
 	telemetry *telemetry.Telemetry
-	closers   []func()
+	// nc is set once the broker has been reached.
+	nc      *nats.Conn
+	closers []func()
 }
 
 // action adapts a command's work to cobra, and reads the environment first.
@@ -81,6 +83,7 @@ func (a *app) connect(opts ...nats.Option) (*broker.Broker, error) {
 	case err != nil:
 		return nil, err
 	}
+	a.nc = nc
 	a.onClose(nc.Close)
 	return broker.New(nc)
 }

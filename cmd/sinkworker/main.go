@@ -47,7 +47,7 @@ func execute(args []string) int {
 	case errors.Is(err, errClosedPipe):
 		return exitSuccess
 	}
-	for line := range strings.Lines("sinkworker: " + explain(ctx, err)) {
+	for line := range strings.Lines("sinkworker: " + app.explain(ctx, err)) {
 		app.out.note("%s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  "))
 	}
 	if !app.started || errors.As(err, new(usageError)) {
@@ -58,12 +58,15 @@ func execute(args []string) int {
 }
 
 // explain words the errors that any command can meet.
-func explain(ctx context.Context, err error) string {
+func (a *app) explain(ctx context.Context, err error) string {
 	switch {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		return "interrupted"
 	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrNoResponders):
 		return fmt.Sprintf("%v; if the streams do not exist yet, start a worker or run `sinkworker init`", err)
+	case errors.Is(err, context.DeadlineExceeded) && a.nc != nil && errors.Is(a.nc.LastError(), nats.ErrPermissionViolation):
+		// The broker does not answer a request that it forbids.
+		return fmt.Sprintf("%v; use a worker's credentials, or for watch a loader's", a.nc.LastError())
 	default:
 		return err.Error()
 	}

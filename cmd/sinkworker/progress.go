@@ -55,6 +55,7 @@ func (c *console) count(activity string, total int64, opts ...progressbar.Option
 		progressbar.OptionSetWriter(c.stderr), progressbar.OptionSetDescription(activity), progressbar.OptionSetWidth(20),
 		progressbar.OptionShowCount(), progressbar.OptionShowTotalBytes(total != unknownTotal),
 		progressbar.OptionSpinnerType(14), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())...)
+	bar.StartWithoutRender()
 
 	p := new(progress)
 	var painter sync.WaitGroup

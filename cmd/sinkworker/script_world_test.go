@@ -64,14 +64,16 @@ func limit(ts *testscript.TestScript, args []string) {
 	ts.Check(err)
 }
 
-// loader NAME subscribes as a loader would, and prints the events that wait for it.
-func addLoader(ts *testscript.TestScript, args []string) {
+// loader NAME N subscribes as a loader would, and prints its next N events.
+func loader(ts *testscript.TestScript, args []string) {
+	n, err := strconv.Atoi(args[1])
+	ts.Check(err)
 	consumer, err := jetStream(ts).CreateOrUpdateConsumer(context.Background(), broker.EventsStream,
 		jetstream.ConsumerConfig{Durable: args[0], FilterSubject: "partition.finalized.>"})
 	ts.Check(err)
 	out := ts.Stdout()
-	for range consumer.CachedInfo().NumPending {
-		msg, err := consumer.Next()
+	for range n {
+		msg, err := consumer.Next(jetstream.FetchMaxWait(patience))
 		ts.Check(err)
 		ts.Check(msg.DoubleAck(context.Background()))
 		_, err = out.Write(append(msg.Data(), '\n'))

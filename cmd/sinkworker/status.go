@@ -58,7 +58,7 @@ func (a *app) status(ctx context.Context, opts statusOptions) error {
 		case !opts.watch:
 			return err
 		case ctx.Err() == nil:
-			a.out.note("%s  %s", timestamp(time.Now()), explain(ctx, err))
+			a.out.note("%s  %s", timestamp(time.Now()), a.explain(ctx, err))
 		}
 		if !pause(ctx, opts.interval) {
 			return nil

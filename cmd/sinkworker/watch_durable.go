@@ -54,9 +54,7 @@ func attach(ctx context.Context, js jetstream.JetStream, name, filter string) (j
 			Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
 		})
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("no answer about stream %s; --durable needs a loader's credentials", broker.EventsStream)
-	} else if err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", broker.EventsStream, err)
 	}
 	if existing := consumer.CachedInfo().Config.FilterSubject; existing != filter {
