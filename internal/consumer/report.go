@@ -27,6 +27,10 @@ func (a *assembler) reject(ctx context.Context, id partition.ID, msg *broker.Mes
 		Cover:  events.Cover{Sequence: msg.Sequence, Received: msg.Time.UTC(), Subject: msg.Subject, Rejection: *s.rejection},
 		Header: msg.Header, Body: msg.Body,
 	}
+	if msg.BadHeader {
+		// A replay without headers would pass for unnumbered rows of attempt 0.
+		letter.Header = map[string][]string{events.AttemptHeader: {"unreadable"}}
+	}
 	if err := a.publishing.do(ctx, func() error { return a.outlet.PutDeadLetter(ctx, letter) }); err != nil {
 		return err
 	}
