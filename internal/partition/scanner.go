@@ -2,10 +2,8 @@ package partition
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
 	"unicode/utf8"
 )
 
@@ -57,52 +55,30 @@ func (s *scanner) token(i int) (byte, int) {
 	return s.at(i), i
 }
 
-// members reads the rest of an object, after its brace. Nearly all the time goes
-// here, so it tries the compact spelling of each thing before the general one.
+// members reads the rest of an object, after its brace.
 func (s *scanner) members(i, depth int) (int, error) {
-	data := s.data
 	c, i := s.token(i)
 	if c == '}' {
 		return i + 1, nil
 	}
 	for err := error(nil); ; i++ {
-		if s.at(i) != '"' {
-			if c, i = s.token(i); c != '"' {
-				return s.unexpected(i, "a field name in double quotes")
-			}
+		if c, i = s.token(skipSimpleMembers(s.data, i)); c != '"' {
+			return s.unexpected(i, "a field name in double quotes")
 		}
-		if i = skipPlain(data, i+1); s.at(i) == '"' {
-			i++
-		} else if i, err = s.text(i); err != nil {
+		if i, err = s.text(i + 1); err != nil {
 			return i, err
 		}
-
-		if s.at(i) != ':' {
-			if c, i = s.token(i); c != ':' {
-				return s.unexpected(i, "a colon")
-			}
+		if c, i = s.token(i); c != ':' {
+			return s.unexpected(i, "a colon")
 		}
-		i++
-		if c = s.at(i); c <= ' ' {
-			c, i = s.token(i)
-		}
-		if c != '"' {
-			i, err = s.value(c, i, depth)
-		} else if i = skipPlain(data, i+1); s.at(i) == '"' {
-			i++
-		} else {
-			i, err = s.text(i)
-		}
-		if err != nil {
+		c, i = s.token(i + 1)
+		if i, err = s.value(c, i, depth); err != nil {
 			return i, err
 		}
-
-		if s.at(i) != ',' {
-			if c, i = s.token(i); c == '}' {
-				return i + 1, nil
-			} else if c != ',' {
-				return s.unexpected(i, "a comma or }")
-			}
+		if c, i = s.token(i); c == '}' {
+			return i + 1, nil
+		} else if c != ',' {
+			return s.unexpected(i, "a comma or }")
 		}
 	}
 }
@@ -191,38 +167,14 @@ func (s *scanner) number(start int) (int, error) {
 	return i, nil
 }
 
-// digits passes over digits, eight at a time while it can.
 func (s *scanner) digits(i int) int {
-	for data := s.data; i+8 <= len(data); i += 8 {
-		w := binary.LittleEndian.Uint64(data[i:i+8]) ^ ones*'0'
-		if stop := (w | (w + ones*(0x80-10))) & highBits; stop != 0 {
-			return i + bits.TrailingZeros64(stop)>>3
-		}
-	}
-	for isDigit(s.at(i)) {
+	for i = skipDigits(s.data, i); isDigit(s.at(i)); {
 		i++
 	}
 	return i
 }
 
 func isDigit(c byte) bool { return c-'0' < 10 }
-
-// For testing the eight bytes of a word at once. A borrow or carry can spoil the
-// result only for bytes after the first that is looked for.
-const ones, highBits = 0x0101010101010101, 0x8080808080808080
-
-// skipPlain passes over a string's plain ASCII. It stops at a quote, a backslash, a
-// control character or part of a longer character, or within eight bytes of the end.
-func skipPlain(data []byte, i int) int {
-	for ; i+8 <= len(data); i += 8 {
-		w := binary.LittleEndian.Uint64(data[i:])
-		// Flipping one bit makes a quote the lowest printable character.
-		if stop := (((w ^ ones*2) - ones*'!') | ((w ^ ones*'\\') - ones) | w) & highBits; stop != 0 {
-			return i + bits.TrailingZeros64(stop)>>3
-		}
-	}
-	return i
-}
 
 // text reads the rest of a string.
 func (s *scanner) text(i int) (int, error) {

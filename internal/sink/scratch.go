@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const scratchPrefix = "sinkworker-spool-"
@@ -21,16 +23,19 @@ type scratch struct {
 	volume string
 	dir    string
 
-	names    atomic.Uint64
-	buffered atomic.Int64 // bytes of memory that spools hold
-	spilling limiter
+	names     atomic.Uint64
+	buffered  atomic.Int64 // bytes of memory that spools hold
+	spilling  limiter
+	writeback errgroup.Group
 }
 
 func newScratch(parent string) *scratch {
 	if parent == "" {
 		parent = os.TempDir()
 	}
-	return &scratch{dir: filepath.Join(parent, scratchPrefix+rand.Text()), spilling: make(limiter, 8)}
+	s := &scratch{dir: filepath.Join(parent, scratchPrefix+rand.Text()), spilling: make(limiter, 8)}
+	s.writeback.SetLimit(8)
+	return s
 }
 
 func newScratchWithin(volume, parent string) *scratch {
@@ -69,7 +74,16 @@ func (s *scratch) newFile() (*os.File, error) {
 	return os.OpenFile(name, flags, 0o666)
 }
 
-func (s *scratch) close() error { return os.RemoveAll(s.dir) }
+// startWriteback sends part of a file on its way to the disk, in the background, and
+// reports whether it did. It does not while the disk is behind with earlier parts.
+func (s *scratch) startWriteback(path string, from, to int64) bool {
+	return s.writeback.TryGo(func() error {
+		writeBehind(path, from, to)
+		return nil
+	})
+}
+
+func (s *scratch) close() error { return errors.Join(s.writeback.Wait(), os.RemoveAll(s.dir)) }
 
 // TidyScratch marks this process's scratch folder as in use, and removes those
 // that no process has marked for abandonedAfter. One that was only frozen gets

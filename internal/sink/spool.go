@@ -17,7 +17,7 @@ const (
 	restingBudget = 24 << 20
 	spoolBudget   = 40 << 20
 	// writebackSize is the unit in which a payload goes to disk ahead of its sync.
-	writebackSize = 1 << 20
+	writebackSize = 512 << 10
 )
 
 // spool is a sequence of bytes on the local machine: a file, and a tail in
@@ -27,6 +27,7 @@ type spool struct {
 	// becomesPayload means that the file will be synced and linked into the store, so
 	// the disk may as well start on it.
 	becomesPayload bool
+	writtenBack    int64
 
 	path   string
 	onDisk int64
@@ -93,13 +94,13 @@ func (s *spool) spill(p []byte) error {
 	if err != nil {
 		return errors.Join(err, f.Truncate(s.onDisk), f.Close())
 	}
-	if from, to := s.onDisk&^(writebackSize-1), (end+int64(len(p)))&^(writebackSize-1); s.becomesPayload && to > from {
-		startWriteback(f, from, to-from)
-	}
 	if err := f.Close(); err != nil {
 		return fmt.Errorf("%w: %w", ErrReopen, err) // Earlier writes may be the ones that failed.
 	}
 	s.onDisk, s.tail = end+int64(len(p)), s.tail[:0]
+	if to := s.onDisk &^ (writebackSize - 1); s.becomesPayload && to > s.writtenBack && s.scratch.startWriteback(s.path, s.writtenBack, to) {
+		s.writtenBack = to
+	}
 	return nil
 }
 
@@ -153,7 +154,7 @@ func (s *spool) reset() {
 		_ = os.Remove(s.path) // What is left goes with the scratch folder.
 	}
 	s.setTail(nil)
-	s.path, s.onDisk = "", 0
+	s.path, s.onDisk, s.writtenBack = "", 0, 0
 }
 
 // newRowSpool returns a spool for a partition's rows.

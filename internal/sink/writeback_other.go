@@ -2,6 +2,4 @@
 
 package sink
 
-import "os"
-
-func startWriteback(*os.File, int64, int64) {}
+func writeBehind(string, int64, int64) {}
