@@ -26,13 +26,10 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 			return err
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return s.syncFolder(path.Dir(name))
+	return err
 }
 
-// place gives name the content of body, synced before anyone can see it.
+// place durably gives name the content of body, synced before anyone can see it.
 func (s *Store) place(name string, body store.Body) error {
 	if body.Path != "" {
 		if err := s.placeByLinking(name, body.Path); !errors.Is(err, syscall.EXDEV) {
@@ -55,24 +52,29 @@ func (s *Store) placeByLinking(name, file string) error {
 	if err := errors.Join(syncFile(f), f.Close()); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}
-	return s.link(name, func(target string) error { return os.Link(file, target) })
+	return s.linkDurably(file, name)
 }
 
 // placeUnnamed leaves nothing behind in a crash, and spares concurrent writers a
 // folder of temporary names to queue for.
 func (s *Store) placeUnnamed(name string, body store.Body) error {
+	s.shared.creating.Add(1)
+	defer s.shared.creating.Add(-1)
 	dir := path.Dir(name)
 	f, err := s.write(dir, body, func() (*os.File, error) { return openUnnamed(s.path(dir)) })
 	if err != nil {
 		return err
 	}
 	defer f.Close()
+	if err := s.shared.sync(f, func() error { return syncFile(f) }); err != nil {
+		return err
+	}
 	if err := s.link(name, func(target string) error { return linkUnnamed(f, target) }); err != nil {
 		return err
 	}
 	// On disk the file still counts no links, which a filesystem without a journal
 	// would take, after a crash, to mean that it was deleted.
-	return syncFile(f)
+	return s.shared.sync(f, func() error { return errors.Join(syncFile(f), s.syncFolder(dir)) })
 }
 
 func (s *Store) placeFromTemp(name string, body store.Body) error {
@@ -84,13 +86,13 @@ func (s *Store) placeFromTemp(name string, body store.Body) error {
 	if err != nil {
 		return err
 	}
-	if err := f.Close(); err != nil {
+	if err := errors.Join(syncFile(f), f.Close()); err != nil {
 		return err
 	}
-	return s.link(name, func(target string) error { return os.Link(temp, target) })
+	return s.linkDurably(temp, name)
 }
 
-// write returns a file that open has created in dir, synced with body in it.
+// write returns a file that open has created in dir, with body in it.
 func (s *Store) write(dir string, body store.Body, open func() (*os.File, error)) (f *os.File, err error) {
 	err = s.inFolder(dir, func() (err error) {
 		f, err = open()
@@ -104,13 +106,17 @@ func (s *Store) write(dir string, body store.Body, open func() (*os.File, error)
 	if err == nil && n != body.Size {
 		err = io.ErrUnexpectedEOF
 	}
-	if err == nil {
-		err = syncFile(f)
-	}
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
+}
+
+func (s *Store) linkDurably(file, name string) error {
+	if err := s.link(name, func(target string) error { return os.Link(file, target) }); err != nil {
+		return err
+	}
+	return s.syncFolder(path.Dir(name))
 }
 
 func (s *Store) link(name string, link func(target string) error) error {

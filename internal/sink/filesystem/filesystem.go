@@ -27,6 +27,7 @@ type Store struct {
 	// unnamed means that the volume can create a file before its name.
 	unnamed atomic.Bool
 	durable folderSet
+	shared  sharedSync
 }
 
 // Open returns the store at root. It does not touch the disk.
@@ -55,6 +56,7 @@ func (s *Store) prepare(ctx context.Context) error {
 		return err
 	}
 	s.prepared.Store(&info)
+	s.shared.use(openVolume(s.root))
 	probe := tempName()
 	if err := s.Create(ctx, probe, store.Bytes(nil)); err != nil {
 		return err

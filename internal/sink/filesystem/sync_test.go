@@ -120,7 +120,9 @@ func TestAFileThatADeadProcessLeftUnsyncedSurvivesOnceFound(t *testing.T) {
 		},
 	} {
 		d := watchDisk(t)
-		if err := d.open().place("a/b/file", store.Bytes([]byte("rows"))); err != nil || d.survives("a/b/file") {
+		dead, file := d.open(), spooled(t).Path
+		err := errors.Join(syncPath(file), dead.link("a/b/file", func(target string) error { return os.Link(file, target) }))
+		if err != nil || d.survives("a/b/file") {
 			t.Fatalf("the file is durable before its folder was synced (error %v)", err)
 		}
 		if err := find(d.open()); err != nil || !d.survives("a/b/file") {

@@ -1,0 +1,99 @@
+package filesystem
+
+import (
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// crowd is how many files must be in the making for their syncs to be shared.
+	crowd = 8
+	// A sync of the volume also waits for other programs' writes. After one that took
+	// slowSync, files are synced singly for a while.
+	slowSync  = 500 * time.Millisecond
+	slowPause = 30 * time.Second
+)
+
+// volume is a filesystem that can be synced as a whole, as surely as each of its files.
+type volume interface {
+	holds(f *os.File) bool
+	// sync fails if any write has, since the last call.
+	sync() error
+}
+
+// sharedSync lets one sync of the volume stand for those of many small files and their
+// folders, which takes a third of the writes to the disk.
+type sharedSync struct {
+	// creating counts the files in the making.
+	creating atomic.Int64
+
+	mu sync.Mutex
+	// volume is nil if syncs are not shared.
+	volume volume
+	resume time.Time
+	// running is the sync in progress, and next the one that will follow it.
+	running, next *round
+}
+
+type round struct {
+	done chan struct{}
+	ok   bool
+}
+
+func (s *sharedSync) use(v volume) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.volume = v
+}
+
+// sync makes f, and all else written to its volume so far, durable. Where that would not
+// pay, or has failed, it calls singly, which must sync what the caller needs.
+func (s *sharedSync) sync(f *os.File, singly func() error) error {
+	if r := s.join(f); r != nil {
+		if <-r.done; r.ok {
+			return nil
+		}
+	}
+	return singly()
+}
+
+// join returns a round that begins after the call, or nil. The first to join a round
+// runs it.
+func (s *sharedSync) join(f *os.File) *round {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.volume == nil || s.creating.Load() < crowd || time.Now().Before(s.resume) || !s.volume.holds(f) {
+		return nil
+	}
+	if s.next != nil {
+		return s.next
+	}
+	r := &round{done: make(chan struct{})}
+	defer close(r.done)
+	s.next = r
+	if previous := s.running; previous != nil {
+		s.unlocked(func() { <-previous.done })
+	}
+	s.running, s.next = r, nil
+
+	if v, began := s.volume, time.Now(); v != nil {
+		s.unlocked(func() { r.ok = v.sync() == nil })
+		if time.Since(began) > slowSync {
+			s.resume = time.Now().Add(slowPause)
+		}
+	}
+	// The failed write may be one of a file that has yet to join, and it is reported only
+	// once. A file's own sync reports it again, so only those are trusted from now on.
+	if !r.ok {
+		s.volume = nil
+	}
+	return r
+}
+
+func (s *sharedSync) unlocked(f func()) {
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	f()
+}
