@@ -115,6 +115,9 @@ func (t *table) route(sh *shard, msg *broker.Message) {
 
 func (t *table) post(e *entry, msg *broker.Message) {
 	size := footprint(msg)
+	if e.inbox == nil {
+		e.inbox = make([]broker.Message, 0, e.lastTurn+1) // Most turns are like the last.
+	}
 	e.inbox = append(e.inbox, *msg)
 	e.inboxBytes += size
 	e.holdsBack = earliest(e.holdsBack, msg.Sequence)

@@ -24,6 +24,8 @@ type entry struct {
 
 	inbox      []broker.Message
 	inboxBytes int64
+	// lastTurn is how many messages the last turn had.
+	lastTurn int
 	// oldest is the broker's time of the first message not yet handled, or zero.
 	oldest time.Time
 	// busy means queued or running.
@@ -98,7 +100,7 @@ func (t *table) beginTurn(e *entry) (turn, int64) {
 	}
 	next := turn{messages: e.inbox[:n:n], stageUpTo: e.shard.stageUpTo, committed: e.shard.lease.checkpoint()}
 	if e.inbox, e.inboxBytes = e.inbox[n:], e.inboxBytes-size; len(e.inbox) == 0 {
-		e.inbox = nil
+		e.inbox, e.lastTurn = nil, min(n, 512)
 		if e.isLevel() {
 			next.now = t.clock
 		}

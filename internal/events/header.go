@@ -38,16 +38,12 @@ func ParseHeader(kind Kind, header map[string][]string) (Header, *Rejection) {
 	if len(header) == 0 {
 		return Header{}, nil
 	}
-	var attempt, offset, encoding field
-	for name, values := range header {
-		switch {
-		case strings.EqualFold(name, AttemptHeader):
-			attempt.add(values)
-		case kind == Rows && strings.EqualFold(name, OffsetHeader):
-			offset.add(values)
-		case kind != Abort && strings.EqualFold(name, EncodingHeader):
-			encoding.add(values)
-		}
+	attempt, offset, encoding := gather(header)
+	if kind != Rows {
+		offset = field{}
+	}
+	if kind == Abort {
+		encoding = field{}
 	}
 
 	h := Header{HasAttempt: attempt.present, Numbered: offset.present}
@@ -64,6 +60,26 @@ func ParseHeader(kind Kind, header map[string][]string) (Header, *Rejection) {
 	}
 	h.Encoding, bad = encoding.codec()
 	return h, bad
+}
+
+func gather(header map[string][]string) (attempt, offset, encoding field) {
+	// Most messages have just these two, and looking up is far cheaper than ranging.
+	if attempts, offsets := header[AttemptHeader], header[OffsetHeader]; len(header) == 2 && attempts != nil && offsets != nil {
+		attempt.add(attempts)
+		offset.add(offsets)
+		return attempt, offset, encoding
+	}
+	for name, values := range header {
+		switch {
+		case strings.EqualFold(name, AttemptHeader):
+			attempt.add(values)
+		case strings.EqualFold(name, OffsetHeader):
+			offset.add(values)
+		case strings.EqualFold(name, EncodingHeader):
+			encoding.add(values)
+		}
+	}
+	return attempt, offset, encoding
 }
 
 // field gathers one header, which may come more than once.
