@@ -14,14 +14,12 @@ import (
 )
 
 // sampleScript is the stream from which the samples were stored: the staged ones
-// after its first sampleRead messages, and the finalized ones after all.
+// after its first five messages, and the finalized ones after all.
 var sampleScript = []sent{
 	rowsAt(3, none, "aborted"), abortAt(3),
 	rowsAt(3, 0, "a", "b"), rowsAt(3, 4, "e"), rowsAt(3, 2, "c"),
 	rowsAt(3, 3, "d"), endAt(3, 5), rowsAt(3, 0, "a"), rowsAt(3, 0, "x"),
 }
-
-const sampleRead = 5
 
 // The samples are what a release stored. They never change; a new format adds its
 // own. They are archives because a Go module may not have a colon in a file's name.

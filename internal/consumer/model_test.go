@@ -176,14 +176,14 @@ func drawFetch(t *rapid.T, name string) []sent {
 		rows[i] = fmt.Sprint(name, i)
 	}
 	var script []sent
-	for from, to := 0, 0; from < len(rows); from = to {
-		to = rapid.IntRange(from+1, min(from+3, len(rows))).Draw(t, "to")
+	for from := 0; from < len(rows); {
+		to := rapid.IntRange(from+1, min(from+3, len(rows))).Draw(t, "to")
 		batch := rowsAt(attempt, none, rows[from:to]...)
 		if numbered {
 			overlapping := rapid.IntRange(max(from-1, 0), from).Draw(t, "from")
 			batch = rowsAt(attempt, overlapping, rows[overlapping:to]...)
 		}
-		script = append(script, batch)
+		script, from = append(script, batch), to
 	}
 	end := endAt(attempt, len(rows))
 	if oneIn(t, 2, "digest") {

@@ -76,8 +76,10 @@ func TestAShardIsFreeOnlyAfterStandingStillWhileThisWorkerCouldWrite(t *testing.
 	if observe(7, 0) || observe(7, time.Hour) || observe(7, testLease/3) {
 		t.Fatal("an outage freed the shard")
 	}
-	if observe(8, testLease/3) || observe(8, testLease/3) || observe(8, testLease/3) {
-		t.Fatal("a renewal did not restart the wait")
+	for range 3 {
+		if observe(8, testLease/3) {
+			t.Fatal("a renewal did not restart the wait")
+		}
 	}
 	if !observe(8, testLease/3) {
 		t.Fatal("the shard is not free after the timeout")

@@ -72,7 +72,7 @@ func ParsePrefix(prefix string) (Selector, error) {
 	}
 	segments := strings.Split(strings.TrimSuffix(prefix, "/"), "/")
 	if len(segments) > len(s) {
-		return s, fmt.Errorf("path %s goes below a partition's folder; end it at run_id=...", Quote(prefix))
+		return s, fmt.Errorf("path %s goes below a partition's folder; end it at the run ID", Quote(prefix))
 	}
 	for i, segment := range segments {
 		d := Dimension(i)

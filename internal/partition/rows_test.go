@@ -38,7 +38,7 @@ func TestRowsAreStoredByteForByte(t *testing.T) {
 
 var badBodies = map[string]string{
 	"":                        "row 0, byte 0: there are no rows",
-	" \n":                     "there are no rows",
+	"\t\r\n":                  "there are no rows",
 	"{}\n{\"a\":NaN}":         "row 1, byte 8: a bare NaN is not JSON",
 	`{"a":[-Infinity]}`:       "byte 6: a bare -Infinity",
 	`[{"a":1}]`:               "row 0, byte 0: found an array",

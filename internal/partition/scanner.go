@@ -61,7 +61,8 @@ func (s *scanner) members(i, depth int) (int, error) {
 	if c == '}' {
 		return i + 1, nil
 	}
-	for err := error(nil); ; i++ {
+	for ; ; i++ {
+		var err error
 		if c, i = s.token(skipSimpleMembers(s.data, i)); c != '"' {
 			return s.unexpected(i, "a field name in double quotes")
 		}

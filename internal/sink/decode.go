@@ -67,7 +67,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 		return 0, r.err
 	}
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // A wrapped EOF is a broken connection, not the end.
+	if err != nil && err != io.EOF { // A wrapped EOF is a broken connection, not the end.
 		r.err = fmt.Errorf("reading from the store: %v", err) //nolint:errorlint // Nor may it pass for one later.
 		return n, r.err
 	}
