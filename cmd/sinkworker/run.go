@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"runtime/pprof"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -49,7 +50,7 @@ func (a *app) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b, isEmbedded, err := a.connectOrEmbed()
+	b, isEmbedded, err := a.connectOrEmbed(ctx)
 	if err != nil {
 		return err
 	}
@@ -103,12 +104,19 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker) (*consumer.Worker
 }
 
 // connectOrEmbed starts a broker if none is named and none answers.
-func (a *app) connectOrEmbed() (b *broker.Broker, isEmbedded bool, err error) {
-	b, err = a.connect(broker.PrivateInbox)
-	if a.cfg.NATSURL != "" || !errors.Is(err, broker.ErrUnreachable) {
-		return b, false, err
+func (a *app) connectOrEmbed(ctx context.Context) (b *broker.Broker, isEmbedded bool, err error) {
+	// A worker that started a moment earlier may have the folder and not yet listen.
+	for deadline := time.Now().Add(5 * time.Second); ; {
+		b, err = a.connect(broker.PrivateInbox)
+		if a.cfg.NATSURL != "" || !errors.Is(err, broker.ErrUnreachable) {
+			return b, false, err
+		}
+		err = a.embedBroker(string(a.cfg.EmbeddedAddr), a.cfg.EmbeddedDir)
+		if !errors.Is(err, embedded.ErrInUse) || time.Now().After(deadline) || !pause(ctx, 100*time.Millisecond) {
+			break
+		}
 	}
-	if err := a.embedBroker(string(a.cfg.EmbeddedAddr), a.cfg.EmbeddedDir); err != nil {
+	if err != nil {
 		return nil, false, fmt.Errorf("%w; change NATS_EMBEDDED_ADDR or NATS_EMBEDDED_DIR, or set NATS_URL", err)
 	}
 	a.log.Info("NATS_URL is not set and no broker answers, so started an embedded one", "url", a.cfg.NATSURL, "dir", a.cfg.EmbeddedDir)

@@ -16,6 +16,8 @@ const (
 	minBatch = 6
 	// maxBatch is within the broker's default limit of 1,000.
 	maxBatch = 500
+	// batchHeaders is more than the bytes that a batch adds to a message.
+	batchHeaders = 128
 )
 
 // batcher joins concurrent publishes to one stream into atomic batches. A single

@@ -13,8 +13,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/broker/embedded"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/testbed"
 )
 
@@ -240,5 +242,33 @@ func TestHeartbeatsOfARestartLoopDoNotBlockTheListingForEver(t *testing.T) {
 	_, crowded := b.State(t.Context())
 	if state, err := b.State(t.Context()); crowded == nil || err != nil || state.Workers[fmt.Sprint(maxListed)].Revision == 0 {
 		t.Errorf("got %v, and then %d workers, %v", crowded, len(state.Workers), err)
+	}
+}
+
+func TestConcurrentEventsAreEachStoredOnceWhetherBatchedOrNot(t *testing.T) {
+	const distinct = 300
+	b, _ := start(t)
+	// The second round repeats half of the first, which no batch may hold.
+	for _, from := range []int{0, distinct / 3} {
+		var g errgroup.Group
+		for i := from; i < from+2*distinct/3; i++ {
+			g.Go(func() error {
+				return b.Publish(t.Context(), events.NewRejected(events.Rejected{Sequence: uint64(i)}, time.Now()))
+			})
+		}
+		must(t, g.Wait())
+	}
+	stream, err := b.js.Stream(t.Context(), EventsStream)
+	must(t, err)
+	ids, batched := map[string]bool{}, 0
+	for sequence := range stream.CachedInfo().State.LastSeq {
+		msg, err := stream.GetMsg(t.Context(), sequence+1)
+		must(t, err)
+		if ids[msg.Header.Get(jetstream.MsgIDHeader)] = true; msg.Header.Get("Nats-Batch-Id") != "" {
+			batched++
+		}
+	}
+	if stored := stream.CachedInfo().State.Msgs; stored != distinct || len(ids) != distinct || batched == 0 {
+		t.Errorf("%d events with %d IDs are stored, %d of them in batches", stored, len(ids), batched)
 	}
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 )
 
-// headerRoom is more than the headers of an event or a dead letter take.
-const headerRoom = 2 << 10
-
 // Publish stores an event in RAW_EVENTS with the trace context of ctx. If the
 // stream has taken it within its duplicate window, only subscribers to the subject
 // hear it again.
@@ -25,11 +22,12 @@ func (b *Broker) Republish(ctx context.Context, event events.Event) error {
 }
 
 func (b *Broker) publishEvent(ctx context.Context, event events.Event, header nats.Header) error {
-	body, err := event.Encode(int(b.nc.MaxPayload()) - headerRoom)
-	if err != nil {
-		return err
-	}
 	header.Set("Content-Type", events.ContentType)
 	events.InjectTrace(ctx, header)
-	return b.publishTogether(ctx, &b.events, &nats.Msg{Subject: event.Subject(), Header: header, Data: body})
+	msg := &nats.Msg{Subject: event.Subject(), Header: header}
+	var err error
+	if msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders); err != nil {
+		return err
+	}
+	return b.publishTogether(ctx, &b.events, msg)
 }

@@ -116,3 +116,18 @@ func TestAWorkerRefusesToJoinOthersThatWriteDifferently(t *testing.T) {
 	first.Kill()
 	r.start(elsewhere).serves("/metrics", http.StatusOK, "sinkworker_shards_owned 4\n")
 }
+
+func TestWorkersThatStartTogetherWithNoBrokerShareOneEmbedded(t *testing.T) {
+	r := &rig{T: t, store: onDisk(t)}
+	var addrs [2]string
+	for i := range addrs {
+		var err error
+		addrs[i], err = testbed.FreeAddr()
+		r.must(err)
+	}
+	r.env = []string{"RAW_SINK_ROOT=" + r.root, "NATS_EMBEDDED_ADDR=" + addrs[0], "NATS_EMBEDDED_DIR=" + t.TempDir(), "SINK_HTTP_ADDR=127.0.0.1:0", "SINK_SHARDS=3"}
+	for _, w := range []*worker{r.launch(testbed.Command{}), r.launch(testbed.Command{}), r.launch(testbed.Command{})} {
+		w.serves("/metrics", http.StatusOK, "sinkworker_shards_owned 1\n")
+	}
+	r.launch(testbed.Command{Env: []string{"NATS_EMBEDDED_ADDR=" + addrs[1]}}).wantRefusal("another embedded broker has the folder")
+}

@@ -7,19 +7,45 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 )
 
 // Server is a running broker.
-type Server struct{ server *server.Server }
+type Server struct {
+	server *server.Server
+	lock   *flock.Flock
+}
+
+// ErrInUse means that another server has the folder. Two would corrupt its streams.
+var ErrInUse = errors.New("another embedded broker has the folder")
 
 // Start runs a server that listens on addr, on any free port if that is 0, and
 // keeps its streams in dir. It syncs every message before acknowledging it.
 func Start(addr, dir string, log *slog.Logger) (*Server, error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, fmt.Errorf("%w %s", ErrInUse, dir)
+	}
+	s, err := start(addr, dir, log)
+	if err != nil {
+		return nil, errors.Join(err, lock.Unlock())
+	}
+	return &Server{s, lock}, nil
+}
+
+func start(addr, dir string, log *slog.Logger) (*server.Server, error) {
 	host, portText, err := net.SplitHostPort(addr)
 	if err != nil {
 		return nil, err
@@ -54,7 +80,7 @@ func Start(addr, dir string, log *slog.Logger) (*Server, error) {
 			return nil, fmt.Errorf("starting a NATS server on %s with its data in %s: %w", addr, dir, err)
 		}
 	}
-	return &Server{s}, nil
+	return s, nil
 }
 
 // URL returns the address to connect to.
@@ -64,6 +90,7 @@ func (s *Server) URL() string { return s.server.ClientURL() }
 func (s *Server) Close() {
 	s.server.Shutdown()
 	s.server.WaitForShutdown()
+	_ = s.lock.Unlock() // The end of the process would too.
 }
 
 // logger passes the server's log to slog, and keeps its first fatal error.
