@@ -88,6 +88,10 @@ func (w *PartitionWriter) Rows() int64 { return w.rows }
 
 // WriteRow appends a value that encoding/json encodes as an object.
 func (w *PartitionWriter) WriteRow(ctx context.Context, row any) error {
+	switch row.(type) {
+	case []byte, string:
+		return fmt.Errorf("row %d is a %T, which would be encoded as a JSON string; pass JSON text to WriteJSON", w.rows, row)
+	}
 	var line bytes.Buffer
 	enc := json.NewEncoder(&line)
 	enc.SetEscapeHTML(false)
@@ -119,7 +123,7 @@ func (w *PartitionWriter) WriteJSON(ctx context.Context, object []byte) error {
 	if len(row) >= w.client.batchLimit() {
 		// It will travel alone. Refusing it now keeps the writer usable.
 		if _, err := w.rowsMessage(append(row, '\n')); err != nil {
-			return fmt.Errorf("row %d: %w", w.rows, err)
+			return fmt.Errorf("row %d is too large even alone: %w", w.rows, err)
 		}
 	}
 	start := len(w.batch)
@@ -191,7 +195,7 @@ func (w *PartitionWriter) rowsMessage(rows []byte) (*nats.Msg, error) {
 
 func (c *Client) checkSize(msg *nats.Msg) error {
 	if size := msg.Size() - len(msg.Subject); size > c.maxPayload() {
-		return fmt.Errorf("a message of %d bytes is %w, the broker's max_payload of %d; raise that, or send less", size, ErrTooLarge, c.maxPayload())
+		return fmt.Errorf("a message of %d bytes is %w, the broker's max_payload of %d; raise that, or shrink it", size, ErrTooLarge, c.maxPayload())
 	}
 	return nil
 }

@@ -72,6 +72,7 @@ func TestABadRowIsRefusedAndTheWriterGoesOn(t *testing.T) {
 		"row 1, byte 5: a bare NaN": w.WriteJSON(ctx, []byte(`{"a":NaN}`)),
 		"holds 2 objects":           w.WriteJSON(ctx, []byte("{}\n{}")),
 		"found an array":            w.WriteRow(ctx, []int{1}),
+		"to WriteJSON":              w.WriteRow(ctx, []byte("{}")),
 		"unsupported value":         w.WriteRow(ctx, map[string]float64{"a": math.Inf(1)}),
 		"max_payload":               w.WriteJSON(ctx, []byte(noisyRow(1<<20-10))), // It would fit but for its headers.
 	} {

@@ -42,6 +42,9 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		}
 		asJSON := a.cfg.LogFormat == config.JSON || a.cfg.LogFormat == "" && !a.out.watched
 		a.log = telemetry.NewLogger(os.Stderr, a.cfg.Level(), asJSON)
+		if a.cfg.IgnoresBucket() {
+			a.log.Warn("RAW_SINK_BUCKET is set but RAW_SINK is not object, so the store is a folder", "root", a.cfg.Root)
+		}
 		if a.telemetry, err = telemetry.Start(cmd.Context(), version(), a.log); err != nil {
 			return usageError{err}
 		}

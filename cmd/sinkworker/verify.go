@@ -81,7 +81,7 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	case len(tally) == 0 && sel != partition.Selector{}:
 		return errNoMatch(s)
 	}
-	a.out.note("Verified %s: %s.", plural(verified.done.Load(), "partition"), summary)
+	a.out.note("Verified %s: %s, in %s", plural(verified.done.Load(), "partition"), summary, s.URI())
 	return nil
 }
 

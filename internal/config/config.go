@@ -102,6 +102,9 @@ func (c Config) check() error {
 	return errors.Join(errs...)
 }
 
+// IgnoresBucket reports whether a bucket is named and not used, which is likely a mistake.
+func (c Config) IgnoresBucket() bool { return c.Bucket != "" && !c.isObject() }
+
 func (c Config) isObject() bool { return sink.Backend(c.Backend) == sink.Object }
 
 // Broker returns how to reach the broker: at NATS_URL or, without it, where an

@@ -96,6 +96,9 @@ func (f *fleet) observe(ctx context.Context) error {
 			return err
 		}
 		if listing.Workers[f.self.ID].Revision >= revision {
+			if f.observed.IsZero() {
+				f.warnOfAnotherStore(listing)
+			}
 			f.roster.observe(listing, time.Since(f.observed))
 			f.observed = time.Now()
 			return nil
@@ -105,6 +108,21 @@ func (f *fleet) observe(ctx context.Context) error {
 		}
 	}
 	return errors.New("the replicas of " + broker.StateBucket + " are behind its leader")
+}
+
+// warnOfAnotherStore looks at the worker that wrote last before this one. A new store is
+// allowed, but it may be a forgotten variable.
+func (f *fleet) warnOfAnotherStore(listing broker.State) {
+	var last broker.WorkerState
+	for _, w := range listing.Workers {
+		if w.ID != f.self.ID && w.Revision > last.Revision {
+			last = w
+		}
+	}
+	if last.ID != "" && last.StoreID != f.self.StoreID {
+		f.log.Warn("the last worker had another store; partitions that it staged there will lack those rows here",
+			"last_store", last.StoreURI, "store", f.self.StoreURI)
+	}
 }
 
 // take acquires up to n free shards. The random order keeps workers that start

@@ -202,7 +202,7 @@ func TestReplayFromEveryEarlierCheckpointChangesNothing(t *testing.T) {
 func TestARejectionNamesTheGapAndWhereToResume(t *testing.T) {
 	r := newRig(t, []sent{rowsAt(4, 0, "a", "b"), rowsAt(4, 7, "h")})
 	r.finish()
-	if got := r.rejected[2]; got.NextOffset != 2 || got.Attempt != 4 || !strings.HasPrefix(got.Detail, "rows 2 to 6 did not arrive") {
+	if got := r.rejected[2]; got.NextOffset != 2 || got.Attempt != 4 || !strings.Contains(got.Detail, "lacked rows 2 to 6 after 1m0s") {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -270,7 +270,7 @@ func TestOnlySoManyMessagesWaitBehindAGap(t *testing.T) {
 		}
 		last = a.apply(input{sequence: uint64(i + 1), kind: events.Rows, count: 1, Header: events.Header{Numbered: true, Offset: int64(i + 1)}})[0]
 	}
-	if last.rejection == nil || last.rejection.Reason != events.MissingRows || !strings.HasPrefix(last.rejection.Detail, "row 0 did not arrive") {
+	if last.rejection == nil || last.rejection.Reason != events.MissingRows || !strings.Contains(last.rejection.Detail, "lacked row 0 after 100000 later") {
 		t.Errorf("one more got %+v", last)
 	}
 }

@@ -49,11 +49,11 @@ func superseded(earlier, later input) *events.Rejection {
 }
 
 func (a *assembly) gapTimedOut() *events.Rejection {
-	return a.missingRows("within " + a.gapTimeout.String())
+	return a.missingRows("after " + a.gapTimeout.String())
 }
 
 func (a *assembly) gapOverflowed() *events.Rejection {
-	return a.missingRows(fmt.Sprintf("before %d later messages had", maxWaiting))
+	return a.missingRows(fmt.Sprintf("after %d later messages", maxWaiting))
 }
 
 func (a *assembly) missingRows(when string) *events.Rejection {
@@ -68,11 +68,11 @@ func (a *assembly) missingRows(when string) *events.Rejection {
 	if gapEnd == a.rows+1 {
 		gap = fmt.Sprintf("row %d", a.rows)
 	}
-	return events.Reject(events.MissingRows, "%s did not arrive %s; send the rows from offset %d on, and then the end again", gap, when, a.rows)
+	return events.Reject(events.MissingRows, "the partition still lacked %s %s; send the rows from offset %d on, or replay those that are dead letters, and then the end again", gap, when, a.rows)
 }
 
 func (a *assembly) wrongCount(end input, beyond *waiter) *events.Rejection {
-	held := fmt.Sprintf("attempt %d has %d rows", a.attempt, a.rows)
+	held := fmt.Sprintf("the rows of attempt %d number %d", a.attempt, a.rows)
 	if beyond != nil {
 		held += fmt.Sprintf(", and more from offset %d", beyond.Offset)
 	}
@@ -91,5 +91,5 @@ func (s *seal) alreadyFinalized() *events.Rejection {
 	if s.damage != nil {
 		return events.Reject(events.AlreadyFinalized, "the partition has metadata and cannot change, but %v; use a new run ID", s.damage)
 	}
-	return events.Reject(events.AlreadyFinalized, "the partition is finalized with %d rows and payload_sha256 %s, and cannot change; use a new run ID", s.rows, s.digest)
+	return events.Reject(events.AlreadyFinalized, "the partition is finalized with record_count %d and payload_sha256 %s, and cannot change; use a new run ID", s.rows, s.digest)
 }

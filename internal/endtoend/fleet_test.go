@@ -114,7 +114,7 @@ func TestAWorkerRefusesToJoinOthersThatWriteDifferently(t *testing.T) {
 	first.ready()
 
 	first.Kill()
-	r.start(elsewhere).serves("/metrics", http.StatusOK, "sinkworker_shards_owned 4\n")
+	r.start(elsewhere).serves("/metrics", http.StatusOK, "sinkworker_shards_owned 4\n").logged("the last worker had another store")
 }
 
 func TestWorkersThatStartTogetherWithNoBrokerShareOneEmbedded(t *testing.T) {

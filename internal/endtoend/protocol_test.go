@@ -283,7 +283,7 @@ func TestAMessageVanishesFromTheMiddleOfTheStream(t *testing.T) {
 	r.start()
 
 	e := r.event("partition.rejected."+p.tokens(), func(e event) bool { return e.Data.Sequence == end })
-	if first := r.rejected(p, "missing_rows"); e.Data.Reason != "missing_rows" || e.Data.NextOffset != 10 || !strings.HasPrefix(first.Data.Detail, "rows 10 to 19 ") {
+	if first := r.rejected(p, "missing_rows"); e.Data.Reason != "missing_rows" || e.Data.NextOffset != 10 || !strings.Contains(first.Data.Detail, "lacked rows 10 to 19 ") {
 		t.Errorf("got %+v and %+v", first.Data, e.Data)
 	}
 	r.send(p.numbered(10, 30), p.numberedEnd(30))

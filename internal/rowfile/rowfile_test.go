@@ -116,7 +116,7 @@ var broken = []struct{ file, want string }{
 	{"[{},\n{}", "line 2, column 3: the file stops before the ]"},
 	{"[{},\n]", "line 2, column 1: a comma comes before the ]"},
 	{"[{}\n{}]", "line 2, column 1: found \"{}]\" where a comma or ] should follow"},
-	{"[{},null]", "line 1, column 5: the array holds \"null]\""},
+	{"[{},null]", "line 1, column 5: the array holds something other than a JSON object, at \"null]\""},
 	{"[[1,2]]", "line 1, column 2: the array holds"},
 	{"[{}]\n{}", "line 2, column 1: found \"{}\" after the array"},
 	{"{},\n{}", "line 1, column 3: a comma follows a row"},

@@ -109,7 +109,7 @@ func (s *splitter) unexpected() error {
 	case s.place == afterComma && starts("]"):
 		return errors.New("a comma comes before the ] that closes the array; remove it")
 	case s.place.inArray():
-		return fmt.Errorf("the array holds %s, which is not a JSON object; make each row an object", found)
+		return fmt.Errorf("the array holds something other than a JSON object, at %s; make each row an object", found)
 	case s.place == afterArray:
 		return fmt.Errorf("found %s after the array; remove it, or move it into the array", found)
 	case s.place == afterObject && starts(","):

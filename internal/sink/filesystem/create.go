@@ -31,6 +31,8 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 
 // place durably gives name the content of body, synced before anyone can see it.
 func (s *Store) place(name string, body store.Body) error {
+	s.shared.creating.Add(1)
+	defer s.shared.creating.Add(-1)
 	if body.Path != "" {
 		if err := s.placeByLinking(name, body.Path); !errors.Is(err, syscall.EXDEV) {
 			return err
@@ -49,17 +51,19 @@ func (s *Store) placeByLinking(name, file string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(syncFile(f), f.Close()); err != nil {
+	defer f.Close()
+	if err := s.shared.sync(f, func() error { return syncFile(f) }); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}
-	return s.linkDurably(file, name)
+	if err := s.link(name, func(target string) error { return os.Link(file, target) }); err != nil {
+		return err
+	}
+	return s.shared.sync(f, func() error { return s.syncFolder(path.Dir(name)) })
 }
 
 // placeUnnamed leaves nothing behind in a crash, and spares concurrent writers a
 // folder of temporary names to queue for.
 func (s *Store) placeUnnamed(name string, body store.Body) error {
-	s.shared.creating.Add(1)
-	defer s.shared.creating.Add(-1)
 	dir := path.Dir(name)
 	f, err := s.write(dir, body, func() (*os.File, error) { return openUnnamed(s.path(dir)) })
 	if err != nil {
@@ -89,7 +93,10 @@ func (s *Store) placeFromTemp(name string, body store.Body) error {
 	if err := errors.Join(syncFile(f), f.Close()); err != nil {
 		return err
 	}
-	return s.linkDurably(temp, name)
+	if err := s.link(name, func(target string) error { return os.Link(temp, target) }); err != nil {
+		return err
+	}
+	return s.syncFolder(path.Dir(name))
 }
 
 // write returns a file that open has created in dir, with body in it.
@@ -110,13 +117,6 @@ func (s *Store) write(dir string, body store.Body, open func() (*os.File, error)
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-func (s *Store) linkDurably(file, name string) error {
-	if err := s.link(name, func(target string) error { return os.Link(file, target) }); err != nil {
-		return err
-	}
-	return s.syncFolder(path.Dir(name))
 }
 
 func (s *Store) link(name string, link func(target string) error) error {

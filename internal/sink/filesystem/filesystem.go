@@ -102,7 +102,7 @@ func (s *Store) open(name string) (*os.File, error) {
 func (s *Store) checkRoot() error {
 	info, err := os.Stat(s.root)
 	if err != nil {
-		return fmt.Errorf("the store's root is missing; check RAW_SINK_ROOT and its volume: %w", err)
+		return fmt.Errorf("the store's root is missing; check RAW_SINK_ROOT, the current folder and the volume, or start a worker there: %w", err)
 	}
 	if prepared := s.prepared.Load(); prepared == nil || os.SameFile(*prepared, info) {
 		return nil
