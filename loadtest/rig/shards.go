@@ -16,15 +16,18 @@ import (
 // AwaitBalance returns nil once every shard is owned, by this many workers whose
 // shares differ by one at most.
 func AwaitBalance(ctx context.Context, js jetstream.JetStream, workers int) error {
-	shards, err := shardCount(ctx, js)
-	if err != nil {
-		return err
-	}
-	state, err := js.KeyValue(ctx, wire.StateBucket)
-	if err != nil {
-		return err
-	}
 	return testbed.Poll(ctx, func() error {
+		// A cluster that has only just elected its leaders may never answer a request.
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		shards, err := shardCount(ctx, js)
+		if err != nil {
+			return err
+		}
+		state, err := js.KeyValue(ctx, wire.StateBucket)
+		if err != nil {
+			return err
+		}
 		owned := map[string]int{}
 		for shard := range shards {
 			worker, err := ownerOf(ctx, state, shard)
