@@ -93,14 +93,17 @@ func (b *Broker) WaitReady(ctx context.Context) error {
 	})
 }
 
-// Leader returns the running node that leads the stream, waiting out an election.
+// Leader returns the running node that leads the stream and takes clients, waiting
+// out an election.
 func (b *Broker) Leader(ctx context.Context, stream string) (*Node, error) {
 	var leader *Node
 	err := Poll(ctx, func() error {
 		for _, node := range b.running() {
 			if state, err := node.jetStream(ctx); err == nil && state.leadsStream(node.Name, stream) {
+				// A node that has just restarted can win before it listens for clients.
 				leader = node
-				return nil
+				_, err = node.monitor(ctx, "/healthz?js-server-only=true")
+				return err
 			}
 		}
 		return fmt.Errorf("stream %s has no leader", stream)
