@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
 )
 
 // MaxDepth is how deeply objects and arrays may nest in a row or in metadata.
@@ -15,7 +15,10 @@ const MaxDepth = 1000
 // a limit.
 var ErrTooLarge = errors.New("past a limit")
 
-var byteOrderMark = []byte("\xef\xbb\xbf")
+var (
+	byteOrderMark = []byte("\xef\xbb\xbf")
+	newline       = []byte("\n")
+)
 
 // Rows is a run of checked rows in the form in which they are stored. The zero
 // value holds none.
@@ -43,6 +46,13 @@ func (e *RowError) Unwrap() error { return e.Cause }
 //
 // A body that is JSON Lines already is not copied: the result refers to it.
 func ParseRows(body []byte) (Rows, error) {
+	if lines := bytes.TrimSuffix(body, newline); jsonLines().vouchesFor(lines) {
+		return Rows{slices.Clip(lines), bytes.Count(lines, newline) + 1}, nil
+	}
+	return scanRows(body)
+}
+
+func scanRows(body []byte) (Rows, error) {
 	var (
 		s      = scanner{data: body}
 		rows   Rows
@@ -96,23 +106,15 @@ func (r Rows) Bytes() []byte { return r.lines }
 
 // First returns the first row.
 func (r Rows) First() []byte {
-	row, _, _ := bytes.Cut(r.lines, []byte{'\n'})
+	row, _, _ := bytes.Cut(r.lines, newline)
 	return row
 }
 
 // Skip returns the rows after the first n.
 func (r Rows) Skip(n int) Rows {
 	for ; n > 0 && r.count > 0; n-- {
-		_, r.lines, _ = bytes.Cut(r.lines, []byte{'\n'})
+		_, r.lines, _ = bytes.Cut(r.lines, newline)
 		r.count--
 	}
 	return r
-}
-
-// All yields each row, without a newline.
-func (r Rows) All() iter.Seq[[]byte] {
-	if r.count == 0 {
-		return func(func([]byte) bool) {}
-	}
-	return bytes.SplitSeq(r.lines, []byte{'\n'})
 }

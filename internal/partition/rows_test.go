@@ -71,9 +71,11 @@ func TestABadRowIsLocatedAndNamed(t *testing.T) {
 }
 
 func TestJSONLinesAreNotCopied(t *testing.T) {
-	body := []byte("{\"a\":1}\n{\"a\":\"ä\"}\n")
-	if allocs := testing.AllocsPerRun(10, func() { _, _ = ParseRows(body) }); allocs != 0 {
-		t.Errorf("%v allocations", allocs)
+	for _, pairs := range []int{1, 100} {
+		body := bytes.Repeat([]byte("{\"a\":1}\n{\"a\":\"ä\"}\n"), pairs)
+		if allocs := testing.AllocsPerRun(10, func() { _, _ = ParseRows(body) }); allocs != 0 {
+			t.Errorf("%d pairs of rows: %v allocations", pairs, allocs)
+		}
 	}
 }
 
@@ -111,6 +113,7 @@ func slowRows(body []byte) ([][]byte, bool) {
 func FuzzParseRows(f *testing.F) {
 	for _, c := range goodBodies {
 		f.Add([]byte(c.body))
+		f.Add([]byte(strings.Repeat(c.want+"\n", 8))) // enough rows for the automaton
 	}
 	for body := range badBodies {
 		f.Add([]byte(body))

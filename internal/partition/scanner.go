@@ -7,9 +7,9 @@ import (
 	"unicode/utf8"
 )
 
-// scanner checks JSON syntax and UTF-8 in one pass without allocating. Every
-// byte that a worker stores goes through it, which is why it is not
-// encoding/json; FuzzParseRows holds the two to the same verdicts.
+// scanner checks JSON syntax and UTF-8 in one pass without allocating. It judges
+// whatever the automaton does not vouch for, such as every message of one row, which
+// is why it is not encoding/json. FuzzParseRows holds the two to the same verdicts.
 //
 // Its methods take a position and return the one after what they read or, with
 // an error, that of the offending byte.
@@ -63,7 +63,7 @@ func (s *scanner) members(i, depth int) (int, error) {
 	}
 	for ; ; i++ {
 		var err error
-		if c, i = s.token(skipSimpleMembers(s.data, i)); c != '"' {
+		if c, i = s.token(i); c != '"' {
 			return s.unexpected(i, "a field name in double quotes")
 		}
 		if i, err = s.text(i + 1); err != nil {

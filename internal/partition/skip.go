@@ -34,35 +34,3 @@ func skipDigits(data []byte, i int) int {
 	}
 	return i
 }
-
-// skipSimpleMembers passes over an object's members while each, with its comma, is like
-// "name":"text", or "name":123, or "name":0.5,. That is most of most rows.
-func skipSimpleMembers(data []byte, start int) int {
-	for start < len(data) && data[start] == '"' {
-		i := skipPlain(data, start+1)
-		if i+8 > len(data) || data[i] != '"' || data[i+1] != ':' {
-			break
-		}
-		switch first := data[i+2]; {
-		case first == '"':
-			if i = skipPlain(data, i+3); i == len(data) || data[i] != '"' {
-				return start
-			}
-			i++
-		case first == '0':
-			i += 3
-		case isDigit(first):
-			i = skipDigits(data, i+3)
-		default:
-			return start
-		}
-		if i+1 < len(data) && data[i] == '.' && isDigit(data[i-1]) && isDigit(data[i+1]) {
-			i = skipDigits(data, i+2)
-		}
-		if i == len(data) || data[i] != ',' {
-			break
-		}
-		start = i + 1
-	}
-	return start
-}

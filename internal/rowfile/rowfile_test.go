@@ -243,7 +243,7 @@ func expectedRows(file []byte) (rows []string, ok bool) {
 		if err != nil {
 			return nil, false
 		}
-		for row := range stored.All() {
+		for row := range bytes.SplitSeq(stored.Bytes(), []byte("\n")) {
 			rows = append(rows, string(row))
 		}
 	}

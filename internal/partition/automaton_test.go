@@ -1,0 +1,109 @@
+package partition
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// isJSONLines is what the automaton may vouch for, by the standard library.
+func isJSONLines(lines []byte) bool {
+	rows, valid := slowRows(lines)
+	return valid && bytes.Equal(bytes.Join(rows, newline), lines)
+}
+
+// shortestPaths returns, for each state, an input that reaches it and one that then ends
+// the row.
+func shortestPaths(a *automaton) (to, from map[state][]byte) {
+	to, from = map[state][]byte{beforeRow: {}}, map[state][]byte{afterRow: {}}
+	for known := 0; known != len(to)+len(from); {
+		known = len(to) + len(from)
+		for c := range a {
+			for s, next := range a[c] {
+				if s := state(s); next != stuck {
+					if to[s] != nil && to[next] == nil {
+						to[next] = slices.Concat(to[s], []byte{byte(c)})
+					}
+					if from[next] != nil && from[s] == nil {
+						from[s] = slices.Concat([]byte{byte(c)}, from[next])
+					}
+				}
+			}
+		}
+	}
+	return to, from
+}
+
+func TestEveryStepOfTheAutomatonIsOneThatJSONAllows(t *testing.T) {
+	a := newAutomaton()
+	to, from := shortestPaths(a)
+	if len(to) < 200 || len(to) != len(from) {
+		t.Fatalf("%d states can be reached, and %d left", len(to), len(from))
+	}
+	for s, before := range to {
+		for c := range a {
+			next := a[c][s]
+			if next == stuck {
+				continue
+			}
+			// Each way on is tried too, to catch a step that leads to the wrong state.
+			for d := range a {
+				if last := a[d][next]; last != stuck && (d == 0 || a[d-1][next] != last) {
+					if lines := slices.Concat(before, []byte{byte(c), byte(d)}, from[last]); !isJSONLines(lines) {
+						t.Fatalf("it accepts %q", lines)
+					}
+				}
+			}
+		}
+	}
+}
+
+const variedRow = `{"a":-0.5E+3, "b": [ ], "c":{"d":{ },"e":["\"\u00e4ä語😀",true,false,null,10]}}`
+
+func TestTheAutomatonVouchesForCommonRowsAndLeavesTheRestToTheScanner(t *testing.T) {
+	for row, want := range map[string]bool{
+		variedRow:                   true,
+		`{"a":{"b":{"c":1}}}`:       true,
+		`{"a":[{"b":1}]}`:           false,
+		`{"a":{"b":{"c":{"d":1}}}}`: false,
+		"{}\r":                      false,
+	} {
+		body := []byte(strings.Repeat(row+"\n", 100))
+		if got := jsonLines().vouchesFor(body[:len(body)-1]); got != want {
+			t.Errorf("%q: vouched %t", row, got)
+		}
+		if rows, err := ParseRows(body); err != nil || rows.Len() != 100 {
+			t.Errorf("%q: %d rows, %v", row, rows.Len(), err)
+		}
+	}
+}
+
+func TestNoByteEscapesTheLanes(t *testing.T) {
+	for _, rows := range []int{8, 9, 10, 11, 61} { // The last takes more than one stride.
+		lines := []byte(strings.Repeat("\n"+variedRow, rows)[1:])
+		if !jsonLines().vouchesFor(lines) {
+			t.Fatalf("%d good rows were left to the scanner", rows)
+		}
+		for i, original := range lines {
+			for _, c := range []byte("\x00\xff\n") {
+				if lines[i] = c; c != original && jsonLines().vouchesFor(lines) {
+					t.Fatalf("%d rows passed with %q at byte %d", rows, c, i)
+				}
+			}
+			lines[i] = original
+		}
+	}
+}
+
+func FuzzAutomaton(f *testing.F) {
+	f.Add([]byte(variedRow))
+	for body := range badBodies {
+		f.Add([]byte(body))
+	}
+	f.Fuzz(func(t *testing.T, lines []byte) {
+		if jsonLines().run(beforeRow, lines) == afterRow && !isJSONLines(lines) {
+			t.Fatal("it accepts what encoding/json does not")
+		}
+	})
+}
