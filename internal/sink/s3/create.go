@@ -2,13 +2,9 @@ package s3
 
 import (
 	"context"
-	"crypto/md5"
-	"encoding/base64"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -33,11 +29,7 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 }
 
 func (s *Store) put(ctx context.Context, key string, body store.Body) error {
-	digest, err := contentMD5(body.Reader())
-	if err != nil {
-		return err
-	}
-	return s.retry(ctx, func() error {
+	return s.send(ctx, body.Reader(), func(digest string) error {
 		if err := s.guard(ctx, key); err != nil {
 			return err
 		}
@@ -57,6 +49,24 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 		}
 		return errUnsettled
 	})
+}
+
+// bulkSize is the size from which a body takes longer than the rest of its request.
+const bulkSize = 2 * mebibyte
+
+// send retries a request that carries body, and gives it the body's Content-MD5.
+func (s *Store) send(ctx context.Context, body *io.SectionReader, try func(digest string) error) error {
+	digest, err := contentMD5(body)
+	if err != nil {
+		return err
+	}
+	if body.Size() >= bulkSize {
+		if err := s.bulkSlots.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.bulkSlots.Release(1)
+	}
+	return s.retry(ctx, func() error { return try(digest) })
 }
 
 // condition is the If-None-Match of a request that makes an object appear.
@@ -98,23 +108,4 @@ func (s *Store) head(ctx context.Context, key string) (*s3.HeadObjectOutput, err
 // Content-MD5, and the store checks the body against that.
 func unsignedBody(o *s3.Options) {
 	o.APIOptions = append(o.APIOptions, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
-}
-
-type copyBuffer [64 << 10]byte
-
-var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
-
-// contentMD5 reads all of r and returns its Content-MD5 header.
-func contentMD5(r *io.SectionReader) (string, error) {
-	buffer := copyBuffers.Get().(*copyBuffer)
-	defer copyBuffers.Put(buffer)
-	hash := md5.New()
-	n, err := io.CopyBuffer(hash, r, buffer[:])
-	if err != nil {
-		return "", fmt.Errorf("read the content: %w", err)
-	}
-	if n < r.Size() {
-		return "", fmt.Errorf("the content ends %d bytes early", r.Size()-n)
-	}
-	return base64.StdEncoding.EncodeToString(hash.Sum(nil)), nil
 }

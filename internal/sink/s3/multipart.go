@@ -142,16 +142,7 @@ func (u *upload) sendParts(ctx context.Context) ([]types.CompletedPart, error) {
 
 func (u *upload) sendPart(ctx context.Context, number int32, offset, length int64) (types.CompletedPart, error) {
 	s, part := u.store, types.CompletedPart{PartNumber: &number}
-	if err := s.partSlots.Acquire(ctx, 1); err != nil {
-		return part, err
-	}
-	defer s.partSlots.Release(1)
-
-	digest, err := contentMD5(io.NewSectionReader(u.body, offset, length))
-	if err != nil {
-		return part, err
-	}
-	err = s.retry(ctx, func() error {
+	err := s.send(ctx, io.NewSectionReader(u.body, offset, length), func(digest string) error {
 		out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
 			Bucket:        &s.bucket,
 			Key:           &u.key,

@@ -73,8 +73,9 @@ type Store struct {
 	retryDelay     time.Duration
 	contactTimeout time.Duration
 	minPartSize    int64
-	// partSlots keeps large uploads from taking every connection.
-	partSlots *semaphore.Weighted
+	// bulkSlots keeps large bodies from taking every connection. More of them at once
+	// would only fill the buffers of more sockets.
+	bulkSlots *semaphore.Weighted
 	leftovers *leftovers
 }
 
@@ -116,7 +117,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		retryDelay:     cmp.Or(cfg.RetryDelay, defaultRetryDelay),
 		contactTimeout: contactTimeout,
 		minPartSize:    minPartSize,
-		partSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
+		bulkSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
 		leftovers:      &leftovers{},
 	}
 	if prefix := strings.Trim(cfg.Prefix, "/"); prefix != "" {
