@@ -154,6 +154,7 @@ func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
 	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
+	m.Interpret()
 	return append(batch, m), nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -91,12 +90,6 @@ func newAssembler(s *services, f fence, subject string) *assembler {
 	}
 }
 
-// splitKind separates a subject's last token.
-func splitKind(subject string) (string, events.Kind) {
-	dot := strings.LastIndexByte(subject, '.')
-	return subject[:max(dot, 0)], events.Kind(subject[dot+1:])
-}
-
 // turn is a batch of work for an assembler.
 type turn struct {
 	messages []broker.Message
@@ -142,21 +135,16 @@ func (a *assembler) take(ctx context.Context, t turn) error {
 
 func (a *assembler) handle(ctx context.Context, msg *broker.Message) error {
 	if !a.valid {
-		id, kind, why := events.ParseSubject(msg.Subject)
-		header, _ := events.ParseHeader(kind, msg.Header)
-		return a.reject(ctx, id, msg, step{attempt: header.Attempt, rejection: why})
+		id, _, why := events.ParseSubject(msg.Subject)
+		return a.reject(ctx, id, msg, step{attempt: msg.Says.Attempt, rejection: why})
 	}
-	d, err := a.decode(ctx, msg)
+	d, err := a.inflaters.decode(ctx, a.id, msg)
 	if err != nil {
 		return err
 	}
 	defer a.inflaters.release(&d)
 	a.tracing.saw(msg.Header)
 	return a.perform(ctx, a.assembly.apply(d.input), msg, &d)
-}
-
-func (a *assembler) decode(ctx context.Context, msg *broker.Message) (decoded, error) {
-	return a.inflaters.decode(ctx, a.id, events.Kind(msg.Subject[len(a.subject)+1:]), msg)
 }
 
 // perform carries out steps in order. Those about the current message, if there
@@ -206,7 +194,7 @@ func (a *assembler) performOn(ctx context.Context, s step, msg *broker.Message) 
 	case repeatEvent, finishSeal:
 		return a.announceAgain(ctx, msg, s.action == finishSeal)
 	}
-	d, err := a.decode(ctx, msg)
+	d, err := a.inflaters.decode(ctx, a.id, msg)
 	if err != nil {
 		return err
 	}

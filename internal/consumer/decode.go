@@ -45,17 +45,12 @@ func (pool inflaters) release(d *decoded) {
 
 // decode checks a message of partition id. It fails only if ctx ends; what is
 // wrong with the message is its defect. The caller must release the result.
-func (pool inflaters) decode(ctx context.Context, id partition.ID, kind events.Kind, msg *broker.Message) (decoded, error) {
-	d := decoded{input: input{sequence: msg.Sequence, time: msg.Time, kind: kind}}
-	d.Header, d.defect = events.ParseHeader(kind, msg.Header)
-	switch {
-	case !kind.Known():
+func (pool inflaters) decode(ctx context.Context, id partition.ID, msg *broker.Message) (decoded, error) {
+	d := decoded{input: input{sequence: msg.Sequence, time: msg.Time, kind: msg.Kind, Header: msg.Says, defect: msg.Defect}}
+	if !d.kind.Known() {
 		_, _, d.defect = events.ParseSubject(msg.Subject)
-	case msg.BadHeader:
-		d.BadAttempt = true
-		d.defect = events.Reject(events.InvalidHeader, "the headers are malformed; send them through a NATS client library")
 	}
-	if d.defect != nil || kind == events.Abort {
+	if d.defect != nil || d.kind == events.Abort {
 		return d, nil
 	}
 
@@ -70,7 +65,7 @@ func (pool inflaters) decode(ctx context.Context, id partition.ID, kind events.K
 			return d, nil
 		}
 	}
-	if kind == events.End {
+	if d.kind == events.End {
 		meta, defect := events.ParseEnd(id, body)
 		d.meta, d.defect, d.count, d.digest = &meta, defect, meta.RecordCount, meta.PayloadSHA256
 		d.body = crc64.Checksum(body, bodyChecksum)

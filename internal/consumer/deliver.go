@@ -93,7 +93,7 @@ func (t *table) deliver(messages []broker.Message, position uint64) bool {
 }
 
 func (t *table) route(sh *shard, msg *broker.Message) {
-	subject, kind := splitKind(msg.Subject)
+	subject := msg.Subject[:max(len(msg.Subject)-len(msg.Kind)-1, 0)]
 	e := sh.partitions[subject]
 	switch {
 	case e != nil && e.shed.from != 0:
@@ -108,7 +108,7 @@ func (t *table) route(sh *shard, msg *broker.Message) {
 		sh.partitions[subject] = e
 	}
 	t.post(e, msg)
-	if kind != events.Rows || e.inboxBytes >= wakeSize {
+	if msg.Kind != events.Rows || e.inboxBytes >= wakeSize {
 		t.wake(e)
 	}
 }

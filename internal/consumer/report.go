@@ -36,8 +36,7 @@ func (a *assembler) reject(ctx context.Context, id partition.ID, msg *broker.Mes
 	}
 	a.countDeadLetter(ctx, s.rejection.Reason)
 
-	_, kind := splitKind(msg.Subject)
-	if key := (rejectionKey{s.attempt, s.rejection.Reason}); kind != events.Rows {
+	if key := (rejectionKey{s.attempt, s.rejection.Reason}); msg.Kind != events.Rows {
 		defer a.tracing.end()
 	} else if key == a.reported {
 		return nil
@@ -45,7 +44,7 @@ func (a *assembler) reject(ctx context.Context, id partition.ID, msg *broker.Mes
 		a.reported = key
 	}
 	s.sequence = msg.Sequence
-	return a.report(ctx, id, kind, s)
+	return a.report(ctx, id, msg.Kind, s)
 }
 
 // report publishes a step's rejection.

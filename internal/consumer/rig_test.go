@@ -94,6 +94,7 @@ func streamOf(script []sent) []broker.Message {
 			body += "{"
 		}
 		stream[i] = broker.Message{Sequence: uint64(i + 1), Time: now, Subject: events.Subject(sinktest.ID, s.kind), Header: header, Body: []byte(body)}
+		stream[i].Interpret()
 	}
 	return stream
 }
@@ -186,7 +187,7 @@ func (r *rig) restart() {
 	if r.refetch {
 		s.held.Store(heldBudget)
 	}
-	subject, _ := splitKind(events.Subject(sinktest.ID, events.Rows))
+	subject := strings.TrimSuffix(events.Subject(sinktest.ID, events.Rows), ".rows")
 	r.worker, r.read = newAssembler(s, r, subject), r.committed
 }
 

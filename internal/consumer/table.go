@@ -23,7 +23,7 @@ const (
 
 // footprint estimates the memory that a message takes.
 func footprint(msg *broker.Message) int64 {
-	const message, header = 192, 256
+	const message, header = 256, 256
 	return int64(msg.Size + message + header*len(msg.Header))
 }
 
