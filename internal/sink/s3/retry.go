@@ -21,6 +21,7 @@ const (
 // retry calls try until it succeeds, fails for good, or has used its tries. It
 // gets past a hiccup; sitting out an outage is left to the caller.
 func (s *Store) retry(ctx context.Context, try func() error) error {
+	growStack(0)
 	tries := backoff{delay: s.retryDelay}
 	for {
 		err := try()
@@ -31,6 +32,15 @@ func (s *Store) retry(ctx context.Context, try func() error) error {
 			return err
 		}
 	}
+}
+
+// growStack makes room for the SDK's middleware while the stack is shallow and cheap to
+// move. Left to grow inside a request, it takes a seventh of a worker's time on small files.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [40 << 10]byte
+	return frame[i]
 }
 
 // backoff counts the failures of one request.
