@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ParseEnd reads the metadata that an extractor sent for partition id. The
@@ -104,30 +102,34 @@ func ParseFields(data []byte) ([]Field, error) {
 		return nil, fmt.Errorf("metadata, byte %d: more follows the object; send exactly one", end)
 	}
 
-	// Values are never judged, so what the scanner passed is allowed in them.
-	dec := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	if _, err := dec.ReadToken(); err != nil {
-		return nil, err
-	}
-	var fields []Field
-	seen := map[string]bool{}
-	for dec.PeekKind() == '"' {
-		token, err := dec.ReadToken()
-		if err != nil {
-			return nil, err
-		}
-		name := token.String()
+	// The object is valid, so a second pass need only find where its members lie.
+	s = scanner{data: bytes.Clone(data)}
+	fields, seen := make([]Field, 0, 16), make(map[string]bool, 16)
+	for c, i := s.token(start + 1); c == '"'; {
+		nameEnd, _ := s.text(i + 1)
+		name := unquote(s.data[i:nameEnd])
 		if seen[name] {
 			return nil, fmt.Errorf("the metadata has the field %s twice; send it once", Quote(name))
 		}
 		seen[name] = true
-		value, err := dec.ReadValue()
-		if err != nil {
-			return nil, err
+		c, i = s.token(s.skipSpace(nameEnd) + 1)
+		valueEnd, _ := s.value(c, i, 1)
+		fields = append(fields, Field{name, s.data[i:valueEnd:valueEnd]})
+		if c, i = s.token(valueEnd); c == ',' {
+			c, i = s.token(i + 1)
 		}
-		fields = append(fields, Field{name, bytes.Clone(value)})
 	}
 	return fields, nil
+}
+
+// unquote returns the text of a valid JSON value, or "" if it is no string.
+func unquote(value []byte) string {
+	if value[0] == '"' && bytes.IndexByte(value, '\\') < 0 {
+		return string(value[1 : len(value)-1])
+	}
+	var unescaped string
+	_ = json.Unmarshal(value, &unescaped)
+	return unescaped
 }
 
 func (m *Metadata) set(id ID, f Field) (err error) {
@@ -177,8 +179,8 @@ func (m *Metadata) setIdentity(d Dimension, f Field, want string) error {
 }
 
 func (f Field) text() (string, error) {
-	var s string
-	if err := json.Unmarshal(f.Value, &s); err != nil || s == "" {
+	s := unquote(f.Value)
+	if s == "" {
 		return "", f.mistyped("a string that is not empty")
 	}
 	return s, nil

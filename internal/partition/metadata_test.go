@@ -2,6 +2,7 @@ package partition
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"strings"
 	"testing"
@@ -100,6 +101,30 @@ func FuzzParseEnd(f *testing.F) {
 		}
 		if again, err := stored.MarshalJSON(); err != nil || !bytes.Equal(again, file) {
 			t.Fatalf("%s became %s, %v", file, again, err)
+		}
+	})
+}
+
+func FuzzParseFields(f *testing.F) {
+	for body := range badEnds {
+		f.Add([]byte(body))
+	}
+	f.Add([]byte("\uFEFF { \"a\\u0062\" :\n[1, {\"c\":\"}\"}] , \"\\ud800\":-0.5e1,\"\":\"x\\\"\" } "))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		fields, err := ParseFields(body)
+		if err != nil {
+			return
+		}
+		var want map[string]json.RawMessage
+		if err := json.Unmarshal(bytes.TrimPrefix(body, byteOrderMark), &want); err != nil || len(fields) != len(want) {
+			t.Fatalf("got %q, and encoding/json %q, %v", fields, want, err)
+		}
+		for _, field := range fields {
+			var text string
+			_ = json.Unmarshal(field.Value, &text)
+			if !bytes.Equal(field.Value, want[field.Name]) || unquote(field.Value) != text {
+				t.Fatalf("%q is %s, and to encoding/json %s", field.Name, field.Value, want[field.Name])
+			}
 		}
 	})
 }

@@ -31,20 +31,18 @@ func (id ID) String() string { return id.Path() }
 func (id ID) LogValue() slog.Value { return slog.StringValue(id.Path()) }
 
 func joinPath(values []string) string {
-	segments := make([]string, len(values))
+	path := make([]byte, 0, 256)
 	for d, value := range values {
-		segments[d] = Dimension(d).label() + value
+		if d > 0 {
+			path = append(path, '/')
+		}
+		path = append(append(path, labels[d]...), value...)
 	}
-	return strings.Join(segments, "/")
+	return string(path)
 }
 
-// label is what stands before the dimension's value in a path.
-func (d Dimension) label() string {
-	if d == Source {
-		return ""
-	}
-	return d.String() + "="
-}
+// labels are what stands before each dimension's value in a path.
+var labels = Parts{"", "customer_id=", "query_name=", "logical_date=", "run_id="}
 
 // ParsePath is the inverse of ID.Path. It returns only valid IDs.
 func ParsePath(path string) (ID, error) {
@@ -76,9 +74,9 @@ func ParsePrefix(prefix string) (Selector, error) {
 	}
 	for i, segment := range segments {
 		d := Dimension(i)
-		value, ok := strings.CutPrefix(segment, d.label())
+		value, ok := strings.CutPrefix(segment, labels[d])
 		if !ok {
-			return Selector{}, fmt.Errorf("path segment %s should start with %q", Quote(segment), d.label())
+			return Selector{}, fmt.Errorf("path segment %s should start with %q", Quote(segment), labels[d])
 		}
 		if err := d.Validate(value); err != nil {
 			return Selector{}, err
