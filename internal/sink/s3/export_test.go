@@ -3,6 +3,7 @@ package s3
 import "time"
 
 const (
+	BulkSize    = bulkSize
 	MinPartSize = minPartSize
 	MaxTries    = maxTries
 	MaxStalls   = maxStalls
