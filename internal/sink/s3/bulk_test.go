@@ -2,14 +2,17 @@ package s3_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/md5"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -47,35 +50,60 @@ func TestBodiesHashedSideBySideEachGetTheirOwnDigest(t *testing.T) {
 	}
 }
 
-func TestLargeBodiesLeaveConnectionsForSmallOnes(t *testing.T) {
+func TestOnlySoManyLargeBodiesAreInFlightAndSmallOnesPassThem(t *testing.T) {
 	t.Parallel()
-	const connections, slots = 8, 2
-	arrived, proceed := make(chan struct{}, 2*connections), make(chan struct{})
+	arrived, proceed := make(chan struct{}, s3.BulkSlots+1), make(chan struct{})
 	s := openMock(t, func(_ http.ResponseWriter, r *http.Request) {
 		if n, _ := io.Copy(io.Discard, r.Body); n >= s3.BulkSize {
 			arrived <- struct{}{}
 			<-proceed
 		}
-	}, func(cfg *s3.Config) { cfg.Connections = connections })
+	}, func(cfg *s3.Config) { cfg.Connections = 2 * s3.BulkSlots })
+	large := store.Bytes(make([]byte, s3.BulkSize))
 
 	var writers errgroup.Group
-	for range cap(arrived) {
-		writers.Go(func() error { return s.Create(t.Context(), name, store.Bytes(make([]byte, s3.BulkSize))) })
-	}
-	for range slots {
+	for range s3.BulkSlots {
+		writers.Go(func() error { return s.Create(t.Context(), name, large) })
 		<-arrived
 	}
-	for range 100 {
-		if err := s.Create(t.Context(), name, store.Bytes([]byte("{}\n"))); err != nil {
-			t.Error(err)
-			break
-		}
+	if err := s.Create(t.Context(), name, store.Bytes([]byte("{}\n"))); err != nil {
+		t.Error(err)
 	}
-	if extra := len(arrived); extra > 0 {
-		t.Errorf("%d large bodies were in flight, want %d", slots+extra, slots)
+	brief, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if err := s.Create(brief, name, large); !errors.Is(err, context.DeadlineExceeded) || len(arrived) > 0 {
+		t.Errorf("one more large body got %v, and %d arrived", err, len(arrived))
 	}
 	close(proceed)
 	if err := writers.Wait(); err != nil {
 		t.Error(err)
+	}
+}
+
+// zeros counts the bytes that are read from it.
+type zeros struct{ read atomic.Int64 }
+
+func (z *zeros) ReadAt(p []byte, _ int64) (int, error) {
+	clear(p)
+	z.read.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestAFailedUploadLeavesTheRestOfItsBodyUnread(t *testing.T) {
+	t.Parallel()
+	s := openMock(t, func(w http.ResponseWriter, r *http.Request) {
+		switch r.Method {
+		case http.MethodHead:
+			w.WriteHeader(http.StatusNotFound)
+		case http.MethodPost:
+			fmt.Fprint(w, "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+		case http.MethodPut:
+			w.WriteHeader(http.StatusForbidden)
+		}
+	})
+	content := new(zeros)
+	err := s.Create(t.Context(), name, store.Body{ReaderAt: content, Size: 100 * s3.MinPartSize})
+	if parts := content.read.Load() / s3.MinPartSize; err == nil || parts == 0 || parts > 20 {
+		t.Errorf("got %v after reading %d of 100 parts", err, parts)
 	}
 }

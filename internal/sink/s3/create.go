@@ -3,7 +3,6 @@ package s3
 import (
 	"context"
 	"errors"
-	"io"
 	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -29,7 +28,17 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 }
 
 func (s *Store) put(ctx context.Context, key string, body store.Body) error {
-	return s.send(ctx, body.Reader(), func(digest string) error {
+	digest, err := contentMD5(ctx, body.Reader())
+	if err != nil {
+		return err
+	}
+	return s.retry(ctx, func() error {
+		if body.Size >= bulkSize {
+			if err := s.bulkSlots.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			defer s.bulkSlots.Release(1)
+		}
 		if err := s.guard(ctx, key); err != nil {
 			return err
 		}
@@ -49,24 +58,6 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 		}
 		return errUnsettled
 	})
-}
-
-// bulkSize is the size from which a body takes longer than the rest of its request.
-const bulkSize = 2 * mebibyte
-
-// send retries a request that carries body, and gives it the body's Content-MD5.
-func (s *Store) send(ctx context.Context, body *io.SectionReader, try func(digest string) error) error {
-	digest, err := contentMD5(body)
-	if err != nil {
-		return err
-	}
-	if body.Size() >= bulkSize {
-		if err := s.bulkSlots.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		defer s.bulkSlots.Release(1)
-	}
-	return s.retry(ctx, func() error { return try(digest) })
 }
 
 // condition is the If-None-Match of a request that makes an object appear.

@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"context"
 	"crypto/md5"
 	"encoding/base64"
 	"fmt"
@@ -18,8 +19,8 @@ type lane struct {
 	buffer [64 << 10]byte
 }
 
-// lanes last as long as the process, since the library never forgets a hash that is
-// closed. Where it has no vector code, they are plain MD5.
+// lanes, and the library's goroutine, last as long as the process, since it never forgets
+// a hash that is closed. Where it has no vector code, they are plain MD5.
 var lanes = sync.OnceValue(func() chan *lane {
 	server, idle := md5simd.NewServer(), make(chan *lane, 16)
 	for range cap(idle) {
@@ -29,18 +30,22 @@ var lanes = sync.OnceValue(func() chan *lane {
 })
 
 // contentMD5 returns the Content-MD5 header of a request's body.
-func contentMD5(body *io.SectionReader) (string, error) {
+func contentMD5(ctx context.Context, body *io.SectionReader) (string, error) {
 	if body.Size() < bulkSize {
 		return digest(md5.New(), body, make([]byte, min(body.Size()+1, 32<<10)))
 	}
-	l := <-lanes()
-	defer func() { lanes() <- l }()
-	l.hash.Reset()
-	return digest(l.hash, body, l.buffer[:])
+	select {
+	case l := <-lanes():
+		defer func() { lanes() <- l }()
+		l.hash.Reset()
+		return digest(l.hash, body, l.buffer[:])
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }
 
 func digest(sum hash.Hash, body *io.SectionReader, buffer []byte) (string, error) {
-	n, err := io.CopyBuffer(sum, io.NewSectionReader(body, 0, body.Size()), buffer)
+	n, err := io.CopyBuffer(sum, body, buffer)
 	if err != nil {
 		return "", fmt.Errorf("read the content: %w", err)
 	}

@@ -4,6 +4,7 @@ import "time"
 
 const (
 	BulkSize    = bulkSize
+	BulkSlots   = minBulkSlots
 	MinPartSize = minPartSize
 	MaxTries    = maxTries
 	MaxStalls   = maxStalls

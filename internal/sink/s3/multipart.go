@@ -90,13 +90,15 @@ func (u *upload) run(ctx context.Context) error {
 	if err == nil {
 		err = u.complete(ctx, parts)
 	}
+	completed := err == nil
 	// Some stores answer 200 to completing an upload that a rival has aborted,
 	// and a repeat of a request that succeeded gets any of these refusals.
 	if err == nil || hasStatus(err, http.StatusPreconditionFailed) ||
 		hasCode(err, "NoSuchUpload", "InvalidPart") || errors.Is(err, store.ErrExists) {
 		err = u.verdict(ctx, err)
 	}
-	if err != nil {
+	// A good verdict after a refusal may be owed to an earlier round's upload.
+	if err != nil || !completed {
 		u.store.cleanUp(ctx, openUpload{key: u.key, id: u.id})
 	}
 	return err
@@ -142,7 +144,16 @@ func (u *upload) sendParts(ctx context.Context) ([]types.CompletedPart, error) {
 
 func (u *upload) sendPart(ctx context.Context, number int32, offset, length int64) (types.CompletedPart, error) {
 	s, part := u.store, types.CompletedPart{PartNumber: &number}
-	err := s.send(ctx, io.NewSectionReader(u.body, offset, length), func(digest string) error {
+	if err := s.partSlots.Acquire(ctx, 1); err != nil {
+		return part, err
+	}
+	defer s.partSlots.Release(1)
+
+	digest, err := contentMD5(ctx, io.NewSectionReader(u.body, offset, length))
+	if err != nil {
+		return part, err
+	}
+	err = s.retry(ctx, func() error {
 		out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
 			Bucket:        &s.bucket,
 			Key:           &u.key,

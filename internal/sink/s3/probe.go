@@ -2,13 +2,11 @@ package s3
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -48,18 +46,17 @@ func (s *Store) Prepare(ctx context.Context) error {
 	if err := s.contact(ctx); err != nil {
 		return err
 	}
-	// Each probe is a chain of requests, so they run side by side.
-	var probes sync.WaitGroup
-	errs := make([]error, len(writePaths)+1)
-	for i, path := range writePaths {
-		probes.Go(func() {
-			name := store.TempDir + "/probe-" + rand.Text()
-			errs[i] = cmp.Or(s.probe(ctx, path, name), s.removeProbe(ctx, name))
-		})
+	for _, path := range writePaths {
+		name := store.TempDir + "/probe-" + rand.Text()
+		err := s.probe(ctx, path, name)
+		if removal := s.removeProbe(ctx, name); err == nil {
+			err = removal
+		}
+		if err != nil {
+			return err
+		}
 	}
-	errs[len(writePaths)] = s.probeAbort(ctx)
-	probes.Wait()
-	return cmp.Or(errs...)
+	return s.probeAbort(ctx)
 }
 
 func (s *Store) findCredentials(ctx context.Context) error {

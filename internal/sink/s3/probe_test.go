@@ -126,6 +126,18 @@ func TestTheProbeIsNotMisledByAFlakyProxy(t *testing.T) {
 	})
 }
 
+func TestAnUploadThatFindsItsOwnEarlierRoundStoredIsAborted(t *testing.T) {
+	t.Parallel()
+	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
+		r := newRig(t, server)
+		r.proxy.SetScript(s3test.Sequence(s3test.CompleteUpload, s3test.LoseReply, s3test.Conflict))
+		if err := r.Prepare(t.Context()); err != nil {
+			t.Error(err)
+		}
+		r.wantEmpty()
+	})
+}
+
 func TestAFailingStoreIsWorthWaitingFor(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, s3test.Get(t, s3test.Fake))

@@ -34,6 +34,9 @@ const (
 	defaultStallTimeout = 45 * time.Second
 
 	deletesAtOnce = 8
+	// From bulkSize, a body takes longer than the rest of its request.
+	bulkSize     = 2 * mebibyte
+	minBulkSlots = 16
 )
 
 // Config says where the files are. Only Bucket is required.
@@ -73,8 +76,10 @@ type Store struct {
 	retryDelay     time.Duration
 	contactTimeout time.Duration
 	minPartSize    int64
-	// bulkSlots keeps large bodies from taking every connection. More of them at once
-	// would only fill the buffers of more sockets.
+	// partSlots keeps large uploads from taking every connection.
+	partSlots *semaphore.Weighted
+	// bulkSlots bounds the large files that go in one request each. More at once would
+	// only fill the buffers of more sockets.
 	bulkSlots *semaphore.Weighted
 	leftovers *leftovers
 }
@@ -117,7 +122,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		retryDelay:     cmp.Or(cfg.RetryDelay, defaultRetryDelay),
 		contactTimeout: contactTimeout,
 		minPartSize:    minPartSize,
-		bulkSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
+		partSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
+		bulkSlots:      semaphore.NewWeighted(int64(max(connections/4, minBulkSlots))),
 		leftovers:      &leftovers{},
 	}
 	if prefix := strings.Trim(cfg.Prefix, "/"); prefix != "" {
