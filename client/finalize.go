@@ -89,7 +89,7 @@ func (w *PartitionWriter) prepareEnd(ctx context.Context, meta Metadata) (*nats.
 	case meta.RecordCount != 0 && meta.RecordCount != w.rows:
 		return nil, fmt.Errorf("the metadata has record_count %d, but %d rows were written", meta.RecordCount, w.rows)
 	case meta.PayloadSHA256 != "" && meta.PayloadSHA256 != digest:
-		return nil, fmt.Errorf("the metadata has payload_sha256 %s, but the rows give %s", meta.PayloadSHA256, digest)
+		return nil, fmt.Errorf("the metadata has payload_sha256 %s, but the rows give %s; hash them as they are stored, each followed by one \\n", meta.PayloadSHA256, digest)
 	}
 	meta.RecordCount, meta.PayloadSHA256, meta.Sink = w.rows, digest, nil
 	body, err := meta.MarshalJSON()

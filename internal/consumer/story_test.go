@@ -278,6 +278,7 @@ func TestOnlySoManyMessagesWaitBehindAGap(t *testing.T) {
 func TestAMessageWithMalformedHeadersIsRejectedAndSoIsItsReplay(t *testing.T) {
 	r := newRig(t, []sent{rowsAt(none, none, "a"), rowsAt(none, none, "b"), endAt(none, 1)})
 	r.stream[1].Header, r.stream[1].BadHeader = nil, true
+	r.stream[1].Interpret()
 	r.finish()
 	r.want(outcome{rejected: reasons{2: events.InvalidHeader, 3: events.SpoiledAttempt}})
 	if _, why := events.ParseHeader(events.Rows, r.letters[2].ReplayHeader()); why == nil {

@@ -54,11 +54,10 @@ func (g *grammar) on(from state, anyOf string, to state) state {
 	return to
 }
 
-func (g *grammar) onRange(from state, low, high int, to state) state {
+func (g *grammar) onRange(from state, low, high int, to state) {
 	for c := low; c <= high; c++ {
 		g.table[c][from] = to
 	}
-	return to
 }
 
 // like returns a new state that leads wherever another leads so far.

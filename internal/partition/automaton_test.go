@@ -96,6 +96,19 @@ func TestNoByteEscapesTheLanes(t *testing.T) {
 	}
 }
 
+func TestRowsThatStopShortAreRefusedInAnyLane(t *testing.T) {
+	const rows = 12
+	for broken := range rows {
+		for size := 1; size < len(variedRow); size++ {
+			lines := slices.Repeat([]string{variedRow}, rows)
+			lines[broken] = variedRow[:size]
+			if _, err := ParseRows([]byte(strings.Join(lines, "\n"))); err == nil {
+				t.Fatalf("row %d passed as %q", broken, lines[broken])
+			}
+		}
+	}
+}
+
 func FuzzAutomaton(f *testing.F) {
 	f.Add([]byte(variedRow))
 	for body := range badBodies {

@@ -68,6 +68,16 @@ func TestABadEndNamesTheField(t *testing.T) {
 	}
 }
 
+func TestFieldsOutliveTheBufferThatTheyCameIn(t *testing.T) {
+	deepest := nested(MaxDepth)
+	body := []byte(deepest)
+	fields, err := ParseFields(body)
+	clear(body)
+	if err != nil || len(fields) != 1 || `{"a":`+string(fields[0].Value)+"}" != deepest {
+		t.Errorf("got %.40q, %v", fields, err)
+	}
+}
+
 func TestMetadataHasALimit(t *testing.T) {
 	body := `{` + required + `}`
 	body += strings.Repeat(" ", MaxMetadataSize-len(body))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -55,6 +56,7 @@ var badBodies = map[string]string{
 	`{"a":1.,"padding":1}`:    "byte 7",
 	`{"a":True}`:              "found 'T'",
 	`{"a":"C:\dir"}`:          "invalid escape",
+	"{\"a\":\"x\n{}":          "the line ends inside a string",
 	"{\"a\":\"x\ty\"}":        "control character",
 	"{\"a\":\"K\xf6ln\"}":     "byte 7: byte 0xf6 is not UTF-8",
 	"\x1f\x8b\x08":            "Content-Encoding: gzip",
@@ -138,16 +140,28 @@ func FuzzParseRows(f *testing.F) {
 }
 
 func BenchmarkParseRows(b *testing.B) {
-	var body []byte
-	for i := range 500 {
-		body = fmt.Appendf(body, `{"customer_id":"1234567890","campaign_id":%d,"campaign_name":"Brand %d - Exact","campaign_status":"ENABLED",`+
-			`"segments_date":"2024-06-01","segments_device":"MOBILE","metrics_impressions":%d,"metrics_clicks":%d,"metrics_cost_micros":%d,"metrics_ctr":0.0%d}`+"\n",
-			i*7919, i, i*131, i%97, i*104729, i*37)
-	}
-	b.SetBytes(int64(len(body)))
-	for b.Loop() {
-		if _, err := ParseRows(body); err != nil {
-			b.Fatal(err)
-		}
+	for _, shape := range []struct{ name, row string }{
+		{"flat", `{"customer_id":"1234567890","campaign_id":%d,"campaign_name":"Brand %d - Exact","campaign_status":"ENABLED",` +
+			`"segments_date":"2024-06-01","segments_device":"MOBILE","metrics_impressions":%d,"metrics_cost_micros":%d,"metrics_ctr":0.0%d}`},
+		{"deep", `{"adGroupAd":{"status":"ENABLED","ad":{"id":"%d","responsiveSearchAd":{"headlines":[{"text":"Brand %d"},{"text":"Shop now"}]}}},` +
+			`"segments":{"date":"2024-06-01","device":"MOBILE"},"metrics":{"impressions":"%d","costMicros":"%d","ctr":0.0%d}}`},
+	} {
+		b.Run(shape.name, func(b *testing.B) {
+			// Numbers vary in length, and are too many for the processor to learn their order.
+			random := rand.New(rand.NewPCG(1, 2))
+			number := func() uint64 { return random.Uint64() >> (24 + random.IntN(40)) }
+			bodies := make([][]byte, 64)
+			for i := range 500 * len(bodies) {
+				bodies[i/500] = fmt.Appendf(bodies[i/500], shape.row+"\n", number(), number(), number(), number(), number())
+			}
+			b.SetBytes(int64(len(bytes.Join(bodies, nil))))
+			for b.Loop() {
+				for _, body := range bodies {
+					if _, err := ParseRows(body); err != nil {
+						b.Fatal(err)
+					}
+				}
+			}
+		})
 	}
 }

@@ -201,6 +201,8 @@ func (s *scanner) text(i int) (int, error) {
 			i++
 		case i >= len(data):
 			return s.unexpected(i, "a closing quote")
+		case c == '\n' || c == '\r':
+			return i, errors.New(`the line ends inside a string; close the string, or write the line break as \n`)
 		default:
 			return i, fmt.Errorf("a string holds the control character %q; escape it", c)
 		}

@@ -51,9 +51,6 @@ func (s *splitter) object() (Row, error) {
 
 func (s *splitter) locate(start Position, bad *partition.RowError) *Error {
 	at, cause := start.after(s.row[:bad.Byte]), bad.Cause
-	if rest := string(s.row[bad.Byte:]); rest == "\n" || rest == "\r" {
-		cause = errors.New(`the line ends inside a string; close the string, or write the line break as \n`)
-	}
 	if at.Line != start.Line {
 		cause = fmt.Errorf("%w (the row starts on line %d)", cause, start.Line)
 	}

@@ -86,7 +86,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 		if !slices.Contains(opts.Scenarios, s.name) {
 			continue
 		}
-		bounded, cancel := context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("timed out after %s", opts.Timeout))
+		bounded, cancel := context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("ran past its --timeout of %s", opts.Timeout))
 		err := s.run(b, bounded)
 		cancel()
 		if err != nil {

@@ -56,7 +56,7 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 	if err := rig.Build(); err != nil {
 		return Tally{}, err
 	}
-	bounded, cancel := context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("timed out after %s", opts.Timeout))
+	bounded, cancel := context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("ran past its --timeout of %s", opts.Timeout))
 	defer cancel()
 	w := &world{opts: opts}
 	defer w.close()
