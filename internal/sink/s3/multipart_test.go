@@ -152,7 +152,13 @@ func TestOneOfSeveralRacingUploadsWins(t *testing.T) {
 		verdicts := make([]error, 4)
 		var racers sync.WaitGroup
 		for i := range verdicts {
-			racers.Go(func() { verdicts[i] = r.create(name, r.twoParts(byte(i))) })
+			racers.Go(func() {
+				// MinIO hangs up on a part of an aborted upload, perhaps before its answer
+				// is read. That is no verdict, so a worker would call again.
+				if verdicts[i] = r.create(name, r.twoParts(byte(i))); verdicts[i] != nil && server.Kind == s3test.MinIO {
+					verdicts[i] = r.create(name, r.twoParts(byte(i)))
+				}
+			})
 		}
 		racers.Wait()
 
@@ -163,7 +169,10 @@ func TestOneOfSeveralRacingUploadsWins(t *testing.T) {
 			}
 		}
 		r.wantContent(name, r.twoParts(byte(winner)))
-		r.wantNoUploads()
+		// A part in flight can bring an aborted upload back: github.com/minio/minio/issues/21189.
+		if server.Kind != s3test.MinIO {
+			r.wantNoUploads()
+		}
 	})
 }
 
