@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -56,7 +57,8 @@ type rival struct {
 }
 
 // compare has the worker and its rivals take turns, each at a new site, so that
-// a machine whose speed drifts affects them alike.
+// a machine whose speed drifts affects them alike. The order is random, since a run is
+// faster after one that has just freed memory.
 func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 	b.heading(s, full.about)
 	read := &rival{label: "limit (a): read", run: readAndDiscard}
@@ -68,20 +70,18 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 
 	s.backlog = full.dir
 	var worker drainages
-	for range b.Runs {
+	turns := []func() error{func() error {
 		d, err := b.drain(ctx, full, s)
-		if err != nil {
-			return err
-		}
 		worker = append(worker, d)
-		for _, r := range rivals {
-			err := b.withSite(ctx, s, func(at *site) error {
-				elapsed, err := r.run(ctx, at, full.load)
-				r.runs = append(r.runs, elapsed)
+		return err
+	}}
+	for _, r := range rivals {
+		turns = append(turns, func() error { return b.timeRival(ctx, r, s, full.load) })
+	}
+	for range b.Runs {
+		for _, i := range rand.Perm(len(turns)) {
+			if err := turns[i](); err != nil {
 				return err
-			})
-			if err != nil {
-				return fmt.Errorf("%s: %w", r.label, err)
 			}
 		}
 	}
@@ -93,5 +93,17 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 	b.speed("worker", elapsed, full.load)
 	b.figure("worker's usage", worker.usage())
 	b.figure("share of the limit", fmt.Sprintf("%.2f", max(read.runs.over(elapsed), write.runs.over(elapsed))))
+	return nil
+}
+
+func (b *bench) timeRival(ctx context.Context, r *rival, s setup, l load) error {
+	err := b.withSite(ctx, s, func(at *site) error {
+		elapsed, err := r.run(ctx, at, l)
+		r.runs = append(r.runs, elapsed)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.label, err)
+	}
 	return nil
 }
