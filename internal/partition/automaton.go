@@ -85,10 +85,7 @@ func (g *grammar) object(from, to state, nesting string) {
 	g.on(afterValue, ",", beforeName)
 	g.on(afterValue, "}", to)
 	g.value(beforeValue, afterValue, nesting)
-
-	empty := g.on(from, "{", g.like(beforeName))
-	g.on(empty, blanks, empty)
-	g.on(empty, "}", to)
+	g.enter(from, "{", beforeName, "}", to)
 }
 
 func (g *grammar) array(from, to state, nesting string) {
@@ -99,10 +96,14 @@ func (g *grammar) array(from, to state, nesting string) {
 	g.on(afterValue, ",", beforeValue)
 	g.on(afterValue, "]", to)
 	g.value(beforeValue, afterValue, nesting)
+	g.enter(from, "[", beforeValue, "]", to)
+}
 
-	empty := g.on(from, "[", g.like(beforeValue))
+// enter opens a container, which either closes at once or goes on as from first.
+func (g *grammar) enter(from state, opening string, first state, closing string, to state) {
+	empty := g.on(from, opening, g.like(first))
 	g.on(empty, blanks, empty)
-	g.on(empty, "]", to)
+	g.on(empty, closing, to)
 }
 
 // value needs all the paths that leave to, since only the next token ends a number.

@@ -42,7 +42,12 @@ func joinPath(values []string) string {
 }
 
 // labels are what stands before each dimension's value in a path.
-var labels = Parts{"", "customer_id=", "query_name=", "logical_date=", "run_id="}
+var labels = func() (all Parts) {
+	for d := Source + 1; d < dimensions; d++ {
+		all[d] = d.String() + "="
+	}
+	return all
+}()
 
 // ParsePath is the inverse of ID.Path. It returns only valid IDs.
 func ParsePath(path string) (ID, error) {
