@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -73,7 +74,7 @@ var (
 	// ErrClosed means that a writer has been finalized or aborted.
 	ErrClosed = errors.New("the partition writer is closed")
 	// ErrTooLarge means that a row or the metadata is past a limit.
-	ErrTooLarge = partition.ErrTooLarge
+	ErrTooLarge = jsonl.ErrTooLarge
 	// ErrNoVerdict means that the whole partition is queued, and that the wait for a
 	// worker ended first. A worker will still take it up.
 	ErrNoVerdict = errors.New("the partition is queued, but no worker has answered")

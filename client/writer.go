@@ -16,7 +16,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/events"
-	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 // PartitionWriter sends one attempt at one partition. It serves one goroutine at
@@ -107,8 +107,8 @@ func (w *PartitionWriter) WriteJSON(ctx context.Context, object []byte) error {
 	if w.ended {
 		return ErrClosed
 	}
-	rows, err := partition.ParseRows(object)
-	if bad, ok := err.(*partition.RowError); ok { //nolint:errorlint // ParseRows returns no other.
+	rows, err := jsonl.ParseRows(object)
+	if bad, ok := err.(*jsonl.RowError); ok { //nolint:errorlint // ParseRows returns no other.
 		return fmt.Errorf("row %d, byte %d: %w", w.rows, bad.Byte, bad.Cause)
 	}
 	if rows.Len() != 1 {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/describe"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -100,7 +100,7 @@ func prepareAnnouncement(ctx context.Context, s *sink.RawSink, id partition.ID) 
 	next := announcement{id: id}
 	reader, err := s.OpenPartition(ctx, id)
 	if err == nil {
-		next.data, err = consumer.Describe(ctx, reader)
+		next.data, err = describe.Finalized(ctx, reader)
 	}
 	if errors.Is(err, sink.ErrDamaged) {
 		next.damage, err = err, nil

@@ -101,10 +101,10 @@ func (a *app) discard(ctx context.Context, opts discardOptions, args []string) e
 // is either still past its shard's checkpoint, or staged before the second look at
 // the store, or late enough for RAW to refuse the abort.
 func settle(ctx context.Context, b *broker.Broker, s *sink.RawSink, listed sink.Unfinished, send bool) (fate, error) {
-	// A trim of messages that are long handled also ends a lull, so it is sought again.
+	// A trim of messages that are long handled also invalidates a quiet point, so it is sought again.
 	const tries = 3
 	for range tries {
-		lull, err := b.FindLull(ctx, listed.ID)
+		quiet, err := b.FindQuietPoint(ctx, listed.ID)
 		if errors.Is(err, broker.ErrBusy) {
 			break
 		} else if err != nil {
@@ -118,7 +118,7 @@ func settle(ctx context.Context, b *broker.Broker, s *sink.RawSink, listed sink.
 		case !send:
 			return wouldAbort, nil
 		}
-		if err := b.AbortInLull(ctx, lull, listed.Attempt); !errors.Is(err, broker.ErrBusy) {
+		if err := b.AbortIfQuiet(ctx, quiet, listed.Attempt); !errors.Is(err, broker.ErrBusy) {
 			return aborted, err
 		}
 	}

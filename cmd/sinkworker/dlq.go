@@ -45,19 +45,19 @@ func (f *letterFilter) addTo(cmd *cobra.Command) {
 	})
 }
 
-func (f letterFilter) matches(cover events.Cover) bool {
-	id, _, _ := events.ParseSubject(cover.Subject) // It spells out even an invalid identity.
+func (f letterFilter) matches(summary events.LetterSummary) bool {
+	id, _, _ := events.ParseSubject(summary.Subject) // It spells out even an invalid identity.
 	id.CustomerID = bareCustomerID(id.CustomerID)
-	return partition.Selector(f.selection).Matches(id) && (f.reason == "" || f.reason == cover.Reason)
+	return partition.Selector(f.selection).Matches(id) && (f.reason == "" || f.reason == summary.Reason)
 }
 
-// covers yields the covers of the letters that f picks, in the order of rejection,
+// summaries yields the summaries of the letters that f picks, in the order of rejection,
 // and counts every letter that it looks at.
-func (f letterFilter) covers(ctx context.Context, b *broker.Broker, seen *progress) iter.Seq2[events.Cover, error] {
-	return func(yield func(events.Cover, error) bool) {
-		for cover, err := range b.DeadLetters(ctx) {
+func (f letterFilter) summaries(ctx context.Context, b *broker.Broker, seen *progress) iter.Seq2[events.LetterSummary, error] {
+	return func(yield func(events.LetterSummary, error) bool) {
+		for summary, err := range b.DeadLetters(ctx) {
 			seen.done.Add(1)
-			if (err != nil || f.matches(cover)) && !yield(cover, err) {
+			if (err != nil || f.matches(summary)) && !yield(summary, err) {
 				return
 			}
 		}

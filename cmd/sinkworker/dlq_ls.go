@@ -41,7 +41,7 @@ func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
 
 	const format = "%-16s  %-20s  %-17s  %9s  %s"
 	var listed int
-	for cover, err := range opts.filter.covers(ctx, b, seen) {
+	for summary, err := range opts.filter.summaries(ctx, b, seen) {
 		if err != nil {
 			return err
 		}
@@ -50,11 +50,11 @@ func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
 				return err
 			}
 		}
-		row := fmt.Sprintf(format, strconv.FormatUint(cover.Sequence, 10), timestamp(cover.Received), cover.Reason, compactSize(int64(cover.Size)), cover.Subject)
+		row := fmt.Sprintf(format, strconv.FormatUint(summary.Sequence, 10), timestamp(summary.Received), summary.Reason, compactSize(int64(summary.Size)), summary.Subject)
 		if opts.long {
-			row += "  " + cover.Detail
+			row += "  " + summary.Detail
 		}
-		if err := a.out.result(opts.asJSON, cover, row); err != nil {
+		if err := a.out.result(opts.asJSON, summary, row); err != nil {
 			return err
 		}
 	}

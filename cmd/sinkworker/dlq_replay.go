@@ -113,11 +113,11 @@ func (a *app) pickLetters(ctx context.Context, b *broker.Broker, filter letterFi
 	if len(named) == 0 {
 		seen := a.out.countItems("listing", unknownTotal)
 		defer seen.stop()
-		for cover, err := range filter.covers(ctx, b, seen) {
+		for summary, err := range filter.summaries(ctx, b, seen) {
 			if err != nil {
 				return nil, err
 			}
-			sequences = append(sequences, cover.Sequence)
+			sequences = append(sequences, summary.Sequence)
 		}
 	}
 	slices.Sort(sequences)

@@ -63,14 +63,14 @@ func (a *app) showLetter(ctx context.Context, opts dlqShowOptions, arg string) e
 // letterObject is a dead letter in JSON. It has Body if that is UTF-8, and otherwise
 // BodyBase64.
 type letterObject struct {
-	events.Cover
+	events.LetterSummary
 	Headers    map[string][]string `json:"headers"`
 	Body       *string             `json:"body,omitempty"`
 	BodyBase64 []byte              `json:"body_base64,omitempty"`
 }
 
 func newLetterObject(letter events.DeadLetter) letterObject {
-	object := letterObject{Cover: letter.Cover, Headers: map[string][]string{}}
+	object := letterObject{LetterSummary: letter.LetterSummary, Headers: map[string][]string{}}
 	maps.Copy(object.Headers, letter.Header)
 	if utf8.Valid(letter.Body) {
 		object.Body = new(string(letter.Body))

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 // This file speaks to the JetStream API itself, because nats.go sends a get to
@@ -14,7 +16,7 @@ import (
 // yet. These requests are answered by the leader alone.
 
 // ErrNoMessage means that the stream's leader has no such message, or cannot read it.
-var ErrNoMessage = errors.New("no such message")
+var ErrNoMessage = retry.Final(errors.New("no such message"))
 
 const apiPrefix = "$JS.API."
 

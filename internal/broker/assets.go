@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 // The JetStream assets.
@@ -25,7 +26,7 @@ const (
 const MaxShards = maxListed / 2
 
 // ErrUnusable marks a broker or an asset that waiting will not make safe to use.
-var ErrUnusable = errors.New("unusable broker")
+var ErrUnusable = retry.Final(errors.New("unusable broker"))
 
 // Assets are the settings that apply when an asset is created.
 type Assets struct {

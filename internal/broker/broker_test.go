@@ -124,7 +124,7 @@ func TestAFeedReadsItsShardsInOrderAcrossManyPulls(t *testing.T) {
 	for i := range 120 {
 		send(t, b, i%10, make([]byte, i*i*70))
 	}
-	var want []Message
+	var want []events.Message
 	for sequence := raw.First + 10; sequence < raw.First+120; sequence++ {
 		msg, err := b.Message(t.Context(), sequence)
 		if must(t, err); msg.Shard != 0 {
@@ -135,9 +135,9 @@ func TestAFeedReadsItsShardsInOrderAcrossManyPulls(t *testing.T) {
 	feed, err := b.OpenFeed(t.Context(), []int{1, 2, 3}, raw.First+9)
 	must(t, err)
 	defer feed.Close()
-	var got []Message
+	var got []events.Message
 	for len(got) < len(want) {
-		batch, err := feed.Read(t.Context(), make([]Message, 0, 8))
+		batch, err := feed.Read(t.Context(), make([]events.Message, 0, 8))
 		must(t, err)
 		got = append(got, batch...)
 	}
@@ -159,7 +159,7 @@ func TestAFeedFailsWhenADeliveryIsLostOrItsConsumerIsGone(t *testing.T) {
 		feed, err := b.OpenFeed(t.Context(), nil, raw.Last)
 		must(t, err)
 		must(t, harm(feed))
-		if _, err := feed.Read(t.Context(), make([]Message, 0, 1)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		feed.Close()
@@ -180,7 +180,7 @@ func TestMalformedHeadersAreNotTakenForNone(t *testing.T) {
 	feed, err := b.OpenFeed(t.Context(), nil, raw.Last)
 	must(t, err)
 	defer feed.Close()
-	if batch, err := feed.Read(t.Context(), make([]Message, 0, 1)); err != nil || !batch[0].BadHeader {
+	if batch, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err != nil || !batch[0].BadHeader {
 		t.Errorf("got %+v, %v", batch, err)
 	}
 }
@@ -226,7 +226,7 @@ func TestAnIdleFeedKeepsUpWithOtherShardsMessages(t *testing.T) {
 	must(t, err)
 	defer feed.Close()
 	for range 2 {
-		if batch, err := feed.Read(t.Context(), make([]Message, 0, 1)); err != nil || len(batch) > 0 || feed.Position() != last {
+		if batch, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err != nil || len(batch) > 0 || feed.Position() != last {
 			t.Fatalf("read %v up to %d of %d, %v", batch, feed.Position(), last, err)
 		}
 		last = send(t, b, 1, nil)

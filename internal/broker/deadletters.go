@@ -36,13 +36,13 @@ func (b *Broker) PutDeadLetter(ctx context.Context, letter events.DeadLetter) er
 	return nil
 }
 
-// DeadLetters yields the cover of each dead letter that was stored before the
+// DeadLetters yields the summary of each dead letter that was stored before the
 // call, oldest first.
-func (b *Broker) DeadLetters(ctx context.Context) iter.Seq2[events.Cover, error] {
-	return func(yield func(events.Cover, error) bool) {
+func (b *Broker) DeadLetters(ctx context.Context) iter.Seq2[events.LetterSummary, error] {
+	return func(yield func(events.LetterSummary, error) bool) {
 		stream, err := b.js.Stream(ctx, DeadLettersStream)
 		if err != nil {
-			yield(events.Cover{}, fmt.Errorf("stream %s: %w", DeadLettersStream, err))
+			yield(events.LetterSummary{}, fmt.Errorf("stream %s: %w", DeadLettersStream, err))
 			return
 		}
 		for next := uint64(1); ; {
@@ -54,7 +54,7 @@ func (b *Broker) DeadLetters(ctx context.Context) iter.Seq2[events.Cover, error]
 			if err == nil {
 				chunk, err = events.ParseChunk(stored.Data)
 			}
-			if !yield(chunk.Cover, err) || err != nil {
+			if !yield(chunk.LetterSummary, err) || err != nil {
 				return
 			}
 			next = stored.Sequence + 1

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 const (
@@ -87,7 +89,7 @@ func (f *Feed) Position() uint64 { return f.position }
 
 // Read waits for a message or for the position to move, then appends to batch as
 // many messages as have arrived and fit its capacity.
-func (f *Feed) Read(ctx context.Context, batch []Message) ([]Message, error) {
+func (f *Feed) Read(ctx context.Context, batch []events.Message) ([]events.Message, error) {
 	const maxBytes = 1 << 20
 	before := f.position
 	for size := 0; len(batch) < cap(batch) && size < maxBytes; {
@@ -141,7 +143,7 @@ func (f *Feed) refill() error {
 	return f.nc.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer, f.sub.Subject, request)
 }
 
-func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
+func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, error) {
 	sequence, delivered, stored, err := parseReply(msg.Reply)
 	if err != nil {
 		return nil, err
@@ -151,7 +153,7 @@ func (f *Feed) accept(batch []Message, msg *nats.Msg) ([]Message, error) {
 	}
 	f.outstanding -= msg.Size()
 	f.position = sequence
-	m := Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
+	m := events.Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
 	m.Interpret()

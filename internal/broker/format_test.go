@@ -55,7 +55,7 @@ func TestADeadLetterOfFormat1IsRead(t *testing.T) {
 	publishSample(t, b, "dlq.1798171448258545.1", "v1/dead-letter.1")
 	publishSample(t, b, "dlq.1798171448258545.0", "v1/dead-letter.0")
 	want := events.DeadLetter{
-		Cover: events.Cover{
+		LetterSummary: events.LetterSummary{
 			Sequence: sequence, Received: time.Date(2024, 6, 2, 4, 5, 7, 0, time.UTC), Size: 128,
 			Subject:   "raw.google_ads.1234567890.campaign_daily.2024-06-01.2024-06-02T04:05:06.789Z.rows",
 			Rejection: events.Rejection{Reason: events.InvalidRow, Detail: "a bare NaN is not JSON"},
@@ -67,12 +67,12 @@ func TestADeadLetterOfFormat1IsRead(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 
-	var listed []events.Cover
+	var listed []events.LetterSummary
 	for cover, err := range b.DeadLetters(t.Context()) {
 		must(t, err)
 		listed = append(listed, cover)
 	}
-	if n, err := b.CountDeadLetters(t.Context()); n != 1 || len(listed) != 1 || listed[0] != want.Cover {
+	if n, err := b.CountDeadLetters(t.Context()); n != 1 || len(listed) != 1 || listed[0] != want.LetterSummary {
 		t.Errorf("counted %d (error %v), and listed %+v", n, err, listed)
 	}
 	must(t, b.DeleteDeadLetter(t.Context(), sequence))

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 const (
@@ -124,20 +126,20 @@ func (b *Broker) Trim(ctx context.Context, last uint64) error {
 }
 
 // Message returns a message of RAW, or ErrNoMessage.
-func (b *Broker) Message(ctx context.Context, sequence uint64) (Message, error) {
+func (b *Broker) Message(ctx context.Context, sequence uint64) (events.Message, error) {
 	stored, err := b.get(ctx, RawStream, getRequest{Sequence: sequence})
 	if err != nil {
-		return Message{}, err
+		return events.Message{}, err
 	}
 	return stored.message(), nil
 }
 
 // NextMessage returns the shard's first message after a sequence, or
 // ErrNoMessage. It is for reports, and never a reason to pass over a message.
-func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (Message, error) {
+func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (events.Message, error) {
 	stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: shardFilter(shard)})
 	if err != nil {
-		return Message{}, err
+		return events.Message{}, err
 	}
 	return stored.message(), nil
 }

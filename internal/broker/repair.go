@@ -28,43 +28,43 @@ func (b *Broker) Replay(ctx context.Context, letter events.DeadLetter) (uint64, 
 	return b.publish(ctx, transferTimeout, msg, opts...)
 }
 
-// Lull is a moment at which all of a partition's messages had taken durable effect.
-type Lull struct {
+// QuietPoint is a moment at which all of a partition's messages had taken durable effect.
+type QuietPoint struct {
 	id partition.ID
 	// last is the partition's last message that RAW still held, or 0.
 	last uint64
 }
 
 // ErrBusy means that RAW holds messages of a partition whose effect is not yet
-// durable, or that its messages there have changed since a Lull.
+// durable, or that its messages there have changed since a QuietPoint.
 var ErrBusy = errors.New("the partition has messages waiting in " + RawStream)
 
 // partitionFilter matches the subjects under which RAW holds a partition's messages.
 func partitionFilter(id partition.ID) string { return shardPrefix + "*." + events.Subject(id, "*") }
 
-// FindLull returns ErrBusy unless the partition is in a lull now.
-func (b *Broker) FindLull(ctx context.Context, id partition.ID) (Lull, error) {
+// FindQuietPoint returns ErrBusy unless the partition is quiet now.
+func (b *Broker) FindQuietPoint(ctx context.Context, id partition.ID) (QuietPoint, error) {
 	stored, err := b.get(ctx, RawStream, getRequest{LastFor: partitionFilter(id)})
 	if errors.Is(err, ErrNoMessage) {
-		return Lull{id, 0}, nil
+		return QuietPoint{id, 0}, nil
 	} else if err != nil {
-		return Lull{}, err
+		return QuietPoint{}, err
 	}
 	shard, err := b.Shard(ctx, stored.message().Shard)
 	if err == nil && stored.Sequence > shard.Checkpoint {
 		err = ErrBusy
 	}
-	return Lull{id, stored.Sequence}, err
+	return QuietPoint{id, stored.Sequence}, err
 }
 
-// AbortInLull sends an abort for an attempt. RAW takes it only if the partition's
-// last message there is still the lull's; otherwise it is ErrBusy.
-func (b *Broker) AbortInLull(ctx context.Context, lull Lull, attempt int64) error {
+// AbortIfQuiet sends an abort for an attempt. RAW takes it only if the partition's
+// last message there is still the quiet point's; otherwise it is ErrBusy.
+func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int64) error {
 	msg := &nats.Msg{
-		Subject: events.Subject(lull.id, events.Abort),
+		Subject: events.Subject(quiet.id, events.Abort),
 		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}},
 	}
-	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(lull.last, partitionFilter(lull.id)))
+	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(quiet.last, partitionFilter(quiet.id)))
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok &&
 		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
 		return ErrBusy

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -12,17 +14,17 @@ import (
 // sentTo is the partition to which send sends for customer 1.
 var sentTo = partition.Parts{"s", "1", "q", "2024-06-01", "2024-06-02T04:05:06.789Z"}.ID()
 
-func TestAMessageThatComesAfterALullStopsTheAbort(t *testing.T) {
+func TestAMessageThatComesAfterAQuietPointStopsTheAbort(t *testing.T) {
 	b, _ := start(t)
 	ctx := t.Context()
-	lull, err := b.FindLull(ctx, sentTo)
+	quiet, err := b.FindQuietPoint(ctx, sentTo)
 	must(t, err)
 	sequence := send(t, b, 1, []byte("{}"))
-	if err := b.AbortInLull(ctx, lull, 0); !errors.Is(err, ErrBusy) {
+	if err := b.AbortIfQuiet(ctx, quiet, 0); !errors.Is(err, ErrBusy) {
 		t.Fatalf("an abort after a newer message gives %v", err)
 	}
-	if _, err := b.FindLull(ctx, sentTo); !errors.Is(err, ErrBusy) {
-		t.Fatalf("with a message past the checkpoint, FindLull gives %v", err)
+	if _, err := b.FindQuietPoint(ctx, sentTo); !errors.Is(err, ErrBusy) {
+		t.Fatalf("with a message past the checkpoint, FindQuietPoint gives %v", err)
 	}
 
 	// Neither a message that the checkpoint has passed nor another partition's is in the way.
@@ -30,19 +32,19 @@ func TestAMessageThatComesAfterALullStopsTheAbort(t *testing.T) {
 	must(t, err)
 	_, err = b.SwapShard(ctx, msg.Shard, ShardState{Checkpoint: sequence})
 	must(t, err)
-	lull, err = b.FindLull(ctx, sentTo)
+	quiet, err = b.FindQuietPoint(ctx, sentTo)
 	must(t, err)
 	other := send(t, b, 2, []byte("{}"))
-	must(t, b.AbortInLull(ctx, lull, 7))
+	must(t, b.AbortIfQuiet(ctx, quiet, 7))
 	abort, err := b.Message(ctx, other+1)
-	if err != nil || abort.Subject != events.Subject(sentTo, events.Abort) || abort.Header.Get(events.AttemptHeader) != "7" {
+	if err != nil || abort.Subject != events.Subject(sentTo, events.Abort) || nats.Header(abort.Header).Get(events.AttemptHeader) != "7" {
 		t.Errorf("RAW has %+v, %v", abort, err)
 	}
 }
 
 func TestALetterThatIsReplayedTwiceIsStoredOnce(t *testing.T) {
 	b, _ := start(t)
-	letter := events.DeadLetter{Cover: events.Cover{Sequence: 1, Subject: events.Subject(sentTo, events.Rows)}, Body: []byte("{}")}
+	letter := events.DeadLetter{LetterSummary: events.LetterSummary{Sequence: 1, Subject: events.Subject(sentTo, events.Rows)}, Body: []byte("{}")}
 	first, err := b.Replay(t.Context(), letter)
 	must(t, err)
 	if second, err := b.Replay(t.Context(), letter); err != nil || second != first {
@@ -54,8 +56,8 @@ func TestALetterOfTheLargestSizeIsReplayed(t *testing.T) {
 	b, _ := start(t)
 	for room := range int64(4) {
 		body := bytes.Repeat([]byte("x"), int(b.nc.MaxPayload()-32*room))
-		cover := events.Cover{Sequence: 1<<63 + uint64(room), Subject: events.Subject(sentTo, events.Rows)}
-		sequence, err := b.Replay(t.Context(), events.DeadLetter{Cover: cover, Body: body})
+		summary := events.LetterSummary{Sequence: 1<<63 + uint64(room), Subject: events.Subject(sentTo, events.Rows)}
+		sequence, err := b.Replay(t.Context(), events.DeadLetter{LetterSummary: summary, Body: body})
 		must(t, err)
 		if msg, err := b.Message(t.Context(), sequence); err != nil || !bytes.Equal(msg.Body, body) {
 			t.Errorf("of %d bytes, RAW has %d, %v", len(body), len(msg.Body), err)

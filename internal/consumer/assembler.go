@@ -10,13 +10,14 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // outlet is what assemblers need of the broker.
 type outlet interface {
-	Message(ctx context.Context, sequence uint64) (broker.Message, error)
+	Message(ctx context.Context, sequence uint64) (events.Message, error)
 	PutDeadLetter(ctx context.Context, letter events.DeadLetter) error
 	Publish(ctx context.Context, event events.Event) error
 }
@@ -74,7 +75,7 @@ type assembler struct {
 	// unless its files make no sense.
 	writer    *sink.PartitionWriter
 	finalized *events.Finalized
-	waiting   map[uint64]*broker.Message
+	waiting   map[uint64]*events.Message
 	// aborted is the sequence of an abort whose staging awaits deletion, or 0.
 	aborted uint64
 	// reported is the latest rejection of rows that got an event.
@@ -92,7 +93,7 @@ func newAssembler(s *services, f fence, subject string) *assembler {
 
 // turn is a batch of work for an assembler.
 type turn struct {
-	messages []broker.Message
+	messages []events.Message
 	// now is the broker's time up to which these are all the messages, or zero.
 	now time.Time
 	// stageUpTo asks for staging if that would let the checkpoint pass a message at
@@ -133,10 +134,10 @@ func (a *assembler) take(ctx context.Context, t turn) error {
 	return a.storage.retry(ctx, a.writer.Rest)
 }
 
-func (a *assembler) handle(ctx context.Context, msg *broker.Message) error {
+func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
 	if !a.valid {
 		id, _, why := events.ParseSubject(msg.Subject)
-		return a.reject(ctx, id, msg, step{attempt: msg.Says.Attempt, rejection: why})
+		return a.reject(ctx, id, msg, step{attempt: msg.Parsed.Attempt, rejection: why})
 	}
 	d, err := a.inflaters.decode(ctx, a.id, msg)
 	if err != nil {
@@ -149,7 +150,7 @@ func (a *assembler) handle(ctx context.Context, msg *broker.Message) error {
 
 // perform carries out steps in order. Those about the current message, if there
 // is one, use what has been decoded of it.
-func (a *assembler) perform(ctx context.Context, steps []step, current *broker.Message, d *decoded) error {
+func (a *assembler) perform(ctx context.Context, steps []step, current *events.Message, d *decoded) error {
 	for _, s := range steps {
 		var err error
 		isCurrent := current != nil && s.sequence == current.Sequence
@@ -185,7 +186,7 @@ func (a *assembler) perform(ctx context.Context, steps []step, current *broker.M
 }
 
 // performOn carries out a step for which nothing decoded is at hand.
-func (a *assembler) performOn(ctx context.Context, s step, msg *broker.Message) error {
+func (a *assembler) performOn(ctx context.Context, s step, msg *events.Message) error {
 	switch s.action {
 	case rejectMessage:
 		return a.reject(ctx, a.id, msg, s)
@@ -206,26 +207,26 @@ func (a *assembler) performOn(ctx context.Context, s step, msg *broker.Message) 
 	return a.finalize(ctx, msg, &d)
 }
 
-func (a *assembler) append(ctx context.Context, rows partition.Rows) error {
+func (a *assembler) append(ctx context.Context, rows jsonl.Rows) error {
 	if a.writer.WriteRows(rows) == nil {
 		return nil
 	}
 	return a.storage.retry(ctx, func() error { return a.writer.WriteRows(rows) })
 }
 
-func (a *assembler) hold(msg broker.Message) {
+func (a *assembler) hold(msg events.Message) {
 	size := footprint(&msg)
 	if a.held.Add(size) > heldBudget {
 		a.held.Add(-size)
 		return
 	}
 	if a.waiting == nil {
-		a.waiting = map[uint64]*broker.Message{}
+		a.waiting = map[uint64]*events.Message{}
 	}
 	a.waiting[msg.Sequence] = &msg
 }
 
-func (a *assembler) unhold(sequence uint64) *broker.Message {
+func (a *assembler) unhold(sequence uint64) *events.Message {
 	msg := a.waiting[sequence]
 	if msg != nil {
 		delete(a.waiting, sequence)
@@ -235,11 +236,11 @@ func (a *assembler) unhold(sequence uint64) *broker.Message {
 }
 
 // recall returns a message that has stopped waiting.
-func (a *assembler) recall(ctx context.Context, sequence uint64) (*broker.Message, error) {
+func (a *assembler) recall(ctx context.Context, sequence uint64) (*events.Message, error) {
 	if msg := a.unhold(sequence); msg != nil {
 		return msg, nil
 	}
-	var msg broker.Message
+	var msg events.Message
 	err := a.publishing.do(ctx, func() (err error) {
 		msg, err = a.outlet.Message(ctx, sequence)
 		return err

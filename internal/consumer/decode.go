@@ -6,16 +6,16 @@ import (
 	"encoding/hex"
 	"hash/crc64"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // decoded is a message with its body checked.
 type decoded struct {
 	input
-	rows partition.Rows
+	rows jsonl.Rows
 	meta *partition.Metadata
 	// inflater, if set, owns the memory of rows until release.
 	inflater *codec.Inflater
@@ -39,14 +39,14 @@ func newInflaters() inflaters {
 func (pool inflaters) release(d *decoded) {
 	if d.inflater != nil {
 		pool <- d.inflater
-		d.inflater, d.rows = nil, partition.Rows{}
+		d.inflater, d.rows = nil, jsonl.Rows{}
 	}
 }
 
 // decode checks a message of partition id. It fails only if ctx ends; what is
 // wrong with the message is its defect. The caller must release the result.
-func (pool inflaters) decode(ctx context.Context, id partition.ID, msg *broker.Message) (decoded, error) {
-	d := decoded{input: input{sequence: msg.Sequence, time: msg.Time, kind: msg.Kind, Header: msg.Says, defect: msg.Defect}}
+func (pool inflaters) decode(ctx context.Context, id partition.ID, msg *events.Message) (decoded, error) {
+	d := decoded{input: input{sequence: msg.Sequence, time: msg.Time, kind: msg.Kind, Header: msg.Parsed, defect: msg.Defect}}
 	if !d.kind.Known() {
 		_, _, d.defect = events.ParseSubject(msg.Subject)
 	}

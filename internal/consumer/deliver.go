@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 )
 
@@ -75,7 +74,7 @@ func (t *table) advance(sequence uint64, stored time.Time) {
 
 // deliver hands the reader's next messages to their partitions, and reports whether
 // there is room for more. They are all that there is up to position.
-func (t *table) deliver(messages []broker.Message, position uint64) bool {
+func (t *table) deliver(messages []events.Message, position uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range messages {
@@ -92,7 +91,7 @@ func (t *table) deliver(messages []broker.Message, position uint64) bool {
 	return t.inboxBytes < inboxBudget
 }
 
-func (t *table) route(sh *shard, msg *broker.Message) {
+func (t *table) route(sh *shard, msg *events.Message) {
 	subject := msg.Subject[:max(len(msg.Subject)-len(msg.Kind)-1, 0)]
 	e := sh.partitions[subject]
 	switch {
@@ -113,10 +112,10 @@ func (t *table) route(sh *shard, msg *broker.Message) {
 	}
 }
 
-func (t *table) post(e *entry, msg *broker.Message) {
+func (t *table) post(e *entry, msg *events.Message) {
 	size := footprint(msg)
 	if e.inbox == nil {
-		e.inbox = make([]broker.Message, 0, e.lastTurn+1) // Most turns are like the last.
+		e.inbox = make([]events.Message, 0, e.lastTurn+1) // Most turns are like the last.
 	}
 	e.inbox = append(e.inbox, *msg)
 	e.inboxBytes += size

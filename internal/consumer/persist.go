@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/describe"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -53,7 +53,7 @@ func (a *assembler) openFinalized(ctx context.Context) error {
 }
 
 func (a *assembler) markFinalized(ctx context.Context, reader *sink.PartitionReader) error {
-	data, err := Describe(ctx, reader)
+	data, err := describe.Finalized(ctx, reader)
 	if err != nil {
 		return err
 	}
@@ -64,17 +64,6 @@ func (a *assembler) markFinalized(ctx context.Context, reader *sink.PartitionRea
 	a.writer, a.finalized, a.aborted = nil, &data, 0
 	a.assembly.markSealed(s)
 	return nil
-}
-
-// Describe returns the data of a partition's finalized event.
-func Describe(ctx context.Context, reader *sink.PartitionReader) (events.Finalized, error) {
-	files, err := reader.Files(ctx)
-	return events.Finalized{
-		ID: reader.ID(), Attempt: reader.Attempt(), Path: reader.ID().Path(),
-		RecordCount: reader.Metadata().RecordCount, Metadata: reader.MetadataObject(),
-		PayloadBytes: files.PayloadBytes, PayloadSHA256: files.PayloadSHA256,
-		PayloadURI: files.PayloadURI, MetadataURI: files.MetadataURI,
-	}, err
 }
 
 // write changes the store, once all that the change rests on is confirmed. It asks
@@ -107,7 +96,7 @@ func (a *assembler) stage(ctx context.Context) error {
 }
 
 // abort reports before it stages: once it is staged, a replay skips it.
-func (a *assembler) abort(ctx context.Context, msg *broker.Message, s step) error {
+func (a *assembler) abort(ctx context.Context, msg *events.Message, s step) error {
 	ctx = a.trace(ctx, msg.Header)
 	defer a.tracing.end()
 	if err := a.fence.confirm(ctx, a.ticket); err != nil {
@@ -128,7 +117,7 @@ func (a *assembler) clearAborted(ctx context.Context) error {
 
 // finalize creates the files, publishes the event, and deletes the staging. The
 // checkpoint stays before the end until all three are done.
-func (a *assembler) finalize(ctx context.Context, msg *broker.Message, end *decoded) error {
+func (a *assembler) finalize(ctx context.Context, msg *events.Message, end *decoded) error {
 	ctx = a.trace(ctx, msg.Header)
 	meta := *end.meta
 	if meta.ExtractedAt == "" {

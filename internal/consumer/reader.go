@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 var errShardsChanged = errors.New("what there is to read has changed")
@@ -76,7 +77,7 @@ func (s *session) openFeed(ctx context.Context) (*broker.Feed, error) {
 }
 
 func (s *session) pump(ctx context.Context, feed *broker.Feed) error {
-	buffer := make([]broker.Message, 0, 512)
+	buffer := make([]events.Message, 0, 512)
 	for {
 		batch, err := feed.Read(ctx, buffer)
 		if err != nil {

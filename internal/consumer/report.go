@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -18,14 +17,14 @@ type rejectionKey struct {
 
 // reject stores the message as a dead letter, and then says so. A run of rows
 // rejected for one reason gets one event.
-func (a *assembler) reject(ctx context.Context, id partition.ID, msg *broker.Message, s step) error {
+func (a *assembler) reject(ctx context.Context, id partition.ID, msg *events.Message, s step) error {
 	ctx = a.trace(ctx, msg.Header)
 	if err := a.fence.confirm(ctx, a.ticket); err != nil {
 		return err
 	}
 	letter := events.DeadLetter{
-		Cover:  events.Cover{Sequence: msg.Sequence, Received: msg.Time.UTC(), Subject: msg.Subject, Rejection: *s.rejection},
-		Header: msg.Header, Body: msg.Body,
+		LetterSummary: events.LetterSummary{Sequence: msg.Sequence, Received: msg.Time.UTC(), Subject: msg.Subject, Rejection: *s.rejection},
+		Header:        msg.Header, Body: msg.Body,
 	}
 	if msg.BadHeader {
 		// A replay without headers would pass for unnumbered rows of attempt 0.
@@ -67,7 +66,7 @@ func (a *assembler) announce(ctx context.Context) error {
 }
 
 // announceAgain needs no confirmation: it states what the store shows.
-func (a *assembler) announceAgain(ctx context.Context, end *broker.Message, clearStaging bool) error {
+func (a *assembler) announceAgain(ctx context.Context, end *events.Message, clearStaging bool) error {
 	ctx = a.trace(ctx, end.Header)
 	defer a.tracing.end()
 	if err := a.announce(ctx); err != nil {

@@ -20,7 +20,6 @@ import (
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -74,8 +73,8 @@ func payloadOf(rows []string) string {
 func digestOf(rows []string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(payloadOf(rows)))) }
 
 // streamOf gives the messages sequences from 1, and times.
-func streamOf(script []sent) []broker.Message {
-	stream, now := make([]broker.Message, len(script)), time.Date(2024, 6, 2, 4, 5, 7, 0, time.UTC)
+func streamOf(script []sent) []events.Message {
+	stream, now := make([]events.Message, len(script)), time.Date(2024, 6, 2, 4, 5, 7, 0, time.UTC)
 	for i, s := range script {
 		now = now.Add(s.after)
 		header, body := nats.Header{}, payloadOf(s.rows)
@@ -93,7 +92,7 @@ func streamOf(script []sent) []broker.Message {
 		if s.broken {
 			body += "{"
 		}
-		stream[i] = broker.Message{Sequence: uint64(i + 1), Time: now, Subject: events.Subject(sinktest.ID, s.kind), Header: header, Body: []byte(body)}
+		stream[i] = events.Message{Sequence: uint64(i + 1), Time: now, Subject: events.Subject(sinktest.ID, s.kind), Header: header, Body: []byte(body)}
 		stream[i].Interpret()
 	}
 	return stream
@@ -123,7 +122,7 @@ type rig struct {
 	dir  string
 	disk store.Store
 
-	stream          []broker.Message
+	stream          []events.Message
 	read, committed uint64
 	// refetch makes waiting messages be read from the stream again.
 	refetch bool
@@ -226,7 +225,7 @@ func (r *rig) ticket() uint64 { return 0 }
 
 func (r *rig) confirm(context.Context, uint64) error { return r.call(func() error { return nil }) }
 
-func (r *rig) Message(_ context.Context, sequence uint64) (broker.Message, error) {
+func (r *rig) Message(_ context.Context, sequence uint64) (events.Message, error) {
 	if sequence <= r.committed {
 		r.t.Fatalf("message %d is needed after the checkpoint reached %d", sequence, r.committed)
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 const (
@@ -22,7 +22,7 @@ type entry struct {
 	subject   string
 	assembler *assembler
 
-	inbox      []broker.Message
+	inbox      []events.Message
 	inboxBytes int64
 	// lastTurn is how many messages the last turn had.
 	lastTurn int

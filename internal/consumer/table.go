@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 // footprint estimates the memory that a message takes.
-func footprint(msg *broker.Message) int64 {
+func footprint(msg *events.Message) int64 {
 	const message, header = 256, 256
 	return int64(msg.Size + message + header*len(msg.Header))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -21,11 +22,11 @@ func Inflate(inflater *codec.Inflater, encoding codec.Codec, body []byte) ([]byt
 }
 
 // ParseRows reads the body of a rows message.
-func ParseRows(body []byte) (partition.Rows, *Rejection) {
+func ParseRows(body []byte) (jsonl.Rows, *Rejection) {
 	if len(body) > codec.MaxInflated {
-		return partition.Rows{}, Reject(TooLarge, "the body is over %d MiB; send fewer rows in a message", codec.MaxInflated>>20)
+		return jsonl.Rows{}, Reject(TooLarge, "the body is over %d MiB; send fewer rows in a message", codec.MaxInflated>>20)
 	}
-	rows, err := partition.ParseRows(body)
+	rows, err := jsonl.ParseRows(body)
 	return rows, rejectBody(InvalidRow, err)
 }
 
@@ -39,7 +40,7 @@ func rejectBody(reason Reason, err error) *Rejection {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(err, partition.ErrTooLarge) {
+	if errors.Is(err, jsonl.ErrTooLarge) {
 		reason = TooLarge
 	}
 	return &Rejection{reason, err.Error()}

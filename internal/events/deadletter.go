@@ -14,8 +14,8 @@ import (
 // deadLetterVersion is the format of dead letters. docs/storage.md describes it.
 const deadLetterVersion = 1
 
-// Cover says what a dead letter is, and why.
-type Cover struct {
+// LetterSummary says what a dead letter is, and why.
+type LetterSummary struct {
 	// Sequence and Received are the original's place and time in the stream.
 	Sequence uint64    `json:"sequence"`
 	Received time.Time `json:"received"`
@@ -27,7 +27,7 @@ type Cover struct {
 
 // DeadLetter is a rejected message, whole.
 type DeadLetter struct {
-	Cover
+	LetterSummary
 	Header map[string][]string
 	Body   []byte
 }
@@ -37,7 +37,7 @@ type DeadLetter struct {
 // not act on them.
 type Chunk struct {
 	Version int `json:"version"`
-	Cover
+	LetterSummary
 	// Offset is where in the original Part begins.
 	Offset int    `json:"offset"`
 	Part   []byte `json:"-"`
@@ -57,7 +57,7 @@ func (l DeadLetter) Chunks(size int) []Chunk {
 	l.Size = len(original)
 	var chunks []Chunk
 	for offset := 0; offset < len(original); offset += size {
-		chunks = append(chunks, Chunk{deadLetterVersion, l.Cover, offset, original[offset:min(offset+size, len(original))]})
+		chunks = append(chunks, Chunk{deadLetterVersion, l.LetterSummary, offset, original[offset:min(offset+size, len(original))]})
 	}
 	return chunks
 }
@@ -93,9 +93,9 @@ func JoinChunks(chunks []Chunk) (DeadLetter, error) {
 	if !ok || len(original) != chunks[0].Size {
 		return DeadLetter{}, errors.New("part of the dead letter is missing")
 	}
-	l := DeadLetter{Cover: chunks[0].Cover, Body: body}
+	l := DeadLetter{LetterSummary: chunks[0].LetterSummary, Body: body}
 	lines := strings.Split(string(head), "\r\n")
-	l.Subject = lines[0] // Exact even if it is not UTF-8, unlike the cover's.
+	l.Subject = lines[0] // Exact even if it is not UTF-8, unlike the summary's.
 	for _, line := range lines[1:] {
 		if l.Header == nil {
 			l.Header = map[string][]string{}

@@ -42,9 +42,9 @@ func TestMetadataThatTheBrokerWouldRefuseIsLeftOut(t *testing.T) {
 
 func TestADeadLetterIsWholeAtAnyChunkSize(t *testing.T) {
 	letter := DeadLetter{
-		Cover:  Cover{Sequence: 7, Subject: "raw.\xff.rows", Rejection: *Reject(InvalidRow, "why")},
-		Header: headers{"Nats-Expected-Stream": {"RAW"}, "raw-attempt": {"1", "a: \xfe"}},
-		Body:   []byte("\r\n\r\n\x00{\n"),
+		LetterSummary: LetterSummary{Sequence: 7, Subject: "raw.\xff.rows", Rejection: *Reject(InvalidRow, "why")},
+		Header:        headers{"Nats-Expected-Stream": {"RAW"}, "raw-attempt": {"1", "a: \xfe"}},
+		Body:          []byte("\r\n\r\n\x00{\n"),
 	}
 	for size := 1; size < 100; size++ {
 		var chunks []Chunk

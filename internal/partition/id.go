@@ -1,5 +1,5 @@
-// Package partition defines what a raw partition is: its identity, its path,
-// its rows and its metadata. It does no I/O.
+// Package partition defines what a raw partition is: its identity, its path
+// and its metadata. It does no I/O.
 package partition
 
 import (
@@ -133,7 +133,7 @@ func isName(s string, maxLen int, punctuation string) bool {
 }
 
 func isAlphanumeric(c byte) bool {
-	return isDigit(c) || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+	return '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
 }
 
 // isTime accepts one spelling of each instant; time.Parse alone accepts several.

@@ -10,13 +10,17 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 // ParseEnd reads the metadata that an extractor sent for partition id. The
 // identity may be left out, and is filled in; ExtractedAt may stay empty.
 func ParseEnd(id ID, body []byte) (Metadata, error) {
 	if len(body) > MaxMetadataSize {
-		return Metadata{}, fmt.Errorf("%d bytes of metadata are %w of %d; move the bulk into rows", len(body), ErrTooLarge, MaxMetadataSize)
+		return Metadata{}, fmt.Errorf("%d bytes of metadata are %w of %d; move the bulk into rows", len(body), jsonl.ErrTooLarge, MaxMetadataSize)
 	}
 	m, err := parseMetadata(id, body)
 	if err != nil {
@@ -88,38 +92,46 @@ func missing(names string) error {
 // ParseFields splits one JSON object into its fields, which must have distinct
 // names.
 func ParseFields(data []byte) ([]Field, error) {
-	data = bytes.TrimPrefix(data, byteOrderMark)
-	s := scanner{data: data}
-	c, start := s.token(0)
-	if c != '{' {
-		return nil, errors.New("the metadata is not a JSON object; send one, in UTF-8")
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if err := checkObject(data); err != nil {
+		return nil, err
 	}
-	end, err := s.object(start)
-	if err != nil {
-		return nil, fmt.Errorf("metadata, byte %d: %w", end, err)
+	// The object is valid, so the decoder cannot fail. Values refer to one copy of it.
+	data = bytes.Clone(data)
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	next := func() []byte {
+		value, _ := decoder.ReadValue()
+		end := int(decoder.InputOffset())
+		return data[end-len(value) : end : end]
 	}
-	if end = s.skipSpace(end); end < len(data) {
-		return nil, fmt.Errorf("metadata, byte %d: more follows the object; send exactly one", end)
-	}
-
-	// The object is valid, so a second pass need only find where its members lie.
-	s = scanner{data: bytes.Clone(data)}
+	_, _ = decoder.ReadToken()
 	fields, seen := make([]Field, 0, 16), make(map[string]bool, 16)
-	for c, i := s.token(start + 1); c == '"'; {
-		nameEnd, _ := s.text(i + 1)
-		name := unquote(s.data[i:nameEnd])
+	for decoder.PeekKind() == '"' {
+		name := unquote(next())
 		if seen[name] {
 			return nil, fmt.Errorf("the metadata has the field %s twice; send it once", Quote(name))
 		}
 		seen[name] = true
-		c, i = s.token(s.skipSpace(nameEnd) + 1)
-		valueEnd, _ := s.value(c, i, 1)
-		fields = append(fields, Field{name, s.data[i:valueEnd:valueEnd]})
-		if c, i = s.token(valueEnd); c == ',' {
-			c, i = s.token(i + 1)
-		}
+		fields = append(fields, Field{name, next()})
 	}
 	return fields, nil
+}
+
+// checkObject holds metadata to the rules for a row, whose errors name the usual mistakes.
+func checkObject(data []byte) error {
+	const space = " \t\r\n"
+	object := bytes.TrimLeft(data, space)
+	if !bytes.HasPrefix(object, []byte("{")) {
+		return errors.New("the metadata is not a JSON object; send one, in UTF-8")
+	}
+	end, err := jsonl.ScanObject(data, len(data)-len(object))
+	if err != nil {
+		return fmt.Errorf("metadata, byte %d: %w", end, err)
+	}
+	if rest := bytes.TrimLeft(data[end:], space); len(rest) > 0 {
+		return fmt.Errorf("metadata, byte %d: more follows the object; send exactly one", len(data)-len(rest))
+	}
+	return nil
 }
 
 // unquote returns the text of a valid JSON value, or "" if it is no string.

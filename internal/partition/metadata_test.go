@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 const required = `"record_count":1,"schema_version":"v1","api_version":"v16","query_hash":"9f2c"`
@@ -69,7 +71,7 @@ func TestABadEndNamesTheField(t *testing.T) {
 }
 
 func TestFieldsOutliveTheBufferThatTheyCameIn(t *testing.T) {
-	deepest := nested(MaxDepth)
+	deepest := `{"a":` + strings.Repeat("[", jsonl.MaxDepth-1) + strings.Repeat("]", jsonl.MaxDepth-1) + "}"
 	body := []byte(deepest)
 	fields, err := ParseFields(body)
 	clear(body)
@@ -84,7 +86,7 @@ func TestMetadataHasALimit(t *testing.T) {
 	if _, err := ParseEnd(example, []byte(body)); err != nil {
 		t.Error(err)
 	}
-	if _, err := ParseEnd(example, []byte(body+" ")); !errors.Is(err, ErrTooLarge) {
+	if _, err := ParseEnd(example, []byte(body+" ")); !errors.Is(err, jsonl.ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -126,7 +128,7 @@ func FuzzParseFields(f *testing.F) {
 			return
 		}
 		var want map[string]json.RawMessage
-		if err := json.Unmarshal(bytes.TrimPrefix(body, byteOrderMark), &want); err != nil || len(fields) != len(want) {
+		if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &want); err != nil || len(fields) != len(want) {
 			t.Fatalf("got %q, and encoding/json %q, %v", fields, want, err)
 		}
 		for _, field := range fields {

@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
-	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 // maxRow is the most text that one row may take. No message holds more.
@@ -34,22 +34,22 @@ func (s *splitter) object() (Row, error) {
 	}
 	s.at = start.after(s.row)
 
-	rows, err := partition.ParseRows(s.row)
-	bad, isBad := errors.AsType[*partition.RowError](err)
+	rows, err := jsonl.ParseRows(s.row)
+	bad, isBad := errors.AsType[*jsonl.RowError](err)
 	switch {
 	case readErr != nil && !errors.Is(readErr, io.EOF):
 		return Row{}, &Error{s.at, readErr}
 	case readErr != nil && isBad && bad.Byte == len(s.row):
 		return Row{}, &Error{start, errors.New("the file stops inside this row; close the row, or copy or export the file again")}
 	case len(s.row) > maxRow && (!isBad || bad.Byte > maxRow/2): // A later fault may be just where the reading stopped.
-		return Row{}, &Error{start, fmt.Errorf("the row is %w of %d MiB; if it wraps the real rows, give their array alone", partition.ErrTooLarge, maxRow>>20)}
+		return Row{}, &Error{start, fmt.Errorf("the row is %w of %d MiB; if it wraps the real rows, give their array alone", jsonl.ErrTooLarge, maxRow>>20)}
 	case isBad:
 		return Row{}, s.locate(start, bad)
 	}
 	return Row{rows.Bytes(), start}, nil
 }
 
-func (s *splitter) locate(start Position, bad *partition.RowError) *Error {
+func (s *splitter) locate(start Position, bad *jsonl.RowError) *Error {
 	at, cause := start.after(s.row[:bad.Byte]), bad.Cause
 	if at.Line != start.Line {
 		cause = fmt.Errorf("%w (the row starts on line %d)", cause, start.Line)

@@ -13,7 +13,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
-	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
 )
 
@@ -134,7 +134,7 @@ var broken = []struct{ file, want string }{
 	{cut(compressed(codec.Zstd, clean), 2), "the zstd data is cut short"},
 	{cut(inUTF16(binary.LittleEndian, bom+clean), 1), "line 2, column 47: the UTF-16 text stops in the middle of a character"},
 	{inUTF16(binary.LittleEndian, "{}\n{\"") + "\x3c\xd8\"\x00", "line 2, column 3: the UTF-16 text has half a surrogate pair (0xD83C)"},
-	{`{"a":` + strings.Repeat("[", partition.MaxDepth), "line 1, column 1005: nesting is past a limit"},
+	{`{"a":` + strings.Repeat("[", jsonl.MaxDepth), "line 1, column 1005: nesting is past a limit"},
 }
 
 func TestABrokenFileGetsItsLineAndCause(t *testing.T) {
@@ -219,7 +219,7 @@ func FuzzRows(f *testing.F) {
 			t.Fatalf("the error %v has no position", err)
 		}
 		for _, row := range rows {
-			if stored, err := partition.ParseRows([]byte(row)); err != nil || stored.Len() != 1 || string(stored.Bytes()) != row || !json.Valid([]byte(row)) {
+			if stored, err := jsonl.ParseRows([]byte(row)); err != nil || stored.Len() != 1 || string(stored.Bytes()) != row || !json.Valid([]byte(row)) {
 				t.Fatalf("row %q would be stored as %q, %v", row, stored.Bytes(), err)
 			}
 		}
@@ -239,7 +239,7 @@ func expectedRows(file []byte) (rows []string, ok bool) {
 		elements = []json.RawMessage{file}
 	}
 	for _, element := range elements {
-		stored, err := partition.ParseRows(element)
+		stored, err := jsonl.ParseRows(element)
 		if err != nil {
 			return nil, false
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -46,7 +47,7 @@ func (s *RawSink) verifyContent(ctx context.Context, id partition.ID) error {
 		if err != nil {
 			return err
 		}
-		if rows, err := partition.ParseRows(row); badRow == nil && !errors.Is(err, partition.ErrTooLarge) && rows.Len() != 1 {
+		if rows, err := jsonl.ParseRows(row); badRow == nil && !errors.Is(err, jsonl.ErrTooLarge) && rows.Len() != 1 {
 			badRow = fmt.Errorf("%w: row %d is not one JSON object", ErrDamaged, index)
 		}
 		index++

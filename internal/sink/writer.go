@@ -7,6 +7,7 @@ import (
 	"hash"
 	"io"
 
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -53,7 +54,7 @@ func (w *PartitionWriter) size() int64 { return w.resumed + w.spool.size() }
 
 // WriteRows appends all of rows or, after an error, none. They survive a crash
 // only after Checkpoint or Finalize.
-func (w *PartitionWriter) WriteRows(rows partition.Rows) error {
+func (w *PartitionWriter) WriteRows(rows jsonl.Rows) error {
 	if w.closed != nil || rows.Len() == 0 {
 		return w.closed
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -111,9 +112,9 @@ func (r *rig) write(w *sink.PartitionWriter, rows []string) {
 	}
 }
 
-func (r *rig) parse(rows []string) partition.Rows {
+func (r *rig) parse(rows []string) jsonl.Rows {
 	r.Helper()
-	parsed, err := partition.ParseRows([]byte(lines(rows)))
+	parsed, err := jsonl.ParseRows([]byte(lines(rows)))
 	r.must(err)
 	return parsed
 }

@@ -1,4 +1,4 @@
-package partition
+package jsonl
 
 import (
 	"bytes"

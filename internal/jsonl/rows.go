@@ -1,4 +1,6 @@
-package partition
+// Package jsonl frames and checks rows: JSON objects in UTF-8, stored one to a line.
+// It does no I/O, and knows nothing of partitions.
+package jsonl
 
 import (
 	"bytes"
@@ -8,7 +10,7 @@ import (
 	"slices"
 )
 
-// MaxDepth is how deeply objects and arrays may nest in a row or in metadata.
+// MaxDepth is how deeply objects and arrays may nest in a row.
 const MaxDepth = 1000
 
 // ErrTooLarge marks input that is well formed, as far as it was read, but past
@@ -83,6 +85,13 @@ func scanRows(body []byte) (Rows, error) {
 		rows.count++
 	}
 	return rows, nil
+}
+
+// ScanObject checks the one object that begins at data[start], by the rules for a row.
+// It returns the position after the object or, with an error, that of the offending byte.
+func ScanObject(data []byte, start int) (end int, err error) {
+	s := scanner{data: data}
+	return s.object(start)
 }
 
 func (r *Rows) add(row []byte, compact bool) {

@@ -1,0 +1,42 @@
+package events
+
+import (
+	"strings"
+	"time"
+)
+
+// Message is a message from an extractor, as the stream RAW stored it.
+type Message struct {
+	Sequence uint64
+	// Time is when the broker stored it.
+	Time  time.Time
+	Shard int
+	// Subject is the one that the extractor sent it to.
+	Subject string
+	// Kind is the subject's last token.
+	Kind   Kind
+	Header map[string][]string
+	// Parsed is what the headers say, as far as they could be read, and Defect what is
+	// wrong with them.
+	Parsed Header
+	Defect *Rejection
+	// BadHeader means that it has headers, and they are malformed.
+	BadHeader bool
+	Body      []byte
+	// Size is the bytes of its subject, headers and body.
+	Size int
+}
+
+// Interpret fills in Kind, Parsed and Defect. That costs far less as the message arrives
+// than in its partition's turn, when it has long left the processor's cache.
+func (m *Message) Interpret() {
+	m.Kind = Kind(m.Subject[strings.LastIndexByte(m.Subject, '.')+1:])
+	if m.Kind == Rows {
+		m.Kind = Rows // Sharing the constant's bytes lets later comparisons skip reading them.
+	}
+	m.Parsed, m.Defect = ParseHeader(m.Kind, m.Header)
+	if m.BadHeader {
+		m.Parsed.BadAttempt = true
+		m.Defect = Reject(InvalidHeader, "the headers are malformed; send them through a NATS client library")
+	}
+}
