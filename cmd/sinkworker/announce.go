@@ -2,17 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/describe"
-	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 type announceOptions struct {
@@ -45,11 +39,7 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	if err != nil {
 		return err
 	}
-	s, err := a.openSink(ctx)
-	if err != nil {
-		return err
-	}
-	b, err := a.connect(broker.PrivateInbox)
+	system, err := a.openSystem(ctx)
 	if err != nil {
 		return err
 	}
@@ -57,22 +47,17 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	defer announced.stop()
 
 	var passedOver int
-	for next, err := range overlap(ctx, finalized(ctx, s, sel, opts.latest), func(ctx context.Context, folder sink.Folder) (announcement, error) {
-		return prepareAnnouncement(ctx, s, folder.ID)
-	}) {
+	for next, err := range system.Announce(ctx, sel, opts.latest) {
 		if err != nil {
 			return err
 		}
-		if next.damage != nil {
+		if next.Damage != nil {
 			passedOver++
-			a.out.note("%s: %v", next.id, next.damage)
+			a.out.note("%s: %v", next.ID, next.Damage)
 			continue
 		}
-		if err := b.Republish(ctx, events.NewFinalized(next.data, time.Now())); err != nil {
-			return fmt.Errorf("announcing %s: %w", next.id, err)
-		}
-		announced.done.Add(1)
-		if err := a.out.result(opts.asJSON, next.data, next.data.Path); err != nil {
+		announced.advance()
+		if err := a.out.result(opts.asJSON, next.Data, next.Data.Path); err != nil {
 			return err
 		}
 	}
@@ -82,28 +67,9 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	case passedOver > 0:
 		return fmt.Errorf("announced %s, and passed over %d with damage", plural(n, "partition"), passedOver)
 	case n == 0 && sel != partition.Selector{}:
-		return errNoMatch(s)
+		return errNoMatch(system.Sink)
 	default:
 		a.out.note("Announced %s.", plural(n, "partition"))
 		return nil
 	}
-}
-
-// announcement is the data of a partition's event, or the damage that hides it.
-type announcement struct {
-	id     partition.ID
-	data   events.Finalized
-	damage error
-}
-
-func prepareAnnouncement(ctx context.Context, s *sink.RawSink, id partition.ID) (announcement, error) {
-	next := announcement{id: id}
-	reader, err := s.OpenPartition(ctx, id)
-	if err == nil {
-		next.data, err = describe.Finalized(ctx, reader)
-	}
-	if errors.Is(err, sink.ErrDamaged) {
-		next.damage, err = err, nil
-	}
-	return next, err
 }

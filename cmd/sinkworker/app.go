@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -89,6 +90,19 @@ func (a *app) connect(opts ...nats.Option) (*broker.Broker, error) {
 	a.nc = nc
 	a.onClose(nc.Close)
 	return broker.New(nc)
+}
+
+// connectAsWorker is connect with the reply subjects that a worker's credentials allow.
+func (a *app) connectAsWorker() (*broker.Broker, error) { return a.connect(broker.PrivateInbox) }
+
+// openSystem opens both the store and the broker.
+func (a *app) openSystem(ctx context.Context) (admin.System, error) {
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return admin.System{}, err
+	}
+	b, err := a.connectAsWorker()
+	return admin.System{Broker: b, Sink: s}, err
 }
 
 // openSink returns the sink that the environment names.

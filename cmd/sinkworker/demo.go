@@ -102,5 +102,5 @@ func (a *app) startDemoBroker() (*broker.Broker, error) {
 	if err := a.embedBroker("127.0.0.1:0", dir); err != nil {
 		return nil, err
 	}
-	return a.connect(broker.PrivateInbox)
+	return a.connectAsWorker()
 }

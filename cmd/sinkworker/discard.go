@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/admin"
 )
 
 type discardOptions struct {
@@ -40,55 +38,30 @@ Finalized partitions are never touched.`,
 	return cmd
 }
 
-// fate is what discard does with an idle partition.
-type fate string
-
-const (
-	wouldAbort fate = "would_abort"
-	aborted    fate = "aborted"
-	kept       fate = "kept"
-)
-
 func (a *app) discard(ctx context.Context, opts discardOptions, args []string) error {
 	sel, err := opts.selection.within(args)
 	if err != nil {
 		return err
 	}
-	s, err := a.openSink(ctx)
-	if err != nil {
-		return err
-	}
-	b, err := a.connect(broker.PrivateInbox)
-	if err != nil {
-		return err
-	}
-	raw, err := b.Raw(ctx)
+	system, err := a.openSystem(ctx)
 	if err != nil {
 		return err
 	}
 	seen := a.out.countItems("examining", unknownTotal)
 	defer seen.stop()
 
-	tally := map[fate]int{}
-	for u, err := range s.ListUnfinished(ctx, sel) {
+	tally := map[admin.DiscardAction]int{}
+	for d, err := range system.Discard(ctx, admin.DiscardRequest{Selector: sel, OlderThan: opts.olderThan, Send: opts.yes}) {
 		if err != nil {
 			return err
 		}
-		seen.done.Add(1)
-		idle := raw.Now.Sub(u.LastStaged)
-		if idle < opts.olderThan {
+		seen.advance()
+		if d.Action == admin.NotIdle {
 			continue
 		}
-		f, err := settle(ctx, b, s, u, opts.yes)
-		if err != nil {
-			return fmt.Errorf("%s: %w", u.ID, err)
-		}
-		tally[f]++
-		err = a.out.result(opts.asJSON, struct {
-			incomplete
-			Action fate `json:"action"`
-		}{staged(u), f}, fmt.Sprintf("%-11s  %s  attempt %d, %s, idle for %s", f, u.ID, u.Attempt, plural(u.Rows, "row"), age(idle)))
-		if err != nil {
+		tally[d.Action]++
+		line := fmt.Sprintf("%-11s  %s  attempt %d, %s, idle for %s", d.Action, d.ID, *d.Attempt, plural(*d.Rows, "row"), age(d.Idle))
+		if err := a.out.result(opts.asJSON, d, line); err != nil {
 			return err
 		}
 	}
@@ -97,45 +70,17 @@ func (a *app) discard(ctx context.Context, opts discardOptions, args []string) e
 	return nil
 }
 
-// settle aborts a listed partition only if nothing has reached it since. A message
-// is either still past its shard's checkpoint, or staged before the second look at
-// the store, or late enough for RAW to refuse the abort.
-func settle(ctx context.Context, b *broker.Broker, s *sink.RawSink, listed sink.Unfinished, send bool) (fate, error) {
-	// A trim of messages that are long handled also invalidates a quiet point, so it is sought again.
-	const tries = 3
-	for range tries {
-		quiet, err := b.FindQuietPoint(ctx, listed.ID)
-		if errors.Is(err, broker.ErrBusy) {
-			break
-		} else if err != nil {
-			return "", err
-		}
-		switch current, found, err := s.FindUnfinished(ctx, listed.ID); {
-		case err != nil:
-			return "", err
-		case !found || current.Attempt != listed.Attempt || current.Rows != listed.Rows || !current.LastStaged.Equal(listed.LastStaged):
-			return kept, nil
-		case !send:
-			return wouldAbort, nil
-		}
-		if err := b.AbortIfQuiet(ctx, quiet, listed.Attempt); !errors.Is(err, broker.ErrBusy) {
-			return aborted, err
-		}
-	}
-	return kept, nil
-}
-
-func (a *app) summarizeDiscard(tally map[fate]int, opts discardOptions) {
+func (a *app) summarizeDiscard(tally map[admin.DiscardAction]int, opts discardOptions) {
 	if len(tally) == 0 {
 		a.out.note("No unfinished partition has been idle for %s.", opts.olderThan)
 	}
-	if n := tally[kept]; n > 0 {
+	if n := tally[admin.Kept]; n > 0 {
 		a.out.note("Kept %s with newer messages, which a worker has yet to finish with.", plural(n, "partition"))
 	}
-	if n := tally[wouldAbort]; n > 0 {
+	if n := tally[admin.WouldAbort]; n > 0 {
 		a.out.note("Nothing was changed. Add --yes to drop the rows of %s.", plural(n, "partition"))
 	}
-	if n := tally[aborted]; n > 0 {
+	if n := tally[admin.Aborted]; n > 0 {
 		a.out.note("Sent %s. A worker drops the rows.", plural(n, "abort"))
 	}
 }

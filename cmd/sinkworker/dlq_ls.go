@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/admin"
 )
 
 type dlqLsOptions struct {
-	filter       letterFilter
+	filter       admin.LetterFilter
 	long, asJSON bool
 }
 
@@ -25,14 +25,14 @@ func (a *app) dlqLsCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.listLetters(ctx, opts) }),
 	}
-	opts.filter.addTo(cmd)
+	addLetterFlags(cmd, &opts.filter)
 	cmd.Flags().BoolVarP(&opts.long, "long", "l", false, "add the cause and the remedy")
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
 }
 
 func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
-	b, err := a.connect(broker.PrivateInbox)
+	b, err := a.connectAsWorker()
 	if err != nil {
 		return err
 	}
@@ -41,11 +41,12 @@ func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
 
 	const format = "%-16s  %-20s  %-17s  %9s  %s"
 	var listed int
-	for summary, err := range opts.filter.summaries(ctx, b, seen) {
+	for summary, err := range admin.Letters(ctx, b, opts.filter, seen.advance) {
 		if err != nil {
 			return err
 		}
-		if listed++; listed == 1 && !opts.asJSON {
+		listed++
+		if listed == 1 && !opts.asJSON {
 			if err := a.out.heading(fmt.Sprintf(format, "SEQUENCE", "RECEIVED", "REASON", "SIZE", "SUBJECT")); err != nil {
 				return err
 			}

@@ -10,8 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/events"
 )
 
@@ -44,11 +43,11 @@ func (a *app) showLetter(ctx context.Context, opts dlqShowOptions, arg string) e
 	if err != nil {
 		return err
 	}
-	b, err := a.connect(broker.PrivateInbox)
+	b, err := a.connectAsWorker()
 	if err != nil {
 		return err
 	}
-	switch letter, err := fetchLetter(ctx, b, sequence); {
+	switch letter, err := admin.Letter(ctx, b, sequence); {
 	case err != nil:
 		return err
 	case opts.body:
@@ -93,11 +92,10 @@ func describeLetter(letter events.DeadLetter) string {
 			field("Header", name+": "+value)
 		}
 	}
-	body, size := letter.Body, byteSize(int64(len(letter.Body)))
-	if header, _ := events.ParseHeader(events.Rows, letter.Header); header.Encoding.Compresses() {
-		if plain, bad := events.Inflate(new(codec.Inflater), header.Encoding, body); bad == nil {
-			body, size = plain, size+", shown decompressed"
-		}
+	body, decompressed := admin.ReadableBody(letter)
+	size := byteSize(int64(len(letter.Body)))
+	if decompressed {
+		size += ", shown decompressed"
 	}
 	field("Body", size)
 	return text.String() + "\n" + string(body)

@@ -14,9 +14,6 @@ import (
 // flagName returns the flag that stands for a field of the metadata.
 func flagName(field string) string { return strings.ReplaceAll(field, "_", "-") }
 
-// bareCustomerID drops the hyphens with which Google Ads shows a customer ID.
-func bareCustomerID(id string) string { return strings.ReplaceAll(id, "-", "") }
-
 // dimensionFlag takes one part of a partition's identity.
 type dimensionFlag struct {
 	dimension partition.Dimension
@@ -31,7 +28,7 @@ func (f dimensionFlag) Type() string {
 
 func (f dimensionFlag) Set(value string) error {
 	if f.dimension == partition.CustomerID {
-		value = bareCustomerID(value)
+		value = partition.BareCustomerID(value)
 	}
 	*f.value = value
 	return f.dimension.Validate(value)

@@ -21,7 +21,7 @@ exist are checked and left as they are.`,
 		Example: "  NATS_URL=nats://127.0.0.1:4222 NATS_REPLICAS=3 sinkworker init",
 		Args:    cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			b, err := a.connect(broker.PrivateInbox)
+			b, err := a.connectAsWorker()
 			if err != nil {
 				return err
 			}

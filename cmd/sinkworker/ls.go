@@ -2,14 +2,12 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -42,14 +40,6 @@ SINK_CHECKPOINT_INTERVAL.`,
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
 }
-
-// located is how JSON output names a partition.
-type located struct {
-	partition.ID
-	Path string `json:"path"`
-}
-
-func locate(id partition.ID) located { return located{id, id.Path()} }
 
 func (a *app) ls(ctx context.Context, opts lsOptions, args []string) error {
 	if opts.latest && opts.incomplete {
@@ -88,47 +78,34 @@ type lister struct {
 }
 
 func (l lister) listPaths(ctx context.Context, sel partition.Selector) error {
-	for folder, err := range finalized(ctx, l.sink, sel, l.latest) {
+	for folder, err := range admin.Finalized(ctx, l.sink, sel, l.latest) {
 		if err != nil {
 			return err
 		}
-		l.listed.done.Add(1)
-		if err := l.out.result(l.asJSON, locate(folder.ID), folder.Path); err != nil {
+		l.listed.advance()
+		if err := l.out.result(l.asJSON, admin.Locate(folder.ID), folder.Path); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// details is a finalized partition as its listing and its metadata describe it.
-type details struct {
-	located
-	// RecordCount and Metadata are absent if there is a Problem.
-	RecordCount *int64 `json:"record_count,omitempty"`
-	// StoredBytes is the size of the payload file, compressed if it is.
-	StoredBytes int64           `json:"stored_bytes"`
-	Finalized   time.Time       `json:"finalized_at"`
-	Metadata    json.RawMessage `json:"metadata,omitempty"`
-	Problem     string          `json:"problem,omitempty"`
-}
-
-const detailsFormat = "%10s  %9s  %-20s  %s"
-
-func (d details) String() string {
-	rows := "?"
-	if d.RecordCount != nil {
-		rows = strconv.FormatInt(*d.RecordCount, 10)
-	}
-	return fmt.Sprintf(detailsFormat, rows, compactSize(d.StoredBytes), timestamp(d.Finalized), d.Path)
-}
+const (
+	detailsFormat    = "%10s  %9s  %-20s  %s"
+	incompleteFormat = "%-11s  " + detailsFormat
+)
 
 func (l lister) listDetails(ctx context.Context, sel partition.Selector) error {
 	var unreadable int
-	for d, err := range overlap(ctx, finalized(ctx, l.sink, sel, l.latest), l.describe) {
+	for d, err := range admin.ListDetails(ctx, l.sink, sel, l.latest) {
 		if err != nil {
 			return err
 		}
-		if err := l.printRow(d, fmt.Sprintf(detailsFormat, "ROWS", "SIZE", "FINALIZED", "PATH")); err != nil {
+		if err := l.startRow(fmt.Sprintf(detailsFormat, "ROWS", "SIZE", "FINALIZED", "PATH")); err != nil {
+			return err
+		}
+		row := fmt.Sprintf(detailsFormat, rowCount(d.RecordCount), compactSize(d.StoredBytes), timestamp(d.Finalized), d.Path)
+		if err := l.out.result(l.asJSON, d, row); err != nil {
 			return err
 		}
 		if d.Problem != "" {
@@ -142,30 +119,37 @@ func (l lister) listDetails(ctx context.Context, sel partition.Selector) error {
 	return nil
 }
 
-func (l lister) printRow(row fmt.Stringer, heading string) error {
-	if l.listed.done.Add(1) == 1 && !l.asJSON {
-		if err := l.out.heading(heading); err != nil {
+func (l lister) listIncomplete(ctx context.Context, sel partition.Selector) error {
+	for p, err := range admin.ListIncomplete(ctx, l.sink, sel) {
+		if err != nil {
+			return err
+		}
+		if err := l.startRow(fmt.Sprintf(incompleteFormat, "STATE", "ROWS", "SIZE", "WRITTEN", "PATH")); err != nil {
+			return err
+		}
+		row := p.Path
+		if l.long {
+			row = fmt.Sprintf(incompleteFormat, p.State, rowCount(p.Rows), compactSize(p.Bytes), timestamp(p.Written), p.Path)
+		}
+		if err := l.out.result(l.asJSON, p, row); err != nil {
 			return err
 		}
 	}
-	return l.out.result(l.asJSON, row, row.String())
+	return nil
 }
 
-func (l lister) describe(ctx context.Context, folder sink.Folder) (details, error) {
-	payload, _ := folder.Payload()
-	d := details{located: locate(folder.ID), StoredBytes: payload.Size}
-	for _, file := range folder.Files {
-		if file.Name == partition.MetadataFile {
-			d.Finalized = file.Modified.UTC()
-		}
+// startRow counts a row, and prints the heading before the first one of a table.
+func (l lister) startRow(heading string) error {
+	l.listed.advance()
+	if l.listed.done.Load() > 1 || l.asJSON || !l.long {
+		return nil
 	}
-	reader, err := l.sink.OpenPartition(ctx, folder.ID)
-	if errors.Is(err, sink.ErrDamaged) {
-		d.Problem = err.Error()
-		return d, nil
-	} else if err != nil {
-		return d, err
+	return l.out.heading(heading)
+}
+
+func rowCount(n *int64) string {
+	if n == nil {
+		return "?"
 	}
-	d.RecordCount, d.Metadata = new(reader.Metadata().RecordCount), reader.MetadataObject()
-	return d, nil
+	return strconv.FormatInt(*n, 10)
 }

@@ -33,6 +33,9 @@ func unlessPiped(total int64) int64 {
 	return total
 }
 
+// advance counts one item.
+func (p *progress) advance() { p.done.Add(1) }
+
 // Write counts bytes.
 func (p *progress) Write(data []byte) (int, error) {
 	p.done.Add(int64(len(data)))

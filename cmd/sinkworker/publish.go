@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
@@ -131,9 +132,9 @@ func (p publication) queue(ctx context.Context, meta client.Metadata) error {
 	id, rows := p.writer.ID(), p.writer.Rows()
 	p.out.note("Queued %s. The verdict is an event; see `sinkworker watch`.", plural(rows, "row"))
 	return p.out.result(p.asJSON, struct {
-		located
+		admin.Location
 		RecordCount int64 `json:"record_count"`
-	}{locate(id), rows}, id.Path())
+	}{admin.Locate(id), rows}, id.Path())
 }
 
 func (p publication) finalize(ctx context.Context, meta client.Metadata) error {

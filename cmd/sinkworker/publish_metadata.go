@@ -160,7 +160,7 @@ func (all *fields) settleIdentity(now time.Time) (partition.ID, error) {
 		}
 		switch {
 		case d == partition.CustomerID:
-			parts[d] = bareCustomerID(parts[d])
+			parts[d] = partition.BareCustomerID(parts[d])
 		case d == partition.Run && parts[d] == "now":
 			parts[d] = string(partition.NewRunID(now))
 		}

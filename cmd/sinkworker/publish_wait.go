@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 )
 
@@ -84,16 +85,5 @@ func anyWorkerLive(ctx context.Context, b *broker.Broker) (bool, error) {
 	nc := b.Conn()
 	defer nc.SetErrorHandler(nc.ErrorHandler())
 	nc.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) { cancel() })
-
-	raw, err := b.Raw(ctx)
-	if err != nil {
-		return false, err
-	}
-	state, err := b.State(ctx)
-	for _, worker := range state.Workers {
-		if worker.Live(raw.Now) {
-			return true, nil
-		}
-	}
-	return false, err
+	return admin.AnyWorkerLive(ctx, b)
 }

@@ -107,7 +107,7 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker) (*consumer.Worker
 func (a *app) connectOrEmbed(ctx context.Context) (b *broker.Broker, isEmbedded bool, err error) {
 	// A worker that started a moment earlier may have the folder and not yet listen.
 	for deadline := time.Now().Add(5 * time.Second); ; {
-		b, err = a.connect(broker.PrivateInbox)
+		b, err = a.connectAsWorker()
 		if a.cfg.NATSURL != "" || !errors.Is(err, broker.ErrUnreachable) {
 			return b, false, err
 		}
@@ -120,7 +120,7 @@ func (a *app) connectOrEmbed(ctx context.Context) (b *broker.Broker, isEmbedded 
 		return nil, false, fmt.Errorf("%w; change NATS_EMBEDDED_ADDR or NATS_EMBEDDED_DIR, or set NATS_URL", err)
 	}
 	a.log.Info("NATS_URL is not set and no broker answers, so started an embedded one", "url", a.cfg.NATSURL, "dir", a.cfg.EmbeddedDir)
-	b, err = a.connect(broker.PrivateInbox)
+	b, err = a.connectAsWorker()
 	return b, true, err
 }
 

@@ -2,9 +2,7 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"iter"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,45 +55,4 @@ func badPath(path string, cause error) error {
 // errNoMatch is how a job says that it was given nothing to work on.
 func errNoMatch(s *sink.RawSink) error {
 	return fmt.Errorf("no partition in %s matches; `sinkworker ls` lists them", s.URI())
-}
-
-// finalized yields the folders of the finalized partitions that sel picks or, with
-// latest, only of each key's last.
-func finalized(ctx context.Context, s *sink.RawSink, sel partition.Selector, latest bool) iter.Seq2[sink.Folder, error] {
-	return func(yield func(sink.Folder, error) bool) {
-		var held sink.Folder
-		for folder, err := range s.Walk(ctx, sel) {
-			switch {
-			case err != nil:
-				yield(sink.Folder{}, err)
-				return
-			case !folder.Finalized():
-			case !latest:
-				if !yield(folder, nil) {
-					return
-				}
-			case held.Finalized() && held.ID.Key != folder.ID.Key && !yield(held, nil):
-				return
-			default:
-				held = folder
-			}
-		}
-		if held.Finalized() {
-			yield(held, nil)
-		}
-	}
-}
-
-// selectedFolders yields the folders of the partitions that sel picks. If sel is
-// only a prefix, it also yields the folders below it that are no partition's.
-func selectedFolders(ctx context.Context, s *sink.RawSink, sel partition.Selector) iter.Seq2[sink.Folder, error] {
-	prefix, _ := partition.ParsePrefix(sel.Dir()) // Walk reports an invalid selector.
-	return func(yield func(sink.Folder, error) bool) {
-		for folder, err := range s.Walk(ctx, sel) {
-			selected := err != nil || folder.ID != partition.ID{} || prefix == sel
-			if selected && !yield(folder, err) {
-				return
-			}
-		}
-	}
 }

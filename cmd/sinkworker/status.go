@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 )
 
@@ -40,19 +41,15 @@ func (a *app) status(ctx context.Context, opts statusOptions) error {
 	if opts.interval == 0 {
 		return misuse("--interval is 0; give a pause such as 2s")
 	}
-	s, err := a.openSink(ctx)
-	if err != nil {
-		return err
-	}
-	b, err := a.connect(broker.PrivateInbox)
+	system, err := a.openSystem(ctx)
 	if err != nil {
 		return err
 	}
 	for {
-		r, err := survey(ctx, b, s)
+		r, err := system.Status(ctx)
 		switch {
 		case err == nil:
-			if err := a.printReport(r, opts); err != nil || !opts.watch {
+			if err := a.printStatus(r, opts); err != nil || !opts.watch {
 				return err
 			}
 		case !opts.watch:
@@ -66,29 +63,29 @@ func (a *app) status(ctx context.Context, opts statusOptions) error {
 	}
 }
 
-func (a *app) printReport(r report, opts statusOptions) error {
+func (a *app) printStatus(r admin.Status, opts statusOptions) error {
 	switch {
 	case opts.asJSON:
 		return a.out.json(r)
 	case !opts.watch:
-		return a.out.text(r.String())
+		return a.out.text(describeStatus(r))
 	case a.out.terminal:
 		const clearScreen = "\x1b[H\x1b[2J"
 		if _, err := io.WriteString(a.out, clearScreen); err != nil {
 			return err
 		}
 	}
-	return a.out.text(fmt.Sprintf("%s\n%s\n", timestamp(r.Time), r))
+	return a.out.text(fmt.Sprintf("%s\n%s\n", timestamp(r.Time), describeStatus(r)))
 }
 
-func (r report) String() string {
+func describeStatus(r admin.Status) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Workers\t%s\n", r.describeWorkers())
+	fmt.Fprintf(table, "Workers\t%s\n", describeWorkers(r.LiveWorkers))
 	fmt.Fprintf(table, "Shards\t%d of %d have a live owner\n", r.Shards.Owned, r.Shards.Total)
-	fmt.Fprintf(table, "Backlog\t%s\n", r.Backlog)
-	fmt.Fprintf(table, "Stream\t%s\n", r.Stream)
-	fmt.Fprintf(table, "Unfinished\t%s\n", r.Unfinished)
+	fmt.Fprintf(table, "Backlog\t%s\n", describeBacklog(r.Backlog))
+	fmt.Fprintf(table, "Stream\t%s\n", describeStream(r.Stream))
+	fmt.Fprintf(table, "Unfinished\t%s\n", describeUnfinished(r.Unfinished))
 	if r.DeadLetters == 0 {
 		fmt.Fprintln(table, "Dead letters\tnone")
 	} else {
@@ -105,21 +102,21 @@ func (r report) String() string {
 	return text.String()
 }
 
-func (r report) describeWorkers() string {
-	if r.LiveWorkers == 0 {
+func describeWorkers(live int) string {
+	if live == 0 {
 		return "none is running; start one with `sinkworker run`"
 	}
-	return fmt.Sprintf("%d live", r.LiveWorkers)
+	return fmt.Sprintf("%d live", live)
 }
 
-func (b backlogReport) String() string {
+func describeBacklog(b admin.BacklogStatus) string {
 	if b.Messages == 0 {
 		return "none"
 	}
-	return fmt.Sprintf("%s, the oldest %s old", plural(b.Messages, "message"), b.Age)
+	return fmt.Sprintf("%s, the oldest %s old", plural(b.Messages, "message"), age(b.Age.Duration()))
 }
 
-func (s streamReport) String() string {
+func describeStream(s admin.StreamStatus) string {
 	held := fmt.Sprintf("%s holds %s", broker.RawStream, byteSize(s.Bytes))
 	if s.MaxBytes <= 0 {
 		return held
@@ -127,13 +124,13 @@ func (s streamReport) String() string {
 	return held + " of " + byteSize(s.MaxBytes)
 }
 
-func (u unfinishedReport) String() string {
+func describeUnfinished(u admin.UnfinishedStatus) string {
 	switch {
 	case u.Partitions == nil:
 		return "unknown: " + printable(u.Error)
 	case *u.Partitions == 0:
 		return "none in " + printable(u.Store)
 	default:
-		return fmt.Sprintf("%s in %s, the oldest %s old; see `sinkworker ls --incomplete`", plural(*u.Partitions, "partition"), printable(u.Store), u.Age)
+		return fmt.Sprintf("%s in %s, the oldest %s old; see `sinkworker ls --incomplete`", plural(*u.Partitions, "partition"), printable(u.Store), age(u.Age.Duration()))
 	}
 }

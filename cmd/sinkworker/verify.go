@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 type verifyOptions struct {
@@ -32,21 +32,6 @@ nothing. A payload without metadata is unfinished, and no damage.`,
 	return cmd
 }
 
-type soundness string
-
-const (
-	sound      soundness = "ok"
-	damaged    soundness = "damaged"
-	unfinished soundness = "unfinished"
-)
-
-// finding is the result of verifying one folder.
-type finding struct {
-	Path     string    `json:"path"`
-	Status   soundness `json:"status"`
-	Problems []string  `json:"problems,omitempty"`
-}
-
 func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) error {
 	sel, err := opts.selection.within(args)
 	if err != nil {
@@ -59,14 +44,12 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	verified := a.out.countItems("verifying", unknownTotal)
 	defer verified.stop()
 
-	tally := map[soundness]int{}
-	for f, err := range overlap(ctx, selectedFolders(ctx, s, sel), func(ctx context.Context, folder sink.Folder) (finding, error) {
-		return examine(ctx, s, folder)
-	}) {
+	tally := map[admin.Soundness]int{}
+	for f, err := range admin.Verify(ctx, s, sel) {
 		if err != nil {
 			return err
 		}
-		verified.done.Add(1)
+		verified.advance()
 		tally[f.Status]++
 		if err := a.printFinding(f, opts.asJSON); err != nil {
 			return err
@@ -74,9 +57,9 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	}
 	verified.stop()
 
-	summary := fmt.Sprintf("%d ok, %d damaged, %d unfinished", tally[sound], tally[damaged], tally[unfinished])
+	summary := fmt.Sprintf("%d ok, %d damaged, %d unfinished", tally[admin.Sound], tally[admin.Damaged], tally[admin.Unfinished])
 	switch {
-	case tally[damaged] > 0:
+	case tally[admin.Damaged] > 0:
 		return fmt.Errorf("found damage: %s", summary)
 	case len(tally) == 0 && sel != partition.Selector{}:
 		return errNoMatch(s)
@@ -85,21 +68,7 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	return nil
 }
 
-func examine(ctx context.Context, s *sink.RawSink, folder sink.Folder) (finding, error) {
-	problems, err := s.Verify(ctx, folder)
-	switch {
-	case err != nil:
-		return finding{}, fmt.Errorf("%s: %w", printable(folder.Path), err)
-	case len(problems) > 0:
-		return finding{folder.Path, damaged, problems}, nil
-	case !folder.Finalized():
-		return finding{Path: folder.Path, Status: unfinished}, nil
-	default:
-		return finding{Path: folder.Path, Status: sound}, nil
-	}
-}
-
-func (a *app) printFinding(f finding, asJSON bool) error {
+func (a *app) printFinding(f admin.Finding, asJSON bool) error {
 	if asJSON {
 		return a.out.json(f)
 	}

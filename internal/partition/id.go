@@ -106,7 +106,7 @@ func (d Dimension) Validate(value string) error {
 			return nil
 		}
 		remedy = "is invalid; use 1 to 64 letters, digits and _"
-		if bare := strings.ReplaceAll(value, "-", ""); isName(bare, 64, "_") {
+		if bare := BareCustomerID(value); isName(bare, 64, "_") {
 			remedy = "has hyphens; send " + bare
 		}
 	case LogicalDate:
@@ -122,6 +122,9 @@ func (d Dimension) Validate(value string) error {
 	}
 	return fmt.Errorf("%s %s %s", d, Quote(value), remedy)
 }
+
+// BareCustomerID drops the hyphens with which Google Ads shows a customer ID.
+func BareCustomerID(id string) string { return strings.ReplaceAll(id, "-", "") }
 
 func isName(s string, maxLen int, punctuation string) bool {
 	for i := range len(s) {

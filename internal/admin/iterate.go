@@ -1,4 +1,4 @@
-package main
+package admin
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// overlapping is how many requests a command has under way at once. It hides an
+// overlapping is how many requests one operation has under way at once. It hides an
 // object store's latency, and bounds memory.
 const overlapping = 8
 
@@ -28,7 +28,8 @@ func overlap[Item, Result any](ctx context.Context, items iter.Seq2[Item, error]
 		drainTo := func(length int) bool {
 			for ; len(queue) > length; queue = queue[1:] {
 				next := queue[0]
-				if <-next.done; !yield(next.result, next.err) || next.err != nil {
+				<-next.done
+				if !yield(next.result, next.err) || next.err != nil {
 					return false
 				}
 			}
@@ -52,5 +53,35 @@ func overlap[Item, Result any](ctx context.Context, items iter.Seq2[Item, error]
 			}
 		}
 		drainTo(0)
+	}
+}
+
+// oneByOne is overlap for work that changes something, and so must not run ahead of
+// its caller.
+func oneByOne[Item, Result any](items iter.Seq2[Item, error], work func(Item) (Result, error)) iter.Seq2[Result, error] {
+	return func(yield func(Result, error) bool) {
+		for item, err := range items {
+			var result Result
+			if err == nil {
+				result, err = work(item)
+			}
+			if !yield(result, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// only yields the items that keep accepts, and any error.
+func only[Item any](items iter.Seq2[Item, error], keep func(Item) bool) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for item, err := range items {
+			if err == nil && !keep(item) {
+				continue
+			}
+			if !yield(item, err) || err != nil {
+				return
+			}
+		}
 	}
 }

@@ -1,0 +1,96 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// DiscardAction is what Discard did with an unfinished partition.
+type DiscardAction string
+
+// The actions.
+const (
+	// NotIdle means that its rows were staged too recently.
+	NotIdle DiscardAction = "not_idle"
+	// Kept means that newer messages have reached it, which may complete it.
+	Kept       DiscardAction = "kept"
+	WouldAbort DiscardAction = "would_abort"
+	Aborted    DiscardAction = "aborted"
+)
+
+// DiscardRequest says which unfinished partitions have been given up.
+type DiscardRequest struct {
+	Selector partition.Selector
+	// OlderThan is how long ago their rows must have been staged.
+	OlderThan time.Duration
+	// Send has the aborts sent. Without it nothing changes.
+	Send bool
+}
+
+// Discarded is a staged partition, and what was done with it.
+type Discarded struct {
+	Incomplete
+	Action DiscardAction `json:"action"`
+	Idle   time.Duration `json:"-"`
+}
+
+// Discard sends each idle partition an abort for its staged attempt, on which a worker
+// drops the rows for good. It yields every staged partition that it looks at.
+func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Discarded, error] {
+	return func(yield func(Discarded, error) bool) {
+		raw, err := s.Broker.Raw(ctx)
+		if err != nil {
+			yield(Discarded{}, err)
+			return
+		}
+		oneByOne(s.Sink.ListUnfinished(ctx, req.Selector), func(u sink.Unfinished) (Discarded, error) {
+			d := Discarded{Incomplete: staged(u), Action: NotIdle, Idle: raw.Now.Sub(u.LastStaged)}
+			if d.Idle < req.OlderThan {
+				return d, nil
+			}
+			action, err := s.abortIfUnchanged(ctx, u, req.Send)
+			if err != nil {
+				return Discarded{}, fmt.Errorf("%s: %w", u.ID, err)
+			}
+			d.Action = action
+			return d, nil
+		})(yield)
+	}
+}
+
+// abortIfUnchanged aborts a listed partition only if no message has reached it since.
+// Such a message is caught in one of three places: it is still past its shard's
+// checkpoint, or it is staged by the second look at the store, or it comes after the
+// quiet point and so makes RAW refuse the abort.
+func (s System) abortIfUnchanged(ctx context.Context, listed sink.Unfinished, send bool) (DiscardAction, error) {
+	// RAW also refuses if old messages were trimmed meanwhile, which is worth another try.
+	const tries = 3
+	for range tries {
+		quiet, err := s.Broker.FindQuietPoint(ctx, listed.ID)
+		if errors.Is(err, broker.ErrBusy) {
+			return Kept, nil
+		} else if err != nil {
+			return "", err
+		}
+		switch current, found, err := s.Sink.FindUnfinished(ctx, listed.ID); {
+		case err != nil:
+			return "", err
+		case !found || current.Attempt != listed.Attempt || current.Rows != listed.Rows || !current.LastStaged.Equal(listed.LastStaged):
+			return Kept, nil
+		case !send:
+			return WouldAbort, nil
+		}
+		err = s.Broker.AbortIfQuiet(ctx, quiet, listed.Attempt)
+		if !errors.Is(err, broker.ErrBusy) {
+			return Aborted, err
+		}
+	}
+	return Kept, nil
+}

@@ -1,0 +1,123 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// Finalized yields the folders of the finalized partitions that sel picks or, with
+// latest, only that of each key's last run.
+func Finalized(ctx context.Context, s *sink.RawSink, sel partition.Selector, latest bool) iter.Seq2[sink.Folder, error] {
+	all := only(s.Walk(ctx, sel), sink.Folder.Finalized)
+	if !latest {
+		return all
+	}
+	// A key's runs come together and in order, so a folder is the last once the key changes.
+	return func(yield func(sink.Folder, error) bool) {
+		var previous *sink.Folder
+		for folder, err := range all {
+			if err != nil {
+				yield(sink.Folder{}, err)
+				return
+			}
+			if previous != nil && previous.ID.Key != folder.ID.Key && !yield(*previous, nil) {
+				return
+			}
+			previous = &folder
+		}
+		if previous != nil {
+			yield(*previous, nil)
+		}
+	}
+}
+
+// Details is a finalized partition as its listing and its metadata describe it.
+type Details struct {
+	Location
+	// RecordCount and Metadata are absent if there is a Problem.
+	RecordCount *int64 `json:"record_count,omitempty"`
+	// StoredBytes is the size of the payload file, compressed if it is.
+	StoredBytes int64           `json:"stored_bytes"`
+	Finalized   time.Time       `json:"finalized_at"`
+	Metadata    json.RawMessage `json:"metadata,omitempty"`
+	Problem     string          `json:"problem,omitempty"`
+}
+
+// ListDetails reads the metadata of the partitions that Finalized yields.
+func ListDetails(ctx context.Context, s *sink.RawSink, sel partition.Selector, latest bool) iter.Seq2[Details, error] {
+	return overlap(ctx, Finalized(ctx, s, sel, latest), func(ctx context.Context, folder sink.Folder) (Details, error) {
+		return readDetails(ctx, s, folder)
+	})
+}
+
+func readDetails(ctx context.Context, s *sink.RawSink, folder sink.Folder) (Details, error) {
+	payload, _ := folder.Payload()
+	d := Details{Location: Locate(folder.ID), StoredBytes: payload.Size}
+	for _, file := range folder.Files {
+		if file.Name == partition.MetadataFile {
+			d.Finalized = file.Modified.UTC()
+		}
+	}
+	reader, err := s.OpenPartition(ctx, folder.ID)
+	if errors.Is(err, sink.ErrDamaged) {
+		d.Problem = err.Error()
+		return d, nil
+	} else if err != nil {
+		return d, err
+	}
+	d.RecordCount = new(reader.Metadata().RecordCount)
+	d.Metadata = reader.MetadataObject()
+	return d, nil
+}
+
+// Incomplete is a partition that has left traces in the store, and is not finalized.
+type Incomplete struct {
+	Location
+	// State is "staged", or "no_metadata" for a folder that has only a payload.
+	State string `json:"state"`
+	// Attempt and Rows are known only of a staged one.
+	Attempt *int64    `json:"attempt,omitempty"`
+	Rows    *int64    `json:"rows,omitempty"`
+	Bytes   int64     `json:"bytes"`
+	Written time.Time `json:"written_at"`
+}
+
+func staged(u sink.Unfinished) Incomplete {
+	return Incomplete{Locate(u.ID), "staged", &u.Attempt, &u.Rows, u.Bytes, u.LastStaged.UTC()}
+}
+
+// ListIncomplete yields the staged partitions that sel picks, and then those that
+// have only a payload.
+func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selector) iter.Seq2[Incomplete, error] {
+	return func(yield func(Incomplete, error) bool) {
+		for u, err := range s.ListUnfinished(ctx, sel) {
+			if !yield(staged(u), err) || err != nil {
+				return
+			}
+		}
+		for folder, err := range s.Walk(ctx, sel) {
+			if err != nil {
+				yield(Incomplete{}, err)
+				return
+			}
+			payload, hasPayload := folder.Payload()
+			if !hasPayload || folder.Finalized() {
+				continue
+			}
+			_, isStaged, err := s.FindUnfinished(ctx, folder.ID)
+			if err == nil && isStaged {
+				continue // A worker that died while finalizing left both, and it is listed above.
+			}
+			orphan := Incomplete{Location: Locate(folder.ID), State: "no_metadata", Bytes: payload.Size, Written: payload.Modified.UTC()}
+			if !yield(orphan, err) || err != nil {
+				return
+			}
+		}
+	}
+}
