@@ -39,7 +39,7 @@ func runWithWorker(m *testing.M) error {
 		return err
 	}
 	defer broker.Close()
-	env := workerEnv(broker.URL(), dir)
+	env := append(broker.Env(testbed.WorkerUser), "RAW_SINK_ROOT="+dir+"/raw", "NATS_MAX_BYTES=256MiB", "SINK_SHARDS=2", "SINK_LEASE_TIMEOUT=1s")
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NATS_") || strings.HasPrefix(name, "RAW_SINK") {
 			err = errors.Join(err, os.Unsetenv(name))
@@ -52,7 +52,7 @@ func runWithWorker(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	worker, err := startWorker(env)
+	worker, err := testbed.StartSinkworker(testbed.Command{Env: env})
 	if err != nil {
 		return err
 	}
@@ -69,21 +69,6 @@ func runWithWorker(m *testing.M) error {
 	}
 	m.Run()
 	return nil
-}
-
-func workerEnv(url, dir string) []string {
-	return []string{
-		"NATS_URL=" + url, "RAW_SINK_ROOT=" + dir + "/raw", "NATS_MAX_BYTES=256MiB",
-		"SINK_HTTP_ADDR=off", "SINK_SHARDS=2", "SINK_LEASE_TIMEOUT=1s",
-	}
-}
-
-func startWorker(env []string, args ...string) (*testbed.Process, error) {
-	path, err := testbed.WorkerBinary()
-	if err != nil {
-		return nil, err
-	}
-	return testbed.Start(testbed.Command{Path: path, Args: args, Env: env})
 }
 
 func store(ctx context.Context, c *client.Client, key client.Key, rows ...string) (client.Finalized, error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // noisyRow returns a row of exactly size bytes that compresses little.
@@ -128,15 +129,9 @@ func TestALaterAttemptReplacesAnEarlierOne(t *testing.T) {
 
 func TestAWriterWaitsOutAFullStreamCutConnectionsAndAnAbsentWorker(t *testing.T) {
 	ctx, _, key := setUp(t)
-	dir := t.TempDir()
-	broker, err := testbed.StartBroker(ctx, testbed.BrokerOptions{Dir: dir, NoSync: true})
-	must(t, err)
-	defer broker.Close()
-	env := append(workerEnv(broker.URL(), dir), "NATS_MAX_BYTES=256KiB")
-	initializer, err := startWorker(env, "init")
-	must(t, err)
-	must(t, initializer.Wait(ctx))
-	proxy, err := testbed.StartProxy(broker.Nodes[0].Addr)
+	r := rig.New(t, rig.Options{Env: []string{"NATS_MAX_BYTES=256KiB", "SINK_SHARDS=2", "SINK_LEASE_TIMEOUT=1s"}})
+	r.Sinkworker("init")
+	proxy, err := testbed.StartProxy(r.Broker.Nodes[0].Addr)
 	must(t, err)
 	defer proxy.Close()
 	nc, err := nats.Connect(proxy.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond))
@@ -167,9 +162,7 @@ func TestAWriterWaitsOutAFullStreamCutConnectionsAndAnAbsentWorker(t *testing.T)
 		}
 	}
 
-	worker, err := startWorker(env)
-	must(t, err)
-	defer worker.Kill()
+	r.Launch(testbed.Command{})
 	for w.Rows() < 100 {
 		must(t, w.WriteJSON(ctx, []byte(noisyRow(10_000))))
 		if w.Rows() == 80 {

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // collector receives OTLP, over gRPC at one address and over HTTP at another.
@@ -45,7 +45,7 @@ func startCollector(t *testing.T) *collector {
 	traces, metrics := traceReceiver{collector: c}, metricReceiver{collector: c}
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	overGRPC := grpc.NewServer()
 	traceservice.RegisterTraceServiceServer(overGRPC, traces)
 	metricservice.RegisterMetricsServiceServer(overGRPC, metrics)
@@ -140,7 +140,7 @@ func (c *collector) received() []span {
 func (c *collector) awaitSpan(t *testing.T, name string) span {
 	t.Helper()
 	var found span
-	deploytest.Eventually(t, func() error {
+	rig.Eventually(t, func() error {
 		for _, found = range c.received() {
 			if found.service == "sinkworker" && found.name == name {
 				return nil

@@ -9,23 +9,23 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/client"
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 func TestCommandsRunAsTheirUsersAndShowNoRowsToOthers(t *testing.T) {
 	t.Parallel()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
-	w := b.StartWorker(t, "SINK_CHECKPOINT_INTERVAL=100ms")
-	nc := b.Connect(t, extractor)
+	r := rig.New(t, rig.Options{Shipped: true})
+	r.StartWorker("SINK_CHECKPOINT_INTERVAL=100ms")
+	nc := r.Connect(extractor)
 	inbox := listenToEveryInbox(t, nc)
 	// want repeats a command, which must succeed, until it prints text.
-	want := func(user deploytest.User, command, text string) {
+	want := func(user testbed.User, command, text string) {
 		t.Helper()
-		deploytest.Eventually(t, func() error {
-			process := deploytest.Sinkworker(t, w.Dir, b.Env(user), strings.Fields(command)...)
-			deploytest.Check(t, process.Wait(deploytest.Context(t)))
-			if !strings.Contains(process.Log(), text) {
+		rig.Eventually(t, func() error {
+			process := r.Launch(testbed.Command{Args: strings.Fields(command), Env: r.Broker.Env(user)})
+			if !strings.Contains(process.Output(), text) {
 				return fmt.Errorf("%s does not print %q", command, text)
 			}
 			return nil
@@ -46,9 +46,9 @@ func TestCommandsRunAsTheirUsersAndShowNoRowsToOthers(t *testing.T) {
 
 	sendRow(t, nc, "77")
 	want(worker, "discard --older-than 1ms --yes", "customer_id=77")
-	want(worker, "status", w.Root())
+	want(worker, "status", r.Root())
 
-	wantNoViolation(t, b)
+	wantNoViolation(t, r)
 	if rows, replies := inbox.heard(t); rows || replies {
 		t.Errorf("an extractor heard rows: %t, and workers' replies: %t", rows, replies)
 	}
@@ -60,8 +60,8 @@ func sendRow(t *testing.T, nc *nats.Conn, customer string) string {
 	id := client.ID{Key: key, RunID: run}
 	id.CustomerID = customer
 	js, err := jetstream.New(nc)
-	deploytest.Check(t, err)
-	ack, err := js.Publish(deploytest.Context(t), events.Subject(id, events.Rows), []byte(row))
-	deploytest.Check(t, err)
+	rig.Check(t, err)
+	ack, err := js.Publish(rig.Context(t), events.Subject(id, events.Rows), []byte(row))
+	rig.Check(t, err)
 	return fmt.Sprint(ack.Sequence)
 }

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,7 +14,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
@@ -31,7 +31,7 @@ type service struct {
 // readCompose returns the services of docker-compose.yml, given variables as NAME=value.
 func readCompose(t *testing.T, variables ...string) map[string]service {
 	t.Helper()
-	text := os.Expand(deploytest.Read(t, "docker-compose.yml"), func(reference string) string {
+	text := os.Expand(rig.Read(t, "docker-compose.yml"), func(reference string) string {
 		name, fallback, _ := strings.Cut(reference, ":-")
 		for _, variable := range variables {
 			if value, ok := strings.CutPrefix(variable, name+"="); ok {
@@ -41,7 +41,7 @@ func readCompose(t *testing.T, variables ...string) map[string]service {
 		return fallback
 	})
 	var file struct{ Services map[string]service }
-	deploytest.Check(t, yaml.Unmarshal([]byte(text), &file))
+	rig.Check(t, yaml.Unmarshal([]byte(text), &file))
 	return file.Services
 }
 
@@ -60,7 +60,7 @@ func submatches(t *testing.T, pattern, text string) []string {
 
 func TestImagesArePinnedAndPortsAreOnLoopback(t *testing.T) {
 	t.Parallel()
-	images := submatches(t, `(?m)^FROM (?:--\S+ )?(\S+)`, deploytest.Read(t, "deploy/Dockerfile"))
+	images := submatches(t, `(?m)^FROM (?:--\S+ )?(\S+)`, rig.Read(t, "deploy/Dockerfile"))
 	for name, s := range readCompose(t) {
 		if name != "worker" {
 			images = append(images, s.Image)
@@ -84,7 +84,7 @@ func TestImagesArePinnedAndPortsAreOnLoopback(t *testing.T) {
 func TestComposeEnvironment(t *testing.T) {
 	t.Parallel()
 	store, c := s3test.Get(t, s3test.Fake), startCollector(t)
-	services := readCompose(t, append(deploytest.Passwords(), "S3_ACCESS_KEY="+store.AccessKey, "S3_SECRET_KEY="+store.SecretKey)...)
+	services := readCompose(t, append(testbed.Passwords(), "S3_ACCESS_KEY="+store.AccessKey, "S3_SECRET_KEY="+store.SecretKey)...)
 	network := &network{t, services, map[string]string{}}
 	network.standIn("s3", "8333", strings.TrimPrefix(store.Endpoint, "http://"))
 	network.standIn("jaeger", "4318", c.httpAddr)
@@ -94,16 +94,16 @@ func TestComposeEnvironment(t *testing.T) {
 	}
 	bucket := submatches(t, `s3\.bucket\.create -name ([a-z-]+)`, services["bucket"].Command[0])[0]
 	_, err := store.Client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &bucket})
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 
-	b := deploytest.StartBroker(t, network.natsServer("nats-1"), network.natsServer("nats-2"), network.natsServer("nats-3"))
+	r := rig.New(t, rig.Options{Nodes: 3, Shipped: true, AdjustNode: network.adjustNode})
 	network.startWorker("worker-1")
 	network.startWorker("worker-2")
-	finalized := extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
-	load(t, deploytest.NewClient(t, b.Connect(t, loader)), run)
+	finalized := extract(t, newClient(t, r.Connect(extractor)), run)
+	load(t, newClient(t, r.Connect(loader)), run)
 
 	object, err := store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket, Key: new(path.Join("raw", finalized.Path, "payload.jsonl"))})
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	defer object.Body.Close()
 	if payload, err := io.ReadAll(object.Body); err != nil || string(payload) != row+"\n" {
 		t.Errorf("the payload is %q (%v), want the row", payload, err)
@@ -138,34 +138,36 @@ func (n *network) resolve(container, text string) string {
 			n.t.Fatalf("%s names %s, which is no service", container, host)
 		}
 		addr = host + ":" + port
-		n.addrs[addr] = cmp.Or(n.addrs[addr], deploytest.FreeAddr(n.t))
+		n.addrs[addr] = cmp.Or(n.addrs[addr], rig.FreeAddr(n.t))
 		return n.addrs[addr]
 	})
 }
 
-func (n *network) natsServer(name string) deploytest.Server {
+// adjustNode gives a server the addresses and variables of its service, and no others.
+func (n *network) adjustNode(node *testbed.Node) {
+	name := node.Name
 	s := n.services[name]
 	configs, config := path.Split(s.Command[len(s.Command)-1])
+	if config != "cluster.conf" {
+		n.t.Fatalf("%s runs %s, want cluster.conf", name, config)
+	}
 	if want := []string{"./deploy/nats:" + path.Clean(configs) + ":ro", name + ":" + s.Environment["BROKER_STORE_DIR"]}; !slices.Equal(s.Volumes, want) {
 		n.t.Fatalf("%s mounts %q, want %q", name, s.Volumes, want)
 	}
 	s.Environment["BROKER_STORE_DIR"] = strconv.Quote(n.t.TempDir())
-	server := deploytest.Server{
-		Config:  filepath.Join(deploytest.Configs(n.t), config),
-		Listen:  n.resolve(name, ":"+submatches(n.t, `:(\d+)$`, s.Ports[0])[0]),
-		Monitor: n.resolve(name, submatches(n.t, `http://(\S+)/healthz$`, strings.Join(s.Healthcheck.Test, " "))[0]),
-	}
+	node.Addr = n.resolve(name, ":"+submatches(n.t, `:(\d+)$`, s.Ports[0])[0])
+	node.MonitorAddr = n.resolve(name, submatches(n.t, `http://(\S+)/healthz$`, strings.Join(s.Healthcheck.Test, " "))[0])
+	node.Env = nil
 	for variable, value := range s.Environment {
-		server.Env = append(server.Env, variable+"="+n.resolve(name, value))
+		node.Env = append(node.Env, variable+"="+n.resolve(name, value))
 	}
-	return server
 }
 
 // startWorker returns once the URL of the image's health check answers.
 func (n *network) startWorker(container string) {
-	dockerfile, root := deploytest.Read(n.t, "deploy/Dockerfile"), n.t.TempDir()
+	dockerfile, root := rig.Read(n.t, "deploy/Dockerfile"), n.t.TempDir()
 	for volume := range strings.SplitSeq(submatches(n.t, `VOLUME \["(.*)"\]`, dockerfile)[0], `", "`) {
-		deploytest.Check(n.t, os.Mkdir(root+volume, 0o700))
+		rig.Check(n.t, os.Mkdir(root+volume, 0o700))
 	}
 	env := append(submatches(n.t, `(?m)^ENV (\S+)$`, dockerfile), "OTEL_BSP_SCHEDULE_DELAY=20")
 	for variable, value := range n.services["worker"].Environment {
@@ -174,6 +176,15 @@ func (n *network) startWorker(container string) {
 	for i := range env {
 		env[i] = strings.Replace(n.resolve(container, env[i]), "=/", "="+root+"/", 1)
 	}
-	deploytest.AwaitServing(n.t, deploytest.Sinkworker(n.t, root, env, "run"),
-		n.resolve(container, submatches(n.t, `CMD \["wget",.* "(http://[^"]+)"\]`, dockerfile)[0]))
+	// The worker finds its broker only through env, and asks it for the default size.
+	r := rig.New(n.t, rig.Options{NoBroker: true, Env: []string{"NATS_MAX_BYTES="}})
+	w := r.Launch(testbed.Command{Args: []string{"run"}, Dir: root, Env: env})
+	health := n.resolve(container, submatches(n.t, `CMD \["wget",.* "(http://[^"]+)"\]`, dockerfile)[0])
+	rig.Eventually(n.t, func() error {
+		if w.Exited() {
+			n.t.Fatalf("%s has exited", container)
+		}
+		_, err := rig.Get(health)
+		return err
+	})
 }

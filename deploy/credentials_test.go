@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // credentials is one way to log in.
@@ -32,30 +32,28 @@ func TestEachKindOfCredentials(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c, configs := issue(t), deploytest.Configs(t)
-			deploytest.Check(t, os.WriteFile(filepath.Join(configs, "users.conf"), []byte(c.users), 0o600))
-			b := deploytest.StartSingle(t, configs)
-			url := []string{"NATS_URL=" + b.URL()}
+			c := issue(t)
+			r := rig.New(t, rig.Options{
+				Shipped: true, ServerFiles: map[string]string{"users.conf": c.users},
+				Env: []string{"NATS_USER=", "NATS_PASSWORD="},
+			})
 
-			wantRefusal(t, slices.Concat(url, c.wrong), "refuses the credentials")
-			w := deploytest.StartWorker(t, slices.Concat(url, c.right)...)
-			nc, err := nats.Connect(b.URL(), c.option)
-			deploytest.Check(t, err)
+			wantRefusal(t, r, c.wrong, "refuses the credentials")
+			w := r.StartWorker(c.right...)
+			nc, err := nats.Connect(r.Broker.URL(), c.option)
+			rig.Check(t, err)
 			defer nc.Close()
-			extract(t, deploytest.NewClient(t, nc), run)
+			extract(t, newClient(t, nc), run)
 			wantNoSecret(t, w.Log())
 		})
 	}
 }
 
 // wantRefusal checks that a worker with env fails at once, and says why.
-func wantRefusal(t *testing.T, env []string, why string) {
+func wantRefusal(t *testing.T, r *rig.Rig, env []string, why string) {
 	t.Helper()
-	process := deploytest.Sinkworker(t, t.TempDir(), env, "run")
-	err := process.Wait(deploytest.Context(t))
-	if err == nil || !process.Exited() || !strings.Contains(process.Log(), why) {
-		t.Errorf("the worker ended with %v, want a failure that says %q", err, why)
-	}
+	process := r.Launch(testbed.Command{Args: []string{"run"}, Env: env})
+	process.WantRefusal(why)
 	wantNoSecret(t, process.Log())
 }
 
@@ -89,7 +87,7 @@ func nkey(t *testing.T) credentials {
 	user := newIdentity(t, nkeys.PrefixByteUser)
 	file := writeTemp(t, user.seed)
 	option, err := nats.NkeyOptionFromSeed(file)
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	return credentials{
 		users:  fmt.Sprintf("authorization {users: [{nkey: %s}]}", user.public),
 		right:  []string{"NATS_NKEY=" + file},
@@ -108,7 +106,7 @@ func credsFile(t *testing.T) credentials {
 	userOf := func(account identity) string {
 		user := newIdentity(t, nkeys.PrefixByteUser)
 		creds, err := jwt.FormatUserConfig(account.sign(t, jwt.NewUserClaims(user.public)), user.seed)
-		deploytest.Check(t, err)
+		rig.Check(t, err)
 		return writeTemp(t, creds)
 	}
 	file := userOf(account)
@@ -132,17 +130,17 @@ type identity struct {
 func newIdentity(t *testing.T, kind nkeys.PrefixByte) identity {
 	t.Helper()
 	pair, err := nkeys.CreatePair(kind)
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	public, publicErr := pair.PublicKey()
 	seed, seedErr := pair.Seed()
-	deploytest.Check(t, errors.Join(publicErr, seedErr))
+	rig.Check(t, errors.Join(publicErr, seedErr))
 	return identity{pair, public, seed}
 }
 
 func (i identity) sign(t *testing.T, claims jwt.Claims) string {
 	t.Helper()
 	signed, err := claims.Encode(i.pair)
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	return signed
 }
 
@@ -150,6 +148,6 @@ func (i identity) sign(t *testing.T, claims jwt.Claims) string {
 func writeTemp(t *testing.T, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	deploytest.Check(t, os.WriteFile(path, content, 0o600))
+	rig.Check(t, os.WriteFile(path, content, 0o600))
 	return path
 }

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 func TestComposeReadsItsFileAsTheseTestsDo(t *testing.T) {
-	output := deploytest.Run(t, "..", "docker-compose", "--env-file", os.DevNull, "config", "--format", "json")
+	output := rig.Exec(t, "..", "docker-compose", "--env-file", os.DevNull, "config", "--format", "json")
 	var file struct {
 		Services map[string]struct{ Environment map[string]string }
 	}
@@ -29,14 +29,14 @@ func TestComposeReadsItsFileAsTheseTestsDo(t *testing.T) {
 }
 
 func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
-	cases := deploytest.Read(t, "deploy/prometheus/alerts_test.yml")
+	cases := rig.Read(t, "deploy/prometheus/alerts_test.yml")
 	for _, a := range readAlerts(t) {
 		if !strings.Contains(cases, `alertname="`+a.Name+`"`) {
 			t.Errorf("no case makes %s fire", a.Name)
 		}
 	}
-	deploytest.Run(t, "prometheus", "promtool", "check", "rules", "alerts.yml")
-	deploytest.Run(t, "prometheus", "promtool", "test", "rules", "alerts_test.yml")
+	rig.Exec(t, "prometheus", "promtool", "check", "rules", "alerts.yml")
+	rig.Exec(t, "prometheus", "promtool", "test", "rules", "alerts_test.yml")
 }
 
 func TestDashboardQueriesAreValidPromQL(t *testing.T) {
@@ -44,5 +44,5 @@ func TestDashboardQueriesAreValidPromQL(t *testing.T) {
 	for i, query := range readDashboardQueries(t) {
 		rules = fmt.Appendf(rules, "  - {record: query%d, expr: %q}\n", i, strings.ReplaceAll(query, "$__rate_interval", "1m"))
 	}
-	deploytest.Run(t, ".", "promtool", "check", "rules", writeTemp(t, rules))
+	rig.Exec(t, ".", "promtool", "check", "rules", writeTemp(t, rules))
 }

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 type alert struct {
@@ -24,7 +24,7 @@ type alert struct {
 func readAlerts(t *testing.T) []alert {
 	t.Helper()
 	var file struct{ Groups []struct{ Rules []alert } }
-	deploytest.Check(t, yaml.Unmarshal([]byte(deploytest.Read(t, "deploy/prometheus/alerts.yml")), &file))
+	rig.Check(t, yaml.Unmarshal([]byte(rig.Read(t, "deploy/prometheus/alerts.yml")), &file))
 	if len(file.Groups) != 1 || len(file.Groups[0].Rules) == 0 {
 		t.Fatal("want one group of alerts")
 	}
@@ -36,7 +36,7 @@ func readDashboardQueries(t *testing.T) []string {
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	deploytest.Check(t, json.Unmarshal([]byte(deploytest.Read(t, "deploy/grafana/dashboard.json")), &dashboard))
+	rig.Check(t, json.Unmarshal([]byte(rig.Read(t, "deploy/grafana/dashboard.json")), &dashboard))
 	var queries []string
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
@@ -52,12 +52,12 @@ func readDashboardQueries(t *testing.T) []string {
 // scrape returns the metrics of a real worker that has finalized a partition.
 func scrape(t *testing.T) (text string) {
 	t.Helper()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
-	w := b.StartWorker(t)
-	extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
-	deploytest.Eventually(t, func() (err error) {
+	r := rig.New(t, rig.Options{Shipped: true})
+	w := r.StartWorker()
+	extract(t, newClient(t, r.Connect(extractor)), run)
+	rig.Eventually(t, func() (err error) {
 		// It is recorded last, after the event.
-		if text, err = deploytest.Get(w.URL + "/metrics"); err == nil && !strings.Contains(text, "sinkworker_finalize_duration_seconds_count 1\n") {
+		if text, err = rig.Get(w.URL() + "/metrics"); err == nil && !strings.Contains(text, "sinkworker_finalize_duration_seconds_count 1\n") {
 			err = fmt.Errorf("no partition is counted in\n%s", text)
 		}
 		return err
@@ -92,14 +92,14 @@ func TestMetrics(t *testing.T) {
 	})
 
 	t.Run("the manual lists them all, and the docs name no others", func(t *testing.T) {
-		manual := deploytest.Read(t, "docs/observability.md")
+		manual := rig.Read(t, "docs/observability.md")
 		declared := submatches(t, `# TYPE (sinkworker_\w+)`, text)
 		for _, name := range declared {
 			if !strings.Contains(manual, "`"+name+"`") {
 				t.Errorf("docs/observability.md lacks %s", name)
 			}
 		}
-		for _, name := range submatches(t, `\b(sinkworker_\w+)`, manual+deploytest.Read(t, "docs/deployment.md")) {
+		for _, name := range submatches(t, `\b(sinkworker_\w+)`, manual+rig.Read(t, "docs/deployment.md")) {
 			if !slices.Contains(declared, name) {
 				t.Errorf("the docs name %s, which does not exist", name)
 			}
@@ -142,7 +142,7 @@ func wantQueryToMatch(t *testing.T, query string, series map[string]string) {
 
 func TestEachAlertLinksToItsRunbookEntry(t *testing.T) {
 	t.Parallel()
-	headings := submatches(t, `(?m)^#+ (.*)$`, deploytest.Read(t, "docs/runbook.md"))
+	headings := submatches(t, `(?m)^#+ (.*)$`, rig.Read(t, "docs/runbook.md"))
 	for _, a := range readAlerts(t) {
 		if !slices.Contains(headings, a.Name) {
 			t.Errorf("docs/runbook.md has no entry for %s", a.Name)

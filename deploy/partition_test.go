@@ -4,10 +4,13 @@ package deploy_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/sinkworker/sinkworker/client"
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 const (
@@ -23,22 +26,22 @@ var (
 // extract sends a partition of one row, and returns once it is finalized.
 func extract(t *testing.T, extractor *client.Client, run client.RunID) client.Finalized {
 	t.Helper()
-	ctx := deploytest.Context(t)
+	ctx := rig.Context(t)
 	writer, err := extractor.WritePartition(ctx, key, run)
-	deploytest.Check(t, err)
-	deploytest.Check(t, writer.WriteJSON(ctx, []byte(row)))
+	rig.Check(t, err)
+	rig.Check(t, writer.WriteJSON(ctx, []byte(row)))
 	finalized, err := writer.Finalize(ctx, metadata)
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	return finalized
 }
 
 // load returns once the subscription "warehouse" has handled the event of a run.
 func load(t *testing.T, loader *client.Client, run client.RunID) {
 	t.Helper()
-	ctx, stop := context.WithCancel(deploytest.Context(t))
+	ctx, stop := context.WithCancel(rig.Context(t))
 	defer stop()
 	var loaded bool
-	deploytest.Check(t, loader.Subscribe(ctx, client.Subscription{Name: "warehouse"}, func(_ context.Context, event client.Finalized) error {
+	rig.Check(t, loader.Subscribe(ctx, client.Subscription{Name: "warehouse"}, func(_ context.Context, event client.Finalized) error {
 		if event.RunID == run {
 			loaded = true
 			stop()
@@ -48,4 +51,12 @@ func load(t *testing.T, loader *client.Client, run client.RunID) {
 	if !loaded {
 		t.Fatalf("the loader heard nothing of run %s", run)
 	}
+}
+
+// newClient returns a client that uses nc and logs nothing.
+func newClient(t *testing.T, nc *nats.Conn, opts ...client.Option) *client.Client {
+	t.Helper()
+	c, err := client.New(nc, append(opts, client.WithLogger(slog.New(slog.DiscardHandler)))...)
+	rig.Check(t, err)
+	return c
 }

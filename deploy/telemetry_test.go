@@ -15,7 +15,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/sinkworker/sinkworker/client"
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 const (
@@ -35,10 +35,10 @@ func exportTo(protocol, addr string) []string {
 func tracedAs(t *testing.T, service string, c *collector) client.Option {
 	t.Helper()
 	exporter, err := otlptracegrpc.New(t.Context(), otlptracegrpc.WithEndpointURL("http://"+c.grpcAddr))
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	tracers := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter), sdktrace.WithSampler(sdktrace.AlwaysSample()),
 		sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", service))))
-	t.Cleanup(func() { deploytest.Check(t, tracers.Shutdown(context.Background())) })
+	t.Cleanup(func() { rig.Check(t, tracers.Shutdown(context.Background())) })
 	return client.WithTracerProvider(tracers)
 }
 
@@ -47,32 +47,32 @@ func TestOneTraceRunsFromExtractorToLoader(t *testing.T) {
 	for _, protocol := range []string{overGRPC, overHTTP} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
-			ctx, c := deploytest.Context(t), startCollector(t)
+			ctx, c := rig.Context(t), startCollector(t)
 			addr := map[string]string{overGRPC: c.grpcAddr, overHTTP: c.httpAddr}[protocol]
-			b := deploytest.StartSingle(t, deploytest.Configs(t))
-			w := b.StartWorker(t, append(exportTo(protocol, addr), "SINK_CHECKPOINT_INTERVAL=200ms")...)
+			r := rig.New(t, rig.Options{Shipped: true})
+			w := r.StartWorker(append(exportTo(protocol, addr), "SINK_CHECKPOINT_INTERVAL=200ms")...)
 
 			// Each row is a message of its own, and the partition is staged before its end.
 			const rows = 100
-			rowByRow := deploytest.NewClient(t, b.Connect(t, extractor), tracedAs(t, "extractor", c), client.WithBatchSize(1))
+			rowByRow := newClient(t, r.Connect(extractor), tracedAs(t, "extractor", c), client.WithBatchSize(1))
 			writer, err := rowByRow.WritePartition(ctx, key, run)
-			deploytest.Check(t, err)
+			rig.Check(t, err)
 			for range rows {
-				deploytest.Check(t, writer.WriteJSON(ctx, []byte(row)))
+				rig.Check(t, writer.WriteJSON(ctx, []byte(row)))
 			}
 			c.awaitSpan(t, "stage")
 			finalized, err := writer.Finalize(ctx, metadata)
-			deploytest.Check(t, err)
-			load(t, deploytest.NewClient(t, b.Connect(t, loader), tracedAs(t, "loader", c)), run)
+			rig.Check(t, err)
+			load(t, newClient(t, r.Connect(loader), tracedAs(t, "loader", c)), run)
 
-			deploytest.Eventually(t, func() error {
+			rig.Eventually(t, func() error {
 				if got := c.total("sinkworker.rows"); got != rows {
 					return fmt.Errorf("sinkworker.rows is %d, want %d", got, rows)
 				}
 				return checkTree(c.received(), rows/2)
 			})
-			deploytest.Check(t, w.Stop(ctx))
-			deploytest.Check(t, checkTree(c.received(), rows/2))
+			rig.Check(t, w.Stop(ctx))
+			rig.Check(t, checkTree(c.received(), rows/2))
 
 			partition := c.awaitSpan(t, "process raw")
 			for name, want := range map[string]string{
@@ -133,7 +133,7 @@ func wantLogged(t *testing.T, log string, want logLine) {
 	t.Helper()
 	for text := range strings.Lines(log) {
 		var line logLine
-		deploytest.Check(t, json.Unmarshal([]byte(text), &line))
+		rig.Check(t, json.Unmarshal([]byte(text), &line))
 		if line == want {
 			return
 		}
@@ -145,26 +145,26 @@ func TestABrokenCollectorHoldsUpNothing(t *testing.T) {
 	t.Parallel()
 	// It never accepts, so connections open and are then never answered.
 	stalled, err := net.Listen("tcp", "127.0.0.1:0")
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	t.Cleanup(func() { stalled.Close() })
 
 	for _, protocol := range []string{overGRPC, overHTTP} {
-		for state, addr := range map[string]string{"unreachable": deploytest.FreeAddr(t), "stalled": stalled.Addr().String()} {
+		for state, addr := range map[string]string{"unreachable": rig.FreeAddr(t), "stalled": stalled.Addr().String()} {
 			t.Run(protocol+"/"+state, func(t *testing.T) {
 				t.Parallel()
 				// An export may take an hour and the queue holds one span, so whatever
 				// waited for either would fail the test.
-				b := deploytest.StartSingle(t, deploytest.Configs(t))
-				w := b.StartWorker(t, append(exportTo(protocol, addr), "OTEL_BSP_MAX_QUEUE_SIZE=1", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=1",
+				r := rig.New(t, rig.Options{Shipped: true})
+				w := r.StartWorker(append(exportTo(protocol, addr), "OTEL_BSP_MAX_QUEUE_SIZE=1", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=1",
 					"OTEL_EXPORTER_OTLP_TIMEOUT=3600000", "OTEL_BSP_EXPORT_TIMEOUT=3600000", "OTEL_METRIC_EXPORT_TIMEOUT=3600000")...)
-				c := deploytest.NewClient(t, b.Connect(t, extractor))
+				c := newClient(t, r.Connect(extractor))
 
 				ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
 				defer cancel()
 				for second := range int64(5) {
 					extract(t, c, client.NewRunID(time.Unix(second, 0)))
 				}
-				deploytest.Check(t, w.Stop(ctx))
+				rig.Check(t, w.Stop(ctx))
 				if !strings.Contains(w.Log(), "telemetry was dropped") {
 					t.Error("the worker did not say that telemetry was dropped")
 				}

@@ -10,37 +10,35 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 const (
-	extractor = deploytest.ExtractorUser
-	loader    = deploytest.LoaderUser
-	worker    = deploytest.WorkerUser
-	admin     = deploytest.AdminUser
+	extractor = testbed.ExtractorUser
+	loader    = testbed.LoaderUser
+	worker    = testbed.WorkerUser
+	admin     = testbed.AdminUser
 )
 
 func TestEachUserDoesItsJobAndHearsNoRows(t *testing.T) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T, string, ...string) *deploytest.Broker{
-		"single":  deploytest.StartSingle,
-		"cluster": deploytest.StartCluster,
-	} {
+	for name, nodes := range map[string]int{"single": 1, "cluster": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := start(t, deploytest.Configs(t))
-			w := b.StartWorker(t, "SINK_LEASE_TIMEOUT=2s") // It trims when it has renewed its leases.
-			inboxes := map[deploytest.User]*inbox{}
-			for _, user := range []deploytest.User{extractor, loader, admin} {
-				inboxes[user] = listenToEveryInbox(t, b.Connect(t, user))
+			r := rig.New(t, rig.Options{Nodes: nodes, Shipped: true})
+			w := r.StartWorker("SINK_LEASE_TIMEOUT=2s") // It trims when it has renewed its leases.
+			inboxes := map[testbed.User]*inbox{}
+			for _, user := range []testbed.User{extractor, loader, admin} {
+				inboxes[user] = listenToEveryInbox(t, r.Connect(user))
 			}
 
-			extract(t, deploytest.NewClient(t, b.Connect(t, extractor)), run)
-			load(t, deploytest.NewClient(t, b.Connect(t, loader)), run)
-			wantAcknowledgedAndTrimmed(t, b.Connect(t, admin))
-			deploytest.Check(t, w.Stop(deploytest.Context(t)))
-			wantNoViolation(t, b)
+			extract(t, newClient(t, r.Connect(extractor)), run)
+			load(t, newClient(t, r.Connect(loader)), run)
+			wantAcknowledgedAndTrimmed(t, r.Connect(admin))
+			rig.Check(t, w.Stop(rig.Context(t)))
+			wantNoViolation(t, r)
 
 			// The admin shows that rows did pass where the others listened.
 			for user, inbox := range inboxes {
@@ -56,8 +54,8 @@ func TestEachUserDoesItsJobAndHearsNoRows(t *testing.T) {
 func wantAcknowledgedAndTrimmed(t *testing.T, nc *nats.Conn) {
 	t.Helper()
 	js, err := jetstream.New(nc)
-	deploytest.Check(t, err)
-	deploytest.Eventually(t, func() error {
+	rig.Check(t, err)
+	rig.Eventually(t, func() error {
 		consumer, err := js.Consumer(t.Context(), broker.EventsStream, "warehouse")
 		if err != nil {
 			return err
@@ -74,9 +72,9 @@ func wantAcknowledgedAndTrimmed(t *testing.T, nc *nats.Conn) {
 }
 
 // wantNoViolation finds the refusals that a program would outlive without a word.
-func wantNoViolation(t *testing.T, b *deploytest.Broker) {
+func wantNoViolation(t *testing.T, r *rig.Rig) {
 	t.Helper()
-	for _, server := range b.Processes {
+	for _, server := range r.Broker.Nodes {
 		for line := range strings.Lines(server.Log()) {
 			if strings.Contains(line, "Violation") {
 				t.Errorf("the server refused something: %s", line)
@@ -95,13 +93,13 @@ func listenToEveryInbox(t *testing.T, nc *nats.Conn) *inbox {
 	t.Helper()
 	in := &inbox{nc, make(chan *nats.Msg, 1<<16)}
 	_, err := nc.ChanSubscribe("_INBOX.>", in.messages)
-	deploytest.Check(t, errors.Join(err, nc.Flush(), nc.LastError()))
+	rig.Check(t, errors.Join(err, nc.Flush(), nc.LastError()))
 	return in
 }
 
 func (in *inbox) heard(t *testing.T) (rows, workersReplies bool) {
 	t.Helper()
-	deploytest.Check(t, in.nc.Flush())
+	rig.Check(t, in.nc.Flush())
 	for range len(in.messages) {
 		msg := <-in.messages
 		rows = rows || strings.Contains(string(msg.Data), row)
@@ -112,13 +110,13 @@ func (in *inbox) heard(t *testing.T) (rows, workersReplies bool) {
 
 func TestWhatEachUserMayDo(t *testing.T) {
 	t.Parallel()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
+	r := rig.New(t, rig.Options{Shipped: true})
 	publish := func(nc *nats.Conn, subject string) error { return nc.Publish(subject, nil) }
 	subscribe := func(nc *nats.Conn, subject string) error {
 		_, err := nc.SubscribeSync(subject)
 		return err
 	}
-	type users = []deploytest.User
+	type users = []testbed.User
 	const partition = "google_ads.1234567890.campaign_daily.2024-06-01." + string(run)
 	for _, tc := range []struct {
 		what    string
@@ -151,9 +149,9 @@ func TestWhatEachUserMayDo(t *testing.T) {
 		{"hear everything", subscribe, ">", nil},
 	} {
 		for _, user := range (users{extractor, loader, worker, admin}) {
-			nc := b.Connect(t, user, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+			nc := r.Connect(user, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 			// A refusal comes before the answer to the flush.
-			deploytest.Check(t, errors.Join(tc.do(nc, tc.subject), nc.Flush()))
+			rig.Check(t, errors.Join(tc.do(nc, tc.subject), nc.Flush()))
 			allowed := !errors.Is(nc.LastError(), nats.ErrPermissionViolation)
 			if want := user == admin || slices.Contains(tc.allowed, user); allowed != want {
 				t.Errorf("%s may %s: %t, want %t", user, tc.what, allowed, want)
@@ -165,7 +163,7 @@ func TestWhatEachUserMayDo(t *testing.T) {
 
 func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
 	t.Parallel()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
+	r := rig.New(t, rig.Options{Shipped: true})
 	for _, login := range [][2]string{
 		{"", ""},
 		{string(admin), ""},
@@ -174,7 +172,7 @@ func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
 		{string(loader), extractor.Password()},
 		{string(extractor), loader.Password()},
 	} {
-		nc, err := nats.Connect(b.URL(), nats.UserInfo(login[0], login[1]))
+		nc, err := nats.Connect(r.Broker.URL(), nats.UserInfo(login[0], login[1]))
 		nc.Close()
 		if !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("connecting as %q: %v, want %v", login, err, nats.ErrAuthorization)
@@ -184,10 +182,9 @@ func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
 
 func TestSingleServerSyncsBeforeItAcknowledges(t *testing.T) {
 	t.Parallel()
-	server := deploytest.NewServer(t, deploytest.Configs(t)+"/single.conf")
-	deploytest.StartBroker(t, server)
-	state, err := deploytest.Get("http://" + server.Monitor + "/jsz")
-	deploytest.Check(t, err)
+	r := rig.New(t, rig.Options{Shipped: true})
+	state, err := rig.Get("http://" + r.Broker.Nodes[0].MonitorAddr + "/jsz")
+	rig.Check(t, err)
 	if !strings.Contains(state, `"sync_always": true`) {
 		t.Errorf("the server does not sync every message:\n%s", state)
 	}

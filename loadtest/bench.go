@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/bench"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
 )
 
 func benchCommand() *cobra.Command {
@@ -46,7 +46,7 @@ Scenarios:
 	flags.DurationVar(&opts.Timeout, "timeout", 30*time.Minute, "time after which a scenario has failed")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if opts.Backends, err = rig.ParseBackends(backends); err != nil {
+		if opts.Backends, err = stores.ParseBackends(backends); err != nil {
 			return err
 		}
 		if slices.Contains(opts.Scenarios, "all") {

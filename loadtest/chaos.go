@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/chaos"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
 )
 
 func chaosCommand() *cobra.Command {
@@ -25,7 +25,7 @@ above zero, a worker crashes or a run does not finish; its logs are then kept.`,
   go run ./loadtest chaos --seeds 20 --backend disk,minio,seaweedfs --brokers 1,3 --parallel 2`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if series.Backends, err = rig.ParseBackends(backends); err != nil {
+			if series.Backends, err = stores.ParseBackends(backends); err != nil {
 				return err
 			}
 			if len(series.Brokers) == 0 || slices.ContainsFunc(series.Brokers, func(n int) bool { return n != 1 && n != 3 }) {

@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 func TestAsyncAPIPassesTheOfficialParserAndNamesTheRealSubjects(t *testing.T) {
-	deploytest.Read(t, "schemas/asyncapi.yaml") // Go's test cache sees only what the test opens.
-	addresses := deploytest.Run(t, ".", "node", "lint/lint.js", "asyncapi.yaml")
+	rig.Read(t, "schemas/asyncapi.yaml") // Go's test cache sees only what the test opens.
+	addresses := rig.Exec(t, ".", "node", "lint/lint.js", "asyncapi.yaml")
 
 	id := example(0)
 	for d, value := range id.Parts() {

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 const (
@@ -74,7 +74,7 @@ var beyondTheSchema = map[string]string{
 
 func TestTheSchemaAndTheWorkerAgreeOnEnds(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newExtractor(t)
 	endSchema, metadataSchema := compile(t, "end.schema.json"), compile(t, "metadata.schema.json")
 	var n int
 	for _, group := range []struct {
@@ -97,9 +97,9 @@ func TestTheSchemaAndTheWorkerAgreeOnEnds(t *testing.T) {
 				case (event.Finalized != nil) != group.finalizes:
 					t.Errorf("the worker says %s, want finalized: %t", body, group.finalizes)
 				case group.finalizes:
-					file, err := os.ReadFile(filepath.Join(r.worker.Root(), id.Path(), "metadata.json"))
-					deploytest.Check(t, err)
-					deploytest.Check(t, validate(metadataSchema, file))
+					file, err := os.ReadFile(filepath.Join(r.Root(), id.Path(), "metadata.json"))
+					rig.Check(t, err)
+					rig.Check(t, validate(metadataSchema, file))
 				case !group.valid && event.Rejected.Reason != events.InvalidMetadata:
 					t.Errorf("the worker says %s, want %s", event.Rejected.Rejection, events.InvalidMetadata)
 				}
@@ -114,7 +114,7 @@ func TestMetadataNeedsTheContractsFieldsAndNoMore(t *testing.T) {
 	const byAnotherTool = `{"source":"google_ads","customer_id":"1234567890","query_name":"campaign_daily",
 		"logical_date":"2024-06-01","run_id":"2024-06-02T04:05:06.789Z","extracted_at":"2024-06-02T04:06:00Z",
 		"schema_version":"v1","record_count":2,"api_version":"v16","query_hash":"9f2c"}`
-	deploytest.Check(t, validate(schema, []byte(byAnotherTool)))
+	rig.Check(t, validate(schema, []byte(byAnotherTool)))
 	for name, lacking := range withoutEach(t, []byte(byAnotherTool)) {
 		if validate(schema, lacking) == nil {
 			t.Errorf("metadata without %s is valid", name)

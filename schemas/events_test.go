@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
@@ -27,7 +27,7 @@ func TestFinalizedEvents(t *testing.T) {
 		"compressed, in a bucket": append(store.Env(store.Bucket(t)), "RAW_SINK_COMPRESSION=zstd"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, id := newRig(t, env...), example(0)
+			r, id := newExtractor(t, env...), example(0)
 			attempt := fmt.Sprint(events.MaxNumber)
 			r.send(t, events.Subject(id, events.Rows), row, events.AttemptHeader, attempt, events.OffsetHeader, "0")
 			r.send(t, events.Subject(id, events.End), swap(":0", ":1"), events.AttemptHeader, attempt)
@@ -48,7 +48,7 @@ func TestFinalizedEvents(t *testing.T) {
 
 func TestRejectedEventsOfEveryReason(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, "SINK_GAP_TIMEOUT=100ms")
+	r := newExtractor(t, "SINK_GAP_TIMEOUT=100ms")
 	var id partition.ID
 	send := func(kind events.Kind, body string, headers ...string) {
 		r.send(t, events.Subject(id, kind), body, headers...)
@@ -84,9 +84,9 @@ func TestRejectedEventsOfEveryReason(t *testing.T) {
 			send(events.Rows, row)
 		},
 		events.Conflict: func() {
-			folder := filepath.Join(r.worker.Root(), id.Path())
-			deploytest.Check(t, os.MkdirAll(folder, 0o700))
-			deploytest.Check(t, os.WriteFile(filepath.Join(folder, "payload.jsonl"), []byte(row+"\n"), 0o600))
+			folder := filepath.Join(r.Root(), id.Path())
+			rig.Check(t, os.MkdirAll(folder, 0o700))
+			rig.Check(t, os.WriteFile(filepath.Join(folder, "payload.jsonl"), []byte(row+"\n"), 0o600))
 			send(events.End, plainEnd)
 		},
 	}
@@ -114,7 +114,7 @@ func TestRejectedEventsOfEveryReason(t *testing.T) {
 func wantValidEvent(t *testing.T, event events.Event, body []byte) {
 	t.Helper()
 	schema := compile(t, strings.ReplaceAll(string(event.Type()), ".", "-")+".schema.json")
-	deploytest.Check(t, validate(schema, body))
+	rig.Check(t, validate(schema, body))
 	for name, lacking := range withoutEach(t, body) {
 		if validate(schema, lacking) == nil {
 			t.Errorf("an event without %s is valid", name)
@@ -135,7 +135,7 @@ func wantValidEvent(t *testing.T, event events.Event, body []byte) {
 func fields(t *testing.T, object []byte) map[string]json.RawMessage {
 	t.Helper()
 	var all map[string]json.RawMessage
-	deploytest.Check(t, json.Unmarshal(object, &all))
+	rig.Check(t, json.Unmarshal(object, &all))
 	return all
 }
 
@@ -147,7 +147,7 @@ func withoutEach(t *testing.T, object []byte) map[string][]byte {
 		rest := maps.Clone(all)
 		delete(rest, name)
 		variant, err := json.Marshal(rest)
-		deploytest.Check(t, err)
+		rig.Check(t, err)
 		variants[name] = variant
 	}
 	return variants

@@ -1,14 +1,13 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -21,6 +20,9 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sinkworker":
 // TestScripts runs testdata/store on each back end, and testdata/general, whose
 // scripts do not depend on one, on the filesystem.
 func TestScripts(t *testing.T) {
+	if _, err := testbed.BrokerBinary(); err != nil { // Built before any deadline starts.
+		t.Fatal(err)
+	}
 	onDisk := func(dir string) func(*testing.T) {
 		return func(t *testing.T) {
 			t.Parallel()
@@ -90,10 +92,14 @@ func setUp(env *testscript.Env) error {
 	if err := os.WriteFile(filepath.Join(env.WorkDir, "example.json"), []byte(exampleMetadata), 0o666); err != nil {
 		return err
 	}
-	addr, err := startBroker(env)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	server, err := testbed.StartBroker(ctx, testbed.BrokerOptions{Dir: filepath.Join(env.WorkDir, ".broker"), NoSync: true, Config: scriptUsers})
 	if err != nil {
 		return err
 	}
+	env.Defer(server.Close)
+	addr := server.Nodes[0].Addr
 	env.Vars = append(env.Vars, "BROKER_ADDR="+addr, "NATS_URL=nats://"+addr)
 	nc, err := nats.Connect(addr)
 	if err != nil {
@@ -104,31 +110,16 @@ func setUp(env *testscript.Env) error {
 	return nil
 }
 
-// startBroker returns the address of a broker on which anyone may do anything, except
-// the user extractor, who has an extractor's permissions.
-func startBroker(env *testscript.Env) (string, error) {
-	s, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
-		JetStream: true, StoreDir: filepath.Join(env.WorkDir, ".broker"), JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 1 << 30,
-		NoAuthUser: "operator",
-		Users: []*server.User{{Username: "operator", Password: "hunter2"}, {Username: "extractor", Password: "secret", Permissions: &server.Permissions{
-			Publish:   &server.SubjectPermission{Allow: []string{"raw.>"}},
-			Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>", "partition.>"}, Deny: []string{"_INBOX.sinkworker.>"}},
-		}}},
-	})
-	if err != nil {
-		return "", err
-	}
-	s.Start()
-	env.Defer(func() {
-		s.Shutdown()
-		s.WaitForShutdown()
-	})
-	if !s.ReadyForConnections(patience) {
-		return "", fmt.Errorf("the broker did not start within %s", patience)
-	}
-	return s.Addr().String(), nil
-}
+// scriptUsers lets anyone do anything, except the user extractor, who has an
+// extractor's permissions.
+const scriptUsers = `no_auth_user: operator
+authorization {users: [
+  {user: operator, password: hunter2}
+  {user: extractor, password: secret, permissions: {
+    publish: ["raw.>"]
+    subscribe: {allow: ["_INBOX.>", "partition.>"], deny: ["_INBOX.sinkworker.>"]}
+  }}
+]}`
 
 // patience is how long a script waits for what is bound to happen.
 const patience = 30 * time.Second

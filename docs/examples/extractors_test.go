@@ -9,8 +9,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // Each extractor sends the next day of June, with 165 clicks in all. Each program
@@ -18,19 +19,20 @@ import (
 func TestExtractorsAndLoaders(t *testing.T) {
 	blocks := readBlocks(t, "docs/extractors-and-loaders.md", 9)
 	extractors, goLoader, nodeLoader, cliLoader, status := blocks[:5], blocks[5], blocks[6], blocks[7], blocks[8]
-	root := deploytest.Path(t, ".")
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
-	asLoader := append(b.Env(deploytest.LoaderUser), "RAW_SINK_ROOT="+b.StartWorker(t).Root())
-	js, err := jetstream.New(b.Connect(t, deploytest.LoaderUser))
-	deploytest.Check(t, err)
+	root := rig.Path(t, ".")
+	r := rig.New(t, rig.Options{Shipped: true})
+	r.StartWorker()
+	asLoader := append(r.Broker.Env(testbed.LoaderUser), "RAW_SINK_ROOT="+r.Root())
+	js, err := jetstream.New(r.Connect(testbed.LoaderUser))
+	rig.Check(t, err)
 
 	for _, extractor := range extractors {
-		t.Run(extractor.heading, func(t *testing.T) { extractor.run(t, root, b.Env(deploytest.ExtractorUser)...) })
+		t.Run(extractor.heading, func(t *testing.T) { extractor.run(t, root, r.Broker.Env(testbed.ExtractorUser)...) })
 	}
 	for name, loader := range map[string]block{"go-loader": goLoader, "node-loader": nodeLoader} {
 		t.Run(loader.heading, func(t *testing.T) {
 			process := loader.start(t, root, asLoader...)
-			deploytest.Eventually(t, func() error {
+			rig.Eventually(t, func() error {
 				if process.Exited() {
 					t.Fatal("the loader has exited")
 				}

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // block is a fenced block of shell commands.
@@ -27,7 +27,7 @@ func readBlocks(t *testing.T, page string, want int) []block {
 	t.Helper()
 	var blocks []block
 	var heading string
-	for _, match := range headingOrBlock.FindAllStringSubmatch(deploytest.Read(t, page), -1) {
+	for _, match := range headingOrBlock.FindAllStringSubmatch(rig.Read(t, page), -1) {
 		if match[1] != "" {
 			heading = match[1]
 		} else {
@@ -44,18 +44,18 @@ func readBlocks(t *testing.T, page string, want int) []block {
 func (b block) start(t *testing.T, dir string, env ...string) *testbed.Process {
 	t.Helper()
 	bash, err := exec.LookPath("bash")
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	binary, err := testbed.WorkerBinary()
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	bin := t.TempDir()
-	deploytest.Check(t, os.Symlink(binary, filepath.Join(bin, "sinkworker")))
+	rig.Check(t, os.Symlink(binary, filepath.Join(bin, "sinkworker")))
 
 	// The developer's own broker, store and nats contexts stay out of it.
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return slices.ContainsFunc([]string{"NATS_", "RAW_SINK", "SINK_", "OTEL_"}, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
 	})
 	own := []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "NATS_EMBEDDED_ADDR=off", "XDG_CONFIG_HOME=" + bin}
-	process := deploytest.Start(t, testbed.Command{
+	process := rig.Start(t, testbed.Command{
 		Path: bash, Args: []string{"-euo", "pipefail", "-c", b.script}, Dir: dir, Env: slices.Concat(inherited, own, env),
 	})
 	t.Cleanup(func() {
@@ -70,6 +70,6 @@ func (b block) start(t *testing.T, dir string, env ...string) *testbed.Process {
 func (b block) run(t *testing.T, dir string, env ...string) string {
 	t.Helper()
 	process := b.start(t, dir, env...)
-	deploytest.Check(t, process.Wait(deploytest.Context(t)))
+	rig.Check(t, process.Wait(rig.Context(t)))
 	return process.Log()
 }

@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	"github.com/sinkworker/sinkworker/client"
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 func TestQuerying(t *testing.T) {
@@ -34,18 +35,20 @@ func TestQuerying(t *testing.T) {
 // get wrong.
 func awkwardStore(t *testing.T, compression string) string {
 	t.Helper()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
-	worker := b.StartWorker(t, "RAW_SINK_COMPRESSION="+compression)
-	ctx, c := deploytest.Context(t), deploytest.NewClient(t, b.Connect(t, deploytest.ExtractorUser))
+	r := rig.New(t, rig.Options{Shipped: true})
+	r.StartWorker("RAW_SINK_COMPRESSION=" + compression)
+	ctx := rig.Context(t)
+	c, err := client.New(r.Connect(testbed.ExtractorUser))
+	rig.Check(t, err)
 	store := func(customer, query, date string, run client.RunID, rows ...string) (folder string) {
 		writer, err := c.WritePartition(ctx, client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, run)
-		deploytest.Check(t, err)
+		rig.Check(t, err)
 		for _, row := range rows {
-			deploytest.Check(t, writer.WriteJSON(ctx, []byte(row)))
+			rig.Check(t, writer.WriteJSON(ctx, []byte(row)))
 		}
 		finalized, err := writer.Finalize(ctx, client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
-		deploytest.Check(t, err)
-		return filepath.Join(worker.Root(), finalized.Path)
+		rig.Check(t, err)
+		return filepath.Join(r.Root(), finalized.Path)
 	}
 	const (
 		customer, query      = "1234567890", "campaign_daily"
@@ -55,12 +58,12 @@ func awkwardStore(t *testing.T, compression string) string {
 	// A rerun with a new field, and after it a payload that has no metadata yet.
 	store(customer, query, "2024-06-01", first, outdated)
 	store(customer, query, "2024-06-01", second, `{"campaign_name":"Brand","clicks":120}`, `{"campaign_name":"Generic","clicks":45,"cost":1.5}`)
-	deploytest.Check(t, os.Remove(filepath.Join(store(customer, query, "2024-06-01", third, outdated), "metadata.json")))
+	rig.Check(t, os.Remove(filepath.Join(store(customer, query, "2024-06-01", third, outdated), "metadata.json")))
 	// A rerun that found no rows.
 	store(customer, query, "2024-06-02", first, outdated)
 	store(customer, query, "2024-06-02", second)
 	// A customer ID with leading zeros, which the rows spell otherwise; and another query.
 	store("0042", query, "2024-06-01", first, `{"customer_id":42,"campaign_name":"Video","clicks":7}`)
 	store(customer, "keyword_daily", "2024-06-01", third, outdated)
-	return worker.Dir
+	return r.Dir
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sinkworker/sinkworker/internal/broker/embedded"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 var testAssets = Assets{Replicas: 1, MaxBytes: 64 << 20, Shards: 4}
@@ -33,10 +33,7 @@ func must(t *testing.T, err error) {
 func start(t *testing.T) (*Broker, Raw) {
 	t.Helper()
 	log := slog.New(slog.DiscardHandler)
-	server, err := embedded.Start("127.0.0.1:0", t.TempDir(), log)
-	must(t, err)
-	t.Cleanup(server.Close)
-	nc, err := Connect(Config{URL: server.URL()}, t.Name(), log)
+	nc, err := Connect(Config{URL: rig.New(t, rig.Options{}).Broker.URL()}, t.Name(), log)
 	must(t, err)
 	t.Cleanup(nc.Close)
 	b, err := New(nc)

@@ -7,21 +7,23 @@ import (
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 func TestAWorkerKilledAfterTheStreamWasTrimmedWritesEveryRow(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const numbered, unnumbered = part("1"), part("2")
-		r := newRig(t, s)
-		w := r.start()
+		r := newScene(t, s)
+		w := r.StartWorker()
 		r.send(numbered.numbered(0, 5000), unnumbered.unnumbered(0, 5000))
-		r.trimmed()
+		r.AwaitTrimmed()
 		r.send(numbered.numbered(7000, 8000), numbered.numbered(5000, 6000), unnumbered.unnumbered(5000, 6000))
 		w.Kill()
-		w.wipeScratch()
+		r.wipeScratch(w)
 
 		r.send(numbered.numbered(5500, 7000), unnumbered.unnumbered(6000, 8000), numbered.numberedEnd(8000), unnumbered.end(8000))
-		r.start()
+		r.StartWorker()
 		r.wantPartition(numbered, numbered.rows(0, 8000))
 		r.wantPartition(unnumbered, unnumbered.rows(0, 8000))
 		r.wantNoRejections()
@@ -30,37 +32,37 @@ func TestAWorkerKilledAfterTheStreamWasTrimmedWritesEveryRow(t *testing.T) {
 }
 
 func TestWipingARunningWorkersScratchLosesNothing(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const p = part("1")
-		r := newRig(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
-		w := r.start()
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
+		w := r.StartWorker()
 		r.send(p.unnumbered(0, 20_000), p.message("end", "probe"))
 		r.rejected(p, "invalid_metadata")
-		w.wipeScratch()
+		r.wipeScratch(w)
 		r.send(p.unnumbered(20_000, 20_001), p.end(20_001))
 		r.wantPartition(p, p.rows(0, 20_001))
-		w.logged("reading a shard again")
+		w.AwaitLog("reading a shard again")
 	})
 }
 
 func TestAFrozenWorkerWakesAfterAnotherHasFinalized(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const p = part("1")
-		r := newRig(t, s, "SINK_CHECKPOINT_INTERVAL="+never, "SINK_SHARDS=1")
-		a := r.start()
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never, "SINK_SHARDS=1")
+		a := r.StartWorker()
 		r.send(p.unnumbered(0, 20))
-		a.serves("/metrics", http.StatusOK, "sinkworker_partitions_open 1\n")
+		a.AwaitRoute("/metrics", http.StatusOK, "sinkworker_partitions_open 1\n")
 		a.Freeze()
-		r.start()
+		r.StartWorker()
 		r.send(p.unnumbered(20, 30), p.end(30))
 		r.wantPartition(p, p.rows(0, 30))
-		metadata := r.file(p.path() + "/metadata.json")
+		metadata := r.File(p.path() + "/metadata.json")
 
 		a.Wake()
-		a.logged("lost a shard")
+		a.AwaitLog("lost a shard")
 		r.must(a.Stop(r.deadline()))
 		r.wantPartition(p, p.rows(0, 30))
-		if r.file(p.path()+"/metadata.json") != metadata {
+		if r.File(p.path()+"/metadata.json") != metadata {
 			t.Error("the metadata changed")
 		}
 		r.wantNoRejections()
@@ -81,34 +83,34 @@ func TestAFormerOwnerThatReadsAcrossTrimmedRowsDoesNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			const p = part("1")
-			r := newRig(t, onDisk(t), "SINK_SHARDS=1")
-			proxy, err := testbed.StartProxy(r.broker.Nodes[0].Addr)
+			r := newScene(t, onDisk(t), "SINK_SHARDS=1")
+			proxy, err := testbed.StartProxy(r.Broker.Nodes[0].Addr)
 			r.must(err)
 			t.Cleanup(proxy.Close)
-			a := r.start("NATS_URL=nats://"+proxy.Addr(), "SINK_LEASE_TIMEOUT="+never)
+			a := r.StartWorker("NATS_URL=nats://"+proxy.Addr(), "SINK_LEASE_TIMEOUT="+never)
 			r.send(p.unnumbered(0, 2))
-			r.until(func() error { return wantCount("segments", len(r.files("_staging")), 1) })
+			r.until(func() error { return wantCount("segments", len(r.Files("_staging")), 1) })
 			proxy.Block()
 
-			b := r.start()
+			b := r.StartWorker()
 			r.send(p.unnumbered(2, 4))
-			r.trimmed()
+			r.AwaitTrimmed()
 			b.Kill()
-			staged := len(r.files("_staging"))
+			staged := len(r.Files("_staging"))
 			if r.send(p.unnumbered(4, 6)); c.count >= 0 {
 				r.send(p.end(c.count))
 			}
 
 			proxy.Unblock()
 			r.until(func() error {
-				r.must(wantCount("events from the former owner", int(r.count("RAW_EVENTS")), 0))
-				r.must(wantCount("segments", len(r.files("_staging")), staged))
+				r.must(wantCount("events from the former owner", int(r.Count("RAW_EVENTS")), 0))
+				r.must(wantCount("segments", len(r.Files("_staging")), staged))
 				return wantCount("lost shards", strings.Count(a.Log(), "lost a shard"), 1)
 			})
 			a.Kill()
 			r.wantNoFolder(p)
 
-			r.start()
+			r.StartWorker()
 			if c.reason != "" {
 				r.rejected(p, c.reason)
 			}
@@ -127,15 +129,15 @@ func wantCount(what string, got, want int) error {
 
 func TestAStoppedWorkerStagesAndReleasesAtOnce(t *testing.T) {
 	const p = part("1")
-	r := newRig(t, onDisk(t), "SINK_CHECKPOINT_INTERVAL="+never, "SINK_LEASE_TIMEOUT="+never)
-	w := r.start()
+	r := newScene(t, onDisk(t), "SINK_CHECKPOINT_INTERVAL="+never, "SINK_LEASE_TIMEOUT="+never)
+	w := r.StartWorker()
 	r.send(p.unnumbered(0, 3))
-	w.serves("/metrics", http.StatusOK, "sinkworker_partitions_open 1\n")
+	w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_partitions_open 1\n")
 	r.must(w.Stop(r.deadline()))
-	r.must(wantCount("segments", len(r.files("_staging")), 1))
-	r.must(wantCount("files of our own", len(r.files("_sinkworker")), 1))
+	r.must(wantCount("segments", len(r.Files("_staging")), 1))
+	r.must(wantCount("files of our own", len(r.Files("_sinkworker")), 1))
 
-	r.start() // It would wait an hour for a shard that was not released.
+	r.StartWorker() // It would wait an hour for a shard that was not released.
 	r.send(p.end(3))
 	r.wantPartition(p, p.rows(0, 3))
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // part is a partition, named by its customer ID.
@@ -63,10 +65,10 @@ func (p part) numberedEnd(count int) *nats.Msg {
 
 // send publishes messages in order, and returns the sequence of the last. It sends
 // again what the stream refuses, and numbered messages after any error.
-func (r *rig) send(msgs ...*nats.Msg) (sequence uint64) {
+func (r *scene) send(msgs ...*nats.Msg) (sequence uint64) {
 	r.Helper()
 	for _, msg := range msgs {
-		timeout := patience
+		timeout := rig.Patience
 		if msg.Header.Get("Raw-Attempt") != "" {
 			timeout = 2 * time.Second
 		}
@@ -97,9 +99,9 @@ type event struct {
 }
 
 // event waits for an event on a subject that satisfies want, and returns it.
-func (r *rig) event(subject string, want func(event) bool) (e event) {
+func (r *scene) event(subject string, want func(event) bool) (e event) {
 	r.Helper()
-	stream := r.stream("RAW_EVENTS")
+	stream := r.Stream("RAW_EVENTS")
 	r.until(func() error {
 		for next := uint64(1); ; {
 			ctx, cancel := context.WithTimeout(r.Context(), time.Second)
@@ -118,39 +120,39 @@ func (r *rig) event(subject string, want func(event) bool) (e event) {
 
 func anyEvent(event) bool { return true }
 
-func (r *rig) finalized(p part) event {
+func (r *scene) finalized(p part) event {
 	r.Helper()
 	return r.event("partition.finalized."+p.tokens(), anyEvent)
 }
 
-func (r *rig) rejected(p part, reason string) event {
+func (r *scene) rejected(p part, reason string) event {
 	r.Helper()
 	return r.event("partition.rejected."+p.tokens(), func(e event) bool { return e.Data.Reason == reason })
 }
 
 // wantPartition waits for the partition's event, and checks its two files.
-func (r *rig) wantPartition(p part, payload string) {
+func (r *scene) wantPartition(p part, payload string) {
 	r.Helper()
 	e := r.finalized(p)
-	if got := r.file(p.path() + "/payload.jsonl"); got != payload || e.Data.RecordCount != strings.Count(payload, "\n") {
+	if got := r.File(p.path() + "/payload.jsonl"); got != payload || e.Data.RecordCount != strings.Count(payload, "\n") {
 		r.Fatalf("partition %s has %d rows in %d bytes, want %d bytes:\n%.400s", p, e.Data.RecordCount, len(got), len(payload), got)
 	}
-	if got := r.files(p.path()); !slices.Equal(got, []string{p.path() + "/metadata.json", p.path() + "/payload.jsonl"}) {
+	if got := r.Files(p.path()); !slices.Equal(got, []string{p.path() + "/metadata.json", p.path() + "/payload.jsonl"}) {
 		r.Fatalf("the folder holds %q", got)
 	}
 }
 
-func (r *rig) wantNoFolder(p part) {
+func (r *scene) wantNoFolder(p part) {
 	r.Helper()
-	if got := r.files(p.path()); got != nil {
+	if got := r.Files(p.path()); got != nil {
 		r.Fatalf("the unfinished partition's folder holds %q", got)
 	}
 }
 
-func (r *rig) wantNoStaging() {
+func (r *scene) wantNoStaging() {
 	r.Helper()
 	r.until(func() error {
-		if names := r.files("_staging"); names != nil {
+		if names := r.Files("_staging"); names != nil {
 			return errors.New("the staging holds " + strings.Join(names, ", "))
 		}
 		return nil

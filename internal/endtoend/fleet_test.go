@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // balanced waits until the shards' owners have the given shares, in ascending order,
 // and returns each shard's token.
-func (r *rig) balanced(shares ...int) (tokens []string) {
+func (r *scene) balanced(shares ...int) (tokens []string) {
 	r.Helper()
-	state, shards := r.stream("KV_RAW_STATE"), 0
+	state, shards := r.Stream("KV_RAW_STATE"), 0
 	for _, share := range shares {
 		shards += share
 	}
@@ -52,11 +53,11 @@ func moved(before, after []string) (n int) {
 
 // It runs before the parallel tests, since it holds the workers to a time.
 func TestWorkersShareEvenlyAndTakeOverInTime(t *testing.T) {
-	r := newRig(t, newDisk(t), "SINK_SHARDS=16", "SINK_LEASE_TIMEOUT=3s")
+	r := newScene(t, rig.Disk(t), "SINK_SHARDS=16", "SINK_LEASE_TIMEOUT=3s")
 	const lease = 3 * time.Second
-	workers := []*worker{r.start(), r.start(), r.start()}
+	workers := []*rig.Worker{r.StartWorker(), r.StartWorker(), r.StartWorker()}
 	three := r.balanced(5, 5, 6)
-	workers = append(workers, r.start())
+	workers = append(workers, r.StartWorker())
 	four := r.balanced(4, 4, 4, 4)
 	r.must(wantCount("shards that moved for a fourth worker", moved(three, four), 4))
 
@@ -66,7 +67,7 @@ func TestWorkersShareEvenlyAndTakeOverInTime(t *testing.T) {
 		for i := range 100 {
 			r.send(part(fmt.Sprint(round, "_", i)).end(0))
 		}
-		r.until(func() error { return wantCount("events", int(r.count("RAW_EVENTS")), 100*round) })
+		r.until(func() error { return wantCount("events", int(r.Count("RAW_EVENTS")), 100*round) })
 		if took := time.Since(since); took > limit {
 			t.Errorf("in round %d the shards were working elsewhere after %s, want %s", round, took, limit)
 		} else {
@@ -89,13 +90,13 @@ func TestWorkersShareEvenlyAndTakeOverInTime(t *testing.T) {
 }
 
 func TestWorkersThatStartTogetherOnAnEmptyClusterAllWork(t *testing.T) {
-	r := newClusterRig(t, onDisk(t), 3, "SINK_SHARDS=3")
-	var workers []*worker
+	r := newClusterScene(t, onDisk(t), 3, "SINK_SHARDS=3")
+	var workers []*rig.Worker
 	for range 4 {
-		workers = append(workers, r.launch(testbed.Command{}))
+		workers = append(workers, r.Launch(testbed.Command{}))
 	}
 	for _, w := range workers {
-		w.ready() // The one beyond the shards stands by.
+		w.AwaitReady() // The one beyond the shards stands by.
 	}
 	r.balanced(1, 1, 1)
 	for i := range 10 {
@@ -107,27 +108,22 @@ func TestWorkersThatStartTogetherOnAnEmptyClusterAllWork(t *testing.T) {
 }
 
 func TestAWorkerRefusesToJoinOthersThatWriteDifferently(t *testing.T) {
-	r := newRig(t, onDisk(t))
-	first, elsewhere := r.start(), "RAW_SINK_ROOT="+t.TempDir()
-	r.launch(testbed.Command{Env: []string{elsewhere}}).wantRefusal("writes to another store")
-	r.launch(testbed.Command{Env: []string{"RAW_SINK_COMPRESSION=zstd"}}).wantRefusal("RAW_SINK_COMPRESSION=none")
-	first.ready()
+	r := newScene(t, onDisk(t))
+	first, elsewhere := r.StartWorker(), "RAW_SINK_ROOT="+t.TempDir()
+	r.Launch(testbed.Command{Env: []string{elsewhere}}).WantRefusal("writes to another store")
+	r.Launch(testbed.Command{Env: []string{"RAW_SINK_COMPRESSION=zstd"}}).WantRefusal("RAW_SINK_COMPRESSION=none")
+	first.AwaitReady()
 
 	first.Kill()
-	r.start(elsewhere).serves("/metrics", http.StatusOK, "sinkworker_shards_owned 4\n").logged("the last worker had another store")
+	r.StartWorker(elsewhere).AwaitRoute("/metrics", http.StatusOK, "sinkworker_shards_owned 4\n").AwaitLog("the last worker had another store")
 }
 
 func TestWorkersThatStartTogetherWithNoBrokerShareOneEmbedded(t *testing.T) {
-	r := &rig{T: t, store: onDisk(t)}
-	var addrs [2]string
-	for i := range addrs {
-		var err error
-		addrs[i], err = testbed.FreeAddr()
-		r.must(err)
+	r := rig.New(t, rig.Options{NoBroker: true, Store: onDisk(t), Env: []string{
+		"NATS_EMBEDDED_ADDR=" + rig.FreeAddr(t), "NATS_EMBEDDED_DIR=" + t.TempDir(), "SINK_SHARDS=3",
+	}})
+	for _, w := range []*rig.Worker{r.Launch(testbed.Command{}), r.Launch(testbed.Command{}), r.Launch(testbed.Command{})} {
+		w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_shards_owned 1\n")
 	}
-	r.env = []string{"RAW_SINK_ROOT=" + r.root, "NATS_EMBEDDED_ADDR=" + addrs[0], "NATS_EMBEDDED_DIR=" + t.TempDir(), "SINK_HTTP_ADDR=127.0.0.1:0", "SINK_SHARDS=3"}
-	for _, w := range []*worker{r.launch(testbed.Command{}), r.launch(testbed.Command{}), r.launch(testbed.Command{})} {
-		w.serves("/metrics", http.StatusOK, "sinkworker_shards_owned 1\n")
-	}
-	r.launch(testbed.Command{Env: []string{"NATS_EMBEDDED_ADDR=" + addrs[1]}}).wantRefusal("another embedded broker has the folder")
+	r.Launch(testbed.Command{Env: []string{"NATS_EMBEDDED_ADDR=" + rig.FreeAddr(t)}}).WantRefusal("another embedded broker has the folder")
 }

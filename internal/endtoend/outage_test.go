@@ -12,10 +12,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 // outlast returns once the time has passed, and checks meanwhile.
-func (r *rig) outlast(d time.Duration, check func()) {
+func (r *scene) outlast(d time.Duration, check func()) {
 	r.Helper()
 	end := time.Now().Add(d)
 	r.until(func() error {
@@ -27,68 +29,68 @@ func (r *rig) outlast(d time.Duration, check func()) {
 }
 
 func TestStorageFailsForLongerThanEveryTimeout(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const staged, gapped = part("1"), part("2")
-		r := newRig(t, s, "SINK_GAP_TIMEOUT=2s")
-		w := r.start()
+		r := newScene(t, s, "SINK_GAP_TIMEOUT=2s")
+		w := r.StartWorker()
 		r.send(staged.unnumbered(0, 2))
-		r.trimmed()
+		r.AwaitTrimmed()
 
-		r.must(r.setOutage(true))
+		r.must(r.Store.SetOutage(true))
 		r.send(gapped.numbered(1, 2), gapped.numberedEnd(2), gapped.numbered(0, 1), staged.unnumbered(2, 3), staged.end(3))
-		w.serves("/readyz", http.StatusServiceUnavailable, "storage is failing")
+		w.AwaitRoute("/readyz", http.StatusServiceUnavailable, "storage is failing")
 		r.outlast(leaseTimeout+time.Second, func() {
-			if status, body, err := w.get("/readyz"); status != http.StatusServiceUnavailable {
+			if status, body, err := w.Get("/readyz"); status != http.StatusServiceUnavailable {
 				t.Fatalf("during the outage /readyz answers %d %q, %v", status, body, err)
 			}
 		})
-		w.serves("/healthz", http.StatusOK, "ok")
+		w.AwaitRoute("/healthz", http.StatusOK, "ok")
 
-		r.must(r.setOutage(false))
+		r.must(r.Store.SetOutage(false))
 		r.wantPartition(staged, staged.rows(0, 3))
 		r.wantPartition(gapped, gapped.rows(0, 2))
 		r.wantNoRejections()
-		w.ready()
+		w.AwaitReady()
 	})
 }
 
 func TestABacklogDoesNotExpireAGapWhoseFillerIsInTheStream(t *testing.T) {
 	const p, ahead = part("1"), part("2")
-	r := newRig(t, onDisk(t), "SINK_GAP_TIMEOUT=2s", "SINK_SHARDS=1")
-	r.init()
+	r := newScene(t, onDisk(t), "SINK_GAP_TIMEOUT=2s", "SINK_SHARDS=1")
+	r.Sinkworker("init")
 	r.send(p.numbered(1, 2), p.numberedEnd(2), ahead.unnumbered(0, 20_000), p.numbered(0, 1))
 	r.outlast(2500*time.Millisecond, func() {})
-	r.start()
+	r.StartWorker()
 	r.wantPartition(p, p.rows(0, 2))
 	r.wantNoRejections()
 }
 
 func TestTheBrokerRestarts(t *testing.T) {
 	const p = part("1")
-	r := newRig(t, onDisk(t))
-	w := r.start()
+	r := newScene(t, onDisk(t))
+	w := r.StartWorker()
 	r.send(p.numbered(0, 2))
-	r.must(r.broker.Nodes[0].Stop(r.deadline()))
-	w.serves("/readyz", http.StatusServiceUnavailable, "the broker is unreachable")
-	r.must(r.broker.Nodes[0].Start())
+	r.must(r.Broker.Nodes[0].Stop(r.deadline()))
+	w.AwaitRoute("/readyz", http.StatusServiceUnavailable, "the broker is unreachable")
+	r.must(r.Broker.Nodes[0].Start())
 	r.send(p.numbered(2, 3), p.numberedEnd(3))
 	r.wantPartition(p, p.rows(0, 3))
-	w.ready()
+	w.AwaitReady()
 }
 
 // The broker answers a get with "not found" then, as it does if there is no message.
 func TestMessagesThatTheBrokerCannotReadForAWhileAreNotPassedOver(t *testing.T) {
 	const partitions = 40
-	r := newRig(t, onDisk(t))
-	r.init()
+	r := newScene(t, onDisk(t))
+	r.Sinkworker("init")
 	for i := range partitions {
 		p := part(fmt.Sprint(i))
 		r.send(p.unnumbered(0, 18_000), p.end(18_000))
 	}
-	node := r.broker.Nodes[0]
+	node := r.Broker.Nodes[0]
 	r.must(node.Stop(r.deadline())) // To empty its cache.
 	r.must(node.Start())
-	r.must(r.broker.WaitReady(r.deadline()))
+	r.must(r.Broker.WaitReady(r.deadline()))
 	blocks, err := filepath.Glob(filepath.Join(filepath.Dir(node.LogFile()), "*", "*", "streams", "RAW", "msgs", "*.blk"))
 	if err != nil || len(blocks) < 3 {
 		t.Fatalf("the stream's files are %q, %v", blocks, err)
@@ -96,40 +98,40 @@ func TestMessagesThatTheBrokerCannotReadForAWhileAreNotPassedOver(t *testing.T) 
 	unreadable := blocks[1]
 	r.must(errors.Join(os.Rename(unreadable, unreadable+".away"), os.Symlink(unreadable, unreadable)))
 
-	r.start("SINK_LEASE_TIMEOUT=500ms").serves("/readyz", http.StatusServiceUnavailable, "has made no progress")
+	r.StartWorker("SINK_LEASE_TIMEOUT=500ms").AwaitRoute("/readyz", http.StatusServiceUnavailable, "has made no progress")
 	r.must(os.Rename(unreadable+".away", unreadable))
-	r.until(func() error { return wantCount("events", int(r.count("RAW_EVENTS")), partitions) })
+	r.until(func() error { return wantCount("events", int(r.Count("RAW_EVENTS")), partitions) })
 	r.wantNoRejections()
 }
 
 func TestTheStreamsLeaderDiesMidPartitionAndStaysDown(t *testing.T) {
 	const p = part("1")
-	r := newClusterRig(t, onDisk(t), 3)
-	w := r.start()
+	r := newClusterScene(t, onDisk(t), 3)
+	w := r.StartWorker()
 	r.send(p.numbered(0, 10))
-	r.trimmed()
+	r.AwaitTrimmed()
 	r.send(p.numbered(10, 20))
 
-	leader, err := r.broker.Leader(r.deadline(), "RAW")
+	leader, err := r.Broker.Leader(r.deadline(), "RAW")
 	r.must(err)
 	leader.Kill()
 	r.send(p.numbered(20, 30), p.numberedEnd(30))
 	r.wantPartition(p, p.rows(0, 30))
 	r.wantNoRejections()
-	w.ready()
+	w.AwaitReady()
 }
 
 func TestTheStreamIsDeletedAndCreatedAgainUnderRunningWorkers(t *testing.T) {
 	const old, straddling, fresh = part("1"), part("2"), part("3")
-	r := newRig(t, onDisk(t))
-	r.start()
-	r.start()
+	r := newScene(t, onDisk(t))
+	r.StartWorker()
+	r.StartWorker()
 	r.send(old.unnumbered(0, 2), old.end(2), straddling.unnumbered(0, 2))
-	r.trimmed()
+	r.AwaitTrimmed()
 
 	// First by an operator, with another number of shards, and then by the workers.
 	r.must(r.js.DeleteStream(t.Context(), "RAW"))
-	r.must(r.launch(testbed.Command{Args: []string{"init"}, Env: []string{"SINK_SHARDS=7"}}).Wait(r.deadline()))
+	r.must(r.Launch(testbed.Command{Args: []string{"init"}, Env: []string{"SINK_SHARDS=7"}}).Wait(r.deadline()))
 	r.send(straddling.unnumbered(2, 3), straddling.end(3), old.unnumbered(2, 3))
 	r.wantPartition(straddling, straddling.rows(0, 3))
 	r.rejected(old, "already_finalized")
@@ -137,32 +139,32 @@ func TestTheStreamIsDeletedAndCreatedAgainUnderRunningWorkers(t *testing.T) {
 	r.must(r.js.DeleteStream(t.Context(), "RAW"))
 	r.send(fresh.numbered(0, 2), fresh.numberedEnd(2))
 	r.wantPartition(fresh, fresh.rows(0, 2))
-	r.trimmed()
+	r.AwaitTrimmed()
 }
 
 func TestAStreamRecreatedFromItsOldConfigurationStopsTheWorker(t *testing.T) {
 	const p = part("1")
-	r := newRig(t, onDisk(t))
-	w := r.start()
+	r := newScene(t, onDisk(t))
+	w := r.StartWorker()
 	r.send(p.unnumbered(0, 1), p.unnumbered(1, 2), p.unnumbered(2, 3))
-	r.trimmed()
+	r.AwaitTrimmed()
 	r.must(w.Stop(r.deadline()))
 
-	cfg := r.stream("RAW").CachedInfo().Config
+	cfg := r.Stream("RAW").CachedInfo().Config
 	r.must(r.js.DeleteStream(t.Context(), "RAW"))
 	_, err := r.js.CreateStream(t.Context(), cfg)
 	r.must(err)
 	r.send(p.end(3))
-	r.launch(testbed.Command{}).wantRefusal("new messages would be skipped")
-	r.must(wantCount("messages", int(r.count("RAW")), 1))
+	r.Launch(testbed.Command{}).WantRefusal("new messages would be skipped")
+	r.must(wantCount("messages", int(r.Count("RAW")), 1))
 }
 
 func TestAnUnsafeChangeToTheStreamStopsTheWorker(t *testing.T) {
-	r := newRig(t, onDisk(t))
-	w := r.start()
-	cfg := r.stream("RAW").CachedInfo().Config
+	r := newScene(t, onDisk(t))
+	w := r.StartWorker()
+	cfg := r.Stream("RAW").CachedInfo().Config
 	cfg.Discard = jetstream.DiscardOld
 	_, err := r.js.UpdateStream(t.Context(), cfg)
 	r.must(err)
-	w.wantRefusal("its discard policy must be new")
+	w.WantRefusal("its discard policy must be new")
 }

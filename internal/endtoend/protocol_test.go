@@ -16,18 +16,19 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 func TestTheContractsExampleIsStoredByteForByte(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const p, row = part("1234567890"), `{"campaign_name":"Brand"}`
-		r := newRig(t, s)
-		r.init()
+		r := newScene(t, s)
+		r.Sinkworker("init")
 		first := r.send(p.message("rows", row))
-		end, err := r.stream("RAW").GetMsg(t.Context(), r.send(p.end(1)))
+		end, err := r.Stream("RAW").GetMsg(t.Context(), r.send(p.end(1)))
 		r.must(err)
-		r.start()
+		r.StartWorker()
 
 		r.wantPartition(p, row+"\n")
 		want := fmt.Sprintf(`{
@@ -46,23 +47,23 @@ func TestTheContractsExampleIsStoredByteForByte(t *testing.T) {
   "sink": {"version":1,"payload":"payload.jsonl","attempt":0,"cursor":{"origin":%d,"sequence":%[4]d,"end":%[4]d}}
 }
 `, end.Time.UTC().Format("2006-01-02T15:04:05.000Z"), sha256.Sum256([]byte(row+"\n")), first, end.Sequence)
-		if got := r.file(p.path() + "/metadata.json"); got != want {
+		if got := r.File(p.path() + "/metadata.json"); got != want {
 			t.Errorf("the metadata is\n%s\nwant\n%s", got, want)
 		}
-		if r.wantNoRejections(); r.count("RAW_EVENTS") != 1 {
-			t.Errorf("there are %d events", r.count("RAW_EVENTS"))
+		if r.wantNoRejections(); r.Count("RAW_EVENTS") != 1 {
+			t.Errorf("there are %d events", r.Count("RAW_EVENTS"))
 		}
 	})
 }
 
 // The stories share a worker, which shows that none of them holds up another.
 func TestWhatExtractorsSend(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
-		shared := newRig(t, s, "SINK_GAP_TIMEOUT=3s")
-		shared.start()
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
+		shared := newScene(t, s, "SINK_GAP_TIMEOUT=3s")
+		shared.StartWorker()
 		for i, story := range []struct {
 			name string
-			run  func(*rig, part)
+			run  func(*scene, part)
 		}{
 			{"an offset far ahead and then silence", farOffset},
 			{"large numbers keep their digits", digits},
@@ -80,29 +81,29 @@ func TestWhatExtractorsSend(t *testing.T) {
 		} {
 			t.Run(story.name, func(t *testing.T) {
 				r := *shared
-				r.T = t
+				r.T, r.Rig = t, shared.For(t)
 				story.run(&r, part(fmt.Sprint(i)))
 			})
 		}
 		shared.rejected("0", "missing_rows")
-		shared.trimmed()
+		shared.AwaitTrimmed()
 	})
 }
 
 // farOffset is rejected while the other stories run.
-func farOffset(r *rig, p part) { r.send(p.numbered(100, 101)) }
+func farOffset(r *scene, p part) { r.send(p.numbered(100, 101)) }
 
-func digits(r *rig, p part) {
+func digits(r *scene, p part) {
 	const fields = `"id":9007199254740993,"cost":1.10`
 	r.send(p.message("rows", "{"+fields+"}"), p.message("end", "{"+fields+","+metadata(1)[1:]))
 	r.wantPartition(p, "{"+fields+"}\n")
-	stored := strings.Join(strings.Fields(r.file(p.path()+"/metadata.json")), "")
+	stored := strings.Join(strings.Fields(r.File(p.path()+"/metadata.json")), "")
 	if announced := string(r.finalized(p).Data.Metadata); !strings.Contains(stored, fields) || !strings.Contains(announced, fields) {
 		r.Errorf("stored %s and announced %s", stored, announced)
 	}
 }
 
-func text(r *rig, p part) {
+func text(r *scene, p part) {
 	var payload string
 	// The lengths shift each character across every buffer's edge.
 	for i := range 9 {
@@ -114,7 +115,7 @@ func text(r *rig, p part) {
 	r.wantPartition(p, payload)
 }
 
-func notANumber(r *rig, p part) {
+func notANumber(r *scene, p part) {
 	for attempt, word := range []string{"NaN", "Infinity"} {
 		sequence := r.send(p.message("rows", `{"ctr":`+word+`}`, "Raw-Attempt", fmt.Sprint(attempt)))
 		e := r.event("partition.rejected."+p.tokens(), func(e event) bool { return e.Data.Sequence == sequence })
@@ -126,7 +127,7 @@ func notANumber(r *rig, p part) {
 	r.wantPartition(p, `{"ctr":"NaN"}`+"\n")
 }
 
-func compressedBodies(r *rig, p part) {
+func compressedBodies(r *scene, p part) {
 	var gzipped bytes.Buffer
 	w := gzip.NewWriter(&gzipped)
 	_, err := w.Write([]byte(p.rows(2, 4)))
@@ -145,8 +146,8 @@ func compressedBodies(r *rig, p part) {
 	r.wantPartition(p, p.rows(0, 4))
 }
 
-func pathLikeCustomers(r *rig, _ part) {
-	before := r.files("google_ads")
+func pathLikeCustomers(r *scene, _ part) {
+	before := r.Files("google_ads")
 	// A dot would end the token, so a path can only try its luck in later ones.
 	for _, customer := range []part{"123-456-7890", "---", "/x", "x./"} {
 		r.send(customer.unnumbered(0, 1))
@@ -159,12 +160,12 @@ func pathLikeCustomers(r *rig, _ part) {
 	if e := r.rejected("_", "invalid_subject"); !strings.Contains(e.Data.Detail, "send 1234567890") {
 		r.Errorf("got %+v", e.Data)
 	}
-	if after := r.files("google_ads"); !slices.Equal(after, before) {
+	if after := r.Files("google_ads"); !slices.Equal(after, before) {
 		r.Errorf("the store now holds %q", after)
 	}
 }
 
-func endAlone(r *rig, p part) {
+func endAlone(r *scene, p part) {
 	r.send(p.end(5))
 	r.rejected(p, "count_mismatch")
 	r.wantNoFolder(p)
@@ -172,7 +173,7 @@ func endAlone(r *rig, p part) {
 	r.wantPartition(p, "")
 }
 
-func reordered(r *rig, p part) {
+func reordered(r *scene, p part) {
 	// The answer to the bad message shows that the worker has seen those before it.
 	r.send(p.numbered(1, 2), p.numbered(2, 3), p.numberedEnd(3), p.message("end", "probe"))
 	r.rejected(p, "invalid_metadata")
@@ -181,14 +182,14 @@ func reordered(r *rig, p part) {
 	r.wantPartition(p, p.rows(0, 3))
 }
 
-func lostPlace(r *rig, p part) {
+func lostPlace(r *scene, p part) {
 	r.send(p.unnumbered(0, 1), p.message("rows", "{"), p.unnumbered(2, 3), p.end(3), p.unnumbered(1, 2))
 	last := r.send(p.end(3))
 	r.event("partition.rejected."+p.tokens(), func(e event) bool { return e.Data.Sequence == last && e.Data.Reason == "spoiled_attempt" })
 	r.wantNoFolder(p)
 }
 
-func secondFetch(r *rig, p part) {
+func secondFetch(r *scene, p part) {
 	a, b, c := p.rows(0, 1), p.rows(1, 2), p.rows(2, 3)
 	r.send(p.at(0, a+b), p.at(0, c+a+b), p.numberedEnd(3))
 	r.rejected(p, "spoiled_attempt")
@@ -196,10 +197,10 @@ func secondFetch(r *rig, p part) {
 	r.wantPartition(p, c+a+b)
 }
 
-func abort(r *rig, p part) {
+func abort(r *scene, p part) {
 	staged := func(want bool) {
 		r.until(func() error {
-			if names := r.files("_staging/google_ads." + string(p)); (names != nil) != want {
+			if names := r.Files("_staging/google_ads." + string(p)); (names != nil) != want {
 				return fmt.Errorf("the staging holds %q", names)
 			}
 			return nil
@@ -214,14 +215,14 @@ func abort(r *rig, p part) {
 	r.wantPartition(p, p.rows(0, 2))
 }
 
-func trickyHeaders(r *rig, p part) {
+func trickyHeaders(r *scene, p part) {
 	r.send(p.message("rows", "", "Status", "404", "Raw-Attempt", "1", "Raw-Offset", "0", "Nats-Expected-Stream", "RAW", "Nats-Msg-Id", "x"))
 	r.rejected(p, "invalid_row")
 	r.send(p.numbered(0, 1), p.numberedEnd(1))
 	r.wantPartition(p, p.rows(0, 1))
 }
 
-func largestDeadLetter(r *rig, p part) {
+func largestDeadLetter(r *scene, p part) {
 	msg := p.at(0, "")
 	msg.Data = make([]byte, int(r.nc.MaxPayload())-(msg.Size()-len(msg.Subject)))
 	_, _ = rand.Read(msg.Data)
@@ -230,7 +231,7 @@ func largestDeadLetter(r *rig, p part) {
 
 	var original []byte
 	for index := range 3 {
-		chunk, err := r.stream("RAW_DLQ").GetLastMsgForSubject(r.Context(), fmt.Sprintf("dlq.%d.%d", sequence, index))
+		chunk, err := r.Stream("RAW_DLQ").GetLastMsgForSubject(r.Context(), fmt.Sprintf("dlq.%d.%d", sequence, index))
 		r.must(err)
 		_, piece, _ := bytes.Cut(chunk.Data, []byte("\n"))
 		original = append(original, piece...)
@@ -242,9 +243,9 @@ func largestDeadLetter(r *rig, p part) {
 
 func TestResendingAfterTheDuplicateWindowAddsNoRow(t *testing.T) {
 	const p, row = part("1"), "{\"same\":true}\n"
-	r := newRig(t, onDisk(t))
-	r.start()
-	cfg := r.stream("RAW").CachedInfo().Config
+	r := newScene(t, onDisk(t))
+	r.StartWorker()
+	cfg := r.Stream("RAW").CachedInfo().Config
 	cfg.Duplicates = 100 * time.Millisecond
 	_, err := r.js.UpdateStream(t.Context(), cfg)
 	r.must(err)
@@ -268,19 +269,19 @@ func TestResendingAfterTheDuplicateWindowAddsNoRow(t *testing.T) {
 
 	r.wantPartition(p, row+row)
 	r.wantNoRejections()
-	if heard, _, _ := verdicts.Pending(); heard != 2 || r.count("RAW_EVENTS") != 1 {
-		t.Errorf("the extractor heard %d verdicts, and loaders %d", heard, r.count("RAW_EVENTS"))
+	if heard, _, _ := verdicts.Pending(); heard != 2 || r.Count("RAW_EVENTS") != 1 {
+		t.Errorf("the extractor heard %d verdicts, and loaders %d", heard, r.Count("RAW_EVENTS"))
 	}
 }
 
 func TestAMessageVanishesFromTheMiddleOfTheStream(t *testing.T) {
 	const p = part("1")
-	r := newRig(t, onDisk(t), "SINK_GAP_TIMEOUT=300ms")
-	r.init()
+	r := newScene(t, onDisk(t), "SINK_GAP_TIMEOUT=300ms")
+	r.Sinkworker("init")
 	vanishing := r.send(p.numbered(0, 10), p.numbered(10, 20))
 	end := r.send(p.numbered(20, 30), p.numberedEnd(30))
-	r.must(r.stream("RAW").DeleteMsg(t.Context(), vanishing))
-	r.start()
+	r.must(r.Stream("RAW").DeleteMsg(t.Context(), vanishing))
+	r.StartWorker()
 
 	e := r.event("partition.rejected."+p.tokens(), func(e event) bool { return e.Data.Sequence == end })
 	if first := r.rejected(p, "missing_rows"); e.Data.Reason != "missing_rows" || e.Data.NextOffset != 10 || !strings.Contains(first.Data.Detail, "lacked rows 10 to 19 ") {
@@ -291,18 +292,17 @@ func TestAMessageVanishesFromTheMiddleOfTheStream(t *testing.T) {
 }
 
 func TestThreeRowsThenSilenceThenALateEnd(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *store) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const p = part("1")
-		r := newRig(t, s)
-		w := r.start()
+		r := newScene(t, s)
+		w := r.StartWorker()
 		r.send(p.unnumbered(0, 3))
-		r.trimmed()
+		r.AwaitTrimmed()
 		r.wantNoFolder(p)
-		w.serves("/metrics", http.StatusOK, "sinkworker_partitions_unfinished 1\n")
-		w.serves("/metrics", http.StatusOK, "sinkworker_partitions_open 0\n")
-		ls := r.launch(testbed.Command{Args: []string{"ls", "--incomplete"}})
-		if r.must(ls.Wait(r.deadline())); !strings.Contains(ls.Log(), p.path()) {
-			t.Errorf("the incomplete partitions are %q", ls.Log())
+		w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_partitions_unfinished 1\n")
+		w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_partitions_open 0\n")
+		if ls := r.Sinkworker("ls", "--incomplete"); !strings.Contains(ls, p.path()) {
+			t.Errorf("the incomplete partitions are %q", ls)
 		}
 
 		r.send(p.end(3))

@@ -9,62 +9,64 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 func TestATrickleOfRowsCostsFourRequests(t *testing.T) {
-	onEachS3(t, func(t *testing.T, s *store) {
+	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
-		r := newRig(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
-		r.start()
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
+		r.StartWorker()
 		// By its end, the worker's one sweep is over.
 		r.send(part("warm").end(0))
-		r.trimmed()
+		r.AwaitTrimmed()
 
-		s.proxy.ResetCounts()
+		s.Proxy.ResetCounts()
 		for i := range 500 {
 			r.send(p.unnumbered(i, i+1))
 		}
 		r.send(p.end(500))
 		r.wantPartition(p, p.rows(0, 500))
-		r.trimmed()
-		if s.proxy.Requests() != 4 || s.proxy.Requests(s3test.PutObject) != 2 {
-			t.Errorf("the partition cost %v", s.proxy.Counts())
+		r.AwaitTrimmed()
+		if s.Proxy.Requests() != 4 || s.Proxy.Requests(s3test.PutObject) != 2 {
+			t.Errorf("the partition cost %v", s.Proxy.Counts())
 		}
 		r.wantNoStaging()
 	})
 }
 
 func TestAPutIsStoredAndItsReplyIsLost(t *testing.T) {
-	onEachS3(t, func(t *testing.T, s *store) {
+	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
-		r := newRig(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
-		r.start()
-		s.proxy.SetScript(s3test.Sequence(s3test.PutObject, s3test.LoseReply, s3test.Pass, s3test.LoseReply))
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
+		r.StartWorker()
+		s.Proxy.SetScript(s3test.Sequence(s3test.PutObject, s3test.LoseReply, s3test.Pass, s3test.LoseReply))
 		r.send(p.unnumbered(0, 3), p.end(3))
 		r.wantPartition(p, p.rows(0, 3))
 		r.wantNoRejections()
-		r.must(wantCount("events", int(r.count("RAW_EVENTS")), 1))
-		r.must(wantCount("lost replies", s.proxy.Faults()[s3test.LoseReply], 2))
+		r.must(wantCount("events", int(r.Count("RAW_EVENTS")), 1))
+		r.must(wantCount("lost replies", s.Proxy.Faults()[s3test.LoseReply], 2))
 	})
 }
 
 func TestAStoreWithoutConditionalWritesIsRefusedUnlessTheyAreOff(t *testing.T) {
-	onEachS3(t, func(t *testing.T, s *store) {
+	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
-		r := newRig(t, s)
+		r := newScene(t, s)
 		for _, fault := range []s3test.Fault{s3test.IgnoreCondition, s3test.RefuseCondition} {
-			s.proxy.SetScript(s3test.Always(fault))
-			r.launch(testbed.Command{}).wantRefusal("RAW_SINK_CONDITIONAL_WRITES=off")
+			s.Proxy.SetScript(s3test.Always(fault))
+			r.Launch(testbed.Command{}).WantRefusal("RAW_SINK_CONDITIONAL_WRITES=off")
 		}
-		r.start("RAW_SINK_CONDITIONAL_WRITES=off")
+		r.StartWorker("RAW_SINK_CONDITIONAL_WRITES=off")
 		r.send(p.unnumbered(0, 3), p.end(3))
 		r.wantPartition(p, p.rows(0, 3))
 	})
 }
 
 // sendLarge sends rows of 500 KB, and copies them to sent.
-func (r *rig) sendLarge(p part, from, to int, sent io.Writer) {
+func (r *scene) sendLarge(p part, from, to int, sent io.Writer) {
 	r.Helper()
 	for i := from; i < to; i++ {
 		row := fmt.Sprintf("{\"n\":%d,\"pad\":%q}\n", i, strings.Repeat(fmt.Sprintf("%010d", i), 50_000))
@@ -75,27 +77,27 @@ func (r *rig) sendLarge(p part, from, to int, sent io.Writer) {
 }
 
 func TestEveryPartitionEndsExactThroughAFaultyProxy(t *testing.T) {
-	onEachS3(t, func(t *testing.T, s *store) {
+	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const large, small = part("large"), 20
-		r := newRig(t, s)
-		r.start()
-		s.proxy.SetStall(300 * time.Millisecond)
-		s.proxy.SetScript(s3test.Random(1, 0.3))
+		r := newScene(t, s)
+		r.StartWorker()
+		s.Proxy.SetStall(300 * time.Millisecond)
+		s.Proxy.SetScript(s3test.Random(1, 0.3))
 
 		var payload strings.Builder
 		r.sendLarge(large, 0, 20, &payload)
 		for i := range small {
 			r.send(part(fmt.Sprint(i)).unnumbered(0, i+1))
 		}
-		r.trimmed()
+		r.AwaitTrimmed()
 		r.sendLarge(large, 20, 40, &payload) // Together they need a multipart upload.
 		r.send(large.numberedEnd(40))
-		s.proxy.SetOutage(true)
+		s.Proxy.SetOutage(true)
 		for i := range small {
 			r.send(part(fmt.Sprint(i)).end(i + 1))
 		}
 		r.outlast(leaseTimeout+time.Second, func() {})
-		s.proxy.SetOutage(false)
+		s.Proxy.SetOutage(false)
 
 		r.wantPartition(large, payload.String())
 		for i := range small {
@@ -104,12 +106,12 @@ func TestEveryPartitionEndsExactThroughAFaultyProxy(t *testing.T) {
 		r.wantNoRejections()
 		r.wantNoStaging()
 		r.until(func() error {
-			open, err := s.server.OpenUploads(t.Context(), s.bucket)
+			open, err := s.Server.OpenUploads(t.Context(), s.Name)
 			r.must(err)
 			return wantCount("open uploads", len(open), 0)
 		})
 		for _, fault := range s3test.Transient() {
-			if s.proxy.Faults()[fault] == 0 {
+			if s.Proxy.Faults()[fault] == 0 {
 				t.Errorf("the run never met %s", fault)
 			}
 		}
@@ -117,21 +119,21 @@ func TestEveryPartitionEndsExactThroughAFaultyProxy(t *testing.T) {
 }
 
 func TestAWorkerKilledHalfwayThrough200MBIsRelievedByAnother(t *testing.T) {
-	onEachS3(t, func(t *testing.T, s *store) {
+	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p, rows = part("1"), 400
-		r := newRig(t, s)
-		first, sent := r.start(), sha256.New()
+		r := newScene(t, s)
+		first, sent := r.StartWorker(), sha256.New()
 		r.sendLarge(p, 0, rows/2-20, sent)
-		r.trimmed()
+		r.AwaitTrimmed()
 		r.sendLarge(p, rows/2-20, rows/2, sent)
 		first.Kill()
-		first.wipeScratch()
+		r.wipeScratch(first)
 
-		second := r.start()
+		second := r.StartWorker()
 		r.sendLarge(p, rows/2, rows, sent)
 		r.send(p.numberedEnd(rows))
 		r.finalized(p)
-		payload, err := r.open(p.path() + "/payload.jsonl")
+		payload, _, err := s.Open(t.Context(), p.path()+"/payload.jsonl")
 		r.must(err)
 		defer payload.Close()
 		stored := sha256.New()
@@ -140,7 +142,7 @@ func TestAWorkerKilledHalfwayThrough200MBIsRelievedByAnother(t *testing.T) {
 		}
 		r.wantNoRejections()
 		r.wantNoStaging()
-		s.server.WantNoUploads(t, s.bucket)
+		s.Server.WantNoUploads(t, s.Name)
 		if r.must(second.Stop(r.deadline())); second.Usage().PeakRSS > 256<<20 {
 			t.Errorf("the worker took %d MiB", second.Usage().PeakRSS>>20)
 		}

@@ -15,17 +15,28 @@ type BrokerOptions struct {
 	Dir string
 	// Nodes is 1, the default, or 3.
 	Nodes int
-	// NoSync lets a single node acknowledge before it has synced. A cluster
+	// Shipped runs single.conf or cluster.conf of deploy/nats, with its users.
+	// Otherwise the broker is plain: it lets anyone do anything.
+	Shipped bool
+	// NoSync lets a plain single node acknowledge before it has synced. A cluster
 	// always does, and relies on its replicas.
 	NoSync bool
-	// Config is appended to each node's configuration file.
+	// Config is appended to each node's configuration, such as "max_payload: 4096".
 	Config string
+	// Files are written beside it, by name, and replace shipped ones.
+	Files map[string]string
+	// Env adds to each node's variables, or changes one such as BROKER_MAX_STORE.
+	Env []string
+	// Adjust may change a node's addresses and variables before its first start.
+	Adjust func(*Node)
 }
 
 // Broker is NATS with JetStream, each node a process of its own. Nodes never
 // tell clients of each other, so a client behind a Proxy stays behind it.
 type Broker struct {
 	Nodes []*Node
+
+	hasUsers bool
 }
 
 // StartBroker returns a broker that is ready for streams with a replica on
@@ -34,7 +45,7 @@ func StartBroker(ctx context.Context, opts BrokerOptions) (*Broker, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("a broker needs a folder")
 	}
-	b := &Broker{}
+	b := &Broker{hasUsers: opts.Shipped}
 	for i := range max(opts.Nodes, 1) {
 		name := fmt.Sprintf("nats-%d", i+1)
 		node, err := newNode(name, filepath.Join(opts.Dir, name))
@@ -52,7 +63,11 @@ func StartBroker(ctx context.Context, opts BrokerOptions) (*Broker, error) {
 
 func (b *Broker) start(ctx context.Context, opts BrokerOptions) error {
 	for _, node := range b.Nodes {
-		if err := node.configure(opts, b.Nodes); err != nil {
+		node.Env = append(node.variables(b.Nodes), opts.Env...)
+		if opts.Adjust != nil {
+			opts.Adjust(node)
+		}
+		if err := node.writeConfig(opts); err != nil {
 			return err
 		}
 		if err := node.Start(); err != nil {
@@ -71,12 +86,28 @@ func (b *Broker) URL() string {
 	return strings.Join(urls, ",")
 }
 
+// Env returns the variables with which a program connects as user, and gives any
+// stream that it creates a replica on each node.
+func (b *Broker) Env(user User) []string {
+	env := []string{"NATS_URL=" + b.URL(), fmt.Sprint("NATS_REPLICAS=", len(b.Nodes))}
+	if b.hasUsers {
+		env = append(env, "NATS_USER="+string(user), "NATS_PASSWORD="+user.Password())
+	}
+	return env
+}
+
 // WaitReady returns nil once every node that has not been killed or stopped is
 // healthy and has caught up with its streams.
 func (b *Broker) WaitReady(ctx context.Context) error {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	return Poll(ctx, func() error {
 		running := b.running()
 		for _, node := range running {
+			if process := node.Process(); process != nil && process.Exited() {
+				giveUp(fmt.Errorf("%s has exited", node.Name))
+				return errors.New(node.Log())
+			}
 			if err := node.healthy(ctx); err != nil {
 				return err
 			}

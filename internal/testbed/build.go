@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,43 +12,126 @@ import (
 	"sync"
 )
 
+// BrokerVariable is the environment variable that gives the absolute path of a
+// nats-server to use in place of go.mod's.
+const BrokerVariable = "SINKWORKER_TEST_NATS_SERVER"
+
+// LastRelease is the commit whose workers must be able to run beside today's.
+const LastRelease = "1cbcb2b"
+
+const (
+	workerPackage = "github.com/sinkworker/sinkworker/cmd/sinkworker"
+	brokerPackage = "github.com/nats-io/nats-server/v2"
+)
+
 // startDir lies inside the module even after a test has changed directory.
 var startDir, _ = os.Getwd()
 
-// WorkerBinary returns the path of a sinkworker built from the current source.
-func WorkerBinary() (string, error) { return workerBinary() }
-
-// BrokerBinary returns the path of the nats-server that go.mod names.
-func BrokerBinary() (string, error) { return brokerBinary() }
-
 var (
+	moduleRoot = sync.OnceValues(func() (string, error) {
+		goMod, err := output(startDir, "go", "env", "GOMOD")
+		return filepath.Dir(goMod), err
+	})
 	workerBinary = sync.OnceValues(func() (string, error) {
 		if err := dependOnSource(); err != nil {
 			return "", err
 		}
-		return buildTool("github.com/sinkworker/sinkworker/cmd/sinkworker")
+		return buildTool(startDir, workerPackage)
 	})
 	brokerBinary = sync.OnceValues(func() (string, error) {
-		return buildTool("github.com/nats-io/nats-server/v2")
+		return buildTool(startDir, brokerPackage)
 	})
 )
 
-// buildTool builds one of go.mod's tools. Go caches their executables, so only
-// the first of many test binaries pays for the link.
-func buildTool(pkg string) (string, error) {
-	return runGo("tool", "-n", pkg)
+// ModulePath returns the absolute path of a file that is named from the module's root.
+func ModulePath(name string) (string, error) {
+	root, err := moduleRoot()
+	return filepath.Join(root, name), err
+}
+
+// WorkerBinary returns the path of a sinkworker built from the current source.
+func WorkerBinary() (string, error) { return workerBinary() }
+
+// BrokerBinary returns the path of the nats-server that BrokerVariable names, or
+// else of go.mod's.
+func BrokerBinary() (string, error) {
+	if path := os.Getenv(BrokerVariable); path != "" {
+		return path, nil
+	}
+	return brokerBinary()
+}
+
+// Build builds the worker and the broker, so that no later step is charged for it.
+func Build() error {
+	_, brokerErr := BrokerBinary()
+	_, workerErr := WorkerBinary()
+	return errors.Join(brokerErr, workerErr)
+}
+
+// WorkerBinaryAt returns the path of a sinkworker built from a commit of this clone.
+// It needs git and tar. The source stays in the user's cache folder, because Go's
+// build cache serves it again only at the same path.
+func WorkerBinaryAt(commit string) (string, error) {
+	hash, err := output(startDir, "git", "rev-parse", "--verify", "--end-of-options", commit+"^{commit}")
+	if err != nil {
+		return "", fmt.Errorf("this clone has no commit %q: %w", commit, err)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	source := filepath.Join(cache, "sinkworker-testbed", hash)
+	if _, err := os.Stat(source); err != nil {
+		if err := export(hash, source); err != nil {
+			return "", err
+		}
+	}
+	return buildTool(source, workerPackage)
+}
+
+// export creates the folder dir with a commit's files, all at once.
+func export(hash, dir string) error {
+	root, err := moduleRoot()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return err
+	}
+	temp, err := os.MkdirTemp(filepath.Dir(dir), "export-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(temp)
+	archive := filepath.Join(temp, "source.tar")
+	if _, err := output(root, "git", "archive", "--prefix=source/", "--output", archive, hash); err != nil {
+		return err
+	}
+	if _, err := output(temp, "tar", "-xf", archive); err != nil {
+		return err
+	}
+	err = os.Rename(filepath.Join(temp, "source"), dir)
+	if errors.Is(err, fs.ErrExist) {
+		return nil // Another test binary was first.
+	}
+	return err
+}
+
+// buildTool builds one of the tools of the module around dir. Go caches their
+// executables, so only the first of many test binaries pays for the link.
+func buildTool(dir, pkg string) (string, error) {
+	return output(dir, "go", "tool", "-n", pkg)
 }
 
 // dependOnSource lists the worker's source folders. Go's test cache knows only
 // what a test itself opened, and would otherwise replay a pass after the worker
 // has changed.
 func dependOnSource() error {
-	goMod, err := runGo("env", "GOMOD")
+	root, err := moduleRoot()
 	if err != nil {
 		return err
 	}
-	module := os.DirFS(filepath.Dir(goMod))
-	return fs.WalkDir(module, ".", func(path string, entry fs.DirEntry, err error) error {
+	return fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
 		top, _, _ := strings.Cut(path, "/")
 		switch top {
 		case ".", "client", "cmd", "internal":
@@ -60,14 +144,15 @@ func dependOnSource() error {
 	})
 }
 
-func runGo(args ...string) (string, error) {
+// output runs a program in dir, and returns its standard output.
+func output(dir, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
-	cmd := exec.Command("go", args...)
-	cmd.Dir = startDir
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, &stderr)
+		return "", fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, &stderr)
 	}
 	return strings.TrimSpace(string(out)), nil
 }

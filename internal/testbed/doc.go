@@ -1,6 +1,7 @@
 // Package testbed runs real processes on loopback for tests and load runs:
-// workers, brokers of one or three nodes, and proxies between them.
+// workers, brokers of one or three nodes, and proxies between them. Tests use it
+// through package rig, which ties what it starts to a test.
 //
-// It imports none of the product's packages, so whatever is built on it sees
-// the worker as a user does.
+// Neither it nor the packages below it import the product, so whatever is built on
+// them sees the worker as a user does.
 package testbed

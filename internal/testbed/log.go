@@ -33,8 +33,10 @@ type fileLog struct{ file *os.File }
 func (l fileLog) writer() io.Writer { return l.file }
 func (l fileLog) release()          { l.file.Close() }
 
-func (l fileLog) String() string {
-	text, err := os.ReadFile(l.file.Name())
+func (l fileLog) String() string { return readLog(l.file.Name()) }
+
+func readLog(path string) string {
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return err.Error()
 	}

@@ -16,7 +16,7 @@ var monitorClient = &http.Client{
 }
 
 func (n *Node) monitor(ctx context.Context, path string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.monitorAddr+path, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.MonitorAddr+path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -33,9 +33,6 @@ func (n *Node) monitor(ctx context.Context, path string) ([]byte, error) {
 }
 
 func (n *Node) healthy(ctx context.Context) error {
-	if process := n.Process(); process != nil && process.Exited() {
-		return fmt.Errorf("%s has exited:\n%s", n.Name, process.Log())
-	}
 	if _, err := n.monitor(ctx, "/healthz"); err != nil {
 		return fmt.Errorf("%s is not healthy: %w", n.Name, err)
 	}

@@ -5,20 +5,20 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 )
 
 // Node is one nats-server. It keeps its ports and folder across restarts.
 type Node struct {
 	Name string
-	// Addr is the host:port for clients.
-	Addr string
+	// Addr is the host:port for clients, and MonitorAddr that for HTTP.
+	Addr, MonitorAddr string
+	// Env holds the variables that its configuration refers to.
+	Env []string
 
-	dir         string
-	routeAddr   string
-	monitorAddr string
-	process     atomic.Pointer[Process]
+	dir       string
+	routeAddr string
+	process   atomic.Pointer[Process]
 }
 
 func newNode(name, dir string) (*Node, error) {
@@ -27,7 +27,7 @@ func newNode(name, dir string) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{Name: name, dir: dir}
-	for _, addr := range []*string{&n.Addr, &n.routeAddr, &n.monitorAddr} {
+	for _, addr := range []*string{&n.Addr, &n.routeAddr, &n.MonitorAddr} {
 		if *addr, err = FreeAddr(); err != nil {
 			return nil, err
 		}
@@ -40,28 +40,8 @@ func (n *Node) configFile() string { return filepath.Join(n.dir, "nats.conf") }
 // LogFile returns the path of the node's log, which spans its restarts.
 func (n *Node) LogFile() string { return filepath.Join(n.dir, "nats.log") }
 
-func (n *Node) configure(opts BrokerOptions, cluster []*Node) error {
-	var conf strings.Builder
-	fmt.Fprintf(&conf, "server_name: %q\nlisten: %q\nhttp: %q\n", n.Name, n.Addr, n.monitorAddr)
-
-	// The limit is only a reservation. Stating it lets streams of any usual size
-	// be created, however full the disk.
-	fmt.Fprintf(&conf, "jetstream {\n  store_dir: %q\n  max_file_store: 1TB\n", n.dir)
-	if len(cluster) == 1 && !opts.NoSync {
-		conf.WriteString("  sync_interval: always\n")
-	}
-	conf.WriteString("}\n")
-
-	if len(cluster) > 1 {
-		fmt.Fprintf(&conf, "cluster {\n  name: testbed\n  listen: %q\n  no_advertise: true\n  routes: [\n", n.routeAddr)
-		for _, peer := range cluster {
-			fmt.Fprintf(&conf, "    %q\n", "nats://"+peer.routeAddr)
-		}
-		conf.WriteString("  ]\n}\n")
-	}
-	conf.WriteString(opts.Config)
-	return os.WriteFile(n.configFile(), []byte(conf.String()), 0o644)
-}
+// Log returns the text of LogFile.
+func (n *Node) Log() string { return readLog(n.LogFile()) }
 
 // URL returns the node's URL for clients.
 func (n *Node) URL() string { return "nats://" + n.Addr }
@@ -79,7 +59,7 @@ func (n *Node) Start() error {
 	if err != nil {
 		return err
 	}
-	process, err := Start(Command{Path: binary, Args: []string{"-c", n.configFile()}, LogFile: n.LogFile()})
+	process, err := Start(Command{Path: binary, Args: []string{"-c", n.configFile()}, Env: n.Env, LogFile: n.LogFile()})
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 )
 
 // backlog is the folder of a stopped broker that holds a load. Each run starts a
@@ -35,10 +35,10 @@ func (b *bench) withBacklog(ctx context.Context, l load, use func(backlog) error
 }
 
 func (b *bench) fill(ctx context.Context, broker *testbed.Broker, l load) error {
-	if err := rig.Init(ctx, broker, b.Env...); err != nil {
+	if err := broker.Init(ctx, "", b.Env...); err != nil {
 		return err
 	}
-	js, err := rig.Connect(broker.URL())
+	js, err := observe.Connect(broker.URL())
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 // Options says what to measure.
@@ -21,7 +22,7 @@ type Options struct {
 	Scenarios []string
 	// Workloads selects among those of the drain scenario.
 	Workloads []string
-	Backends  []rig.Backend
+	Backends  []stores.Backend
 	// Runs is how many measurements stand behind each median.
 	Runs int
 	// Scale multiplies the size of every load.
@@ -70,7 +71,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	if err := opts.validate(); err != nil {
 		return err
 	}
-	if err := rig.Build(); err != nil {
+	if err := testbed.Build(); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "sinkworker-bench-")

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 const storageDelay = 50 * time.Millisecond
@@ -15,7 +15,7 @@ const storageDelay = 50 * time.Millisecond
 func (b *bench) delayedSetups(name string, env ...string) ([]setup, error) {
 	var setups []setup
 	for _, backend := range b.Backends {
-		if backend != rig.OnDisk {
+		if backend != stores.OnDisk {
 			setups = append(setups, setup{name: name, backend: backend, delay: storageDelay, env: env})
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -29,10 +29,10 @@ type files struct {
 
 // durableWriter returns a function that creates a partition's two files, with no
 // more work than it takes for them to survive a crash.
-func durableWriter(storage rig.Storage) func(context.Context, files) error {
-	bucket, ok := storage.(*rig.Bucket)
+func durableWriter(storage stores.Store) func(context.Context, files) error {
+	bucket, ok := storage.(*stores.Bucket)
 	if !ok {
-		root := storage.(*rig.Disk).Path
+		root := storage.(*stores.Disk).Path
 		return func(_ context.Context, f files) error { return writeFolder(filepath.Join(root, f.folder), f) }
 	}
 	client := s3.New(bucket.Server.Client.Options(), func(o *s3.Options) {
@@ -40,7 +40,7 @@ func durableWriter(storage rig.Storage) func(context.Context, files) error {
 		o.APIOptions = append(o.APIOptions, v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 	})
 	return func(ctx context.Context, f files) error {
-		prefix := rig.KeyPrefix + f.folder + "/"
+		prefix := stores.KeyPrefix + f.folder + "/"
 		if err := putObject(ctx, client, bucket.Name, prefix+wire.PayloadFile, f.payload); err != nil {
 			return err
 		}

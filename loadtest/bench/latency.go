@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/loadtest/check"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -75,7 +75,7 @@ type traffic struct {
 // sample takes count samples while so many other extractors keep the worker busy.
 func (t *traffic) sample(ctx context.Context, count, others int) (samples []time.Duration, err error) {
 	// A connection of their own keeps their rows from queueing ahead of ours here.
-	theirs, err := rig.Connect(t.site.broker.URL())
+	theirs, err := observe.Connect(t.site.broker.URL())
 	if err != nil {
 		return nil, err
 	}

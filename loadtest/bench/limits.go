@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -23,7 +23,7 @@ func readAndDiscard(ctx context.Context, at *site, _ load) (time.Duration, error
 func consumeAll(ctx context.Context, js jetstream.JetStream, config jetstream.ConsumerConfig,
 	handle func(jetstream.Msg) error, opts ...jetstream.PullConsumeOpt,
 ) (time.Duration, error) {
-	raw, err := rig.OpenStream(ctx, js, wire.RawStream)
+	raw, err := observe.OpenStream(ctx, js, wire.RawStream)
 	if err != nil {
 		return 0, err
 	}

@@ -15,8 +15,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/check"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -24,7 +25,7 @@ import (
 type setup struct {
 	// name goes into the names of CPU profiles.
 	name    string
-	backend rig.Backend
+	backend stores.Backend
 	// backlog is a broker's folder to start from.
 	backlog string
 	// delay holds up each request to a bucket.
@@ -40,7 +41,7 @@ type site struct {
 	dir     string
 	broker  *testbed.Broker
 	js      jetstream.JetStream
-	storage rig.Storage
+	storage stores.Store
 	workers []*testbed.Process
 }
 
@@ -52,11 +53,11 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 		return err
 	}
 	defer freeSpace(at.dir)
-	if at.storage, err = rig.OpenStorage(ctx, s.backend, at.dir); err != nil {
+	if at.storage, err = stores.Open(ctx, s.backend, at.dir); err != nil {
 		return err
 	}
 	defer at.storage.Close()
-	if bucket, ok := at.storage.(*rig.Bucket); ok && s.delay > 0 {
+	if bucket, ok := at.storage.(*stores.Bucket); ok && s.delay > 0 {
 		proxy, err := bucket.Interpose()
 		if err != nil {
 			return err
@@ -74,11 +75,11 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	}
 	defer at.broker.Close()
 	if s.backlog == "" {
-		if err := rig.Init(ctx, at.broker, at.env...); err != nil {
+		if err := at.broker.Init(ctx, "", at.env...); err != nil {
 			return err
 		}
 	}
-	if at.js, err = rig.Connect(at.broker.URL()); err != nil {
+	if at.js, err = observe.Connect(at.broker.URL()); err != nil {
 		return err
 	}
 	defer at.js.Conn().Close()
@@ -114,13 +115,12 @@ func lastLines(text string, n int) string {
 }
 
 func (s *site) startWorker() (*testbed.Process, error) {
-	command, err := rig.Sinkworker("run", s.broker.URL(), slices.Concat(s.storage.Env(), s.env)...)
-	if err != nil {
-		return nil, err
+	command := testbed.Command{
+		Args:     []string{"run"},
+		Env:      slices.Concat(s.broker.Env(testbed.WorkerUser), s.storage.Env(), s.env, []string{"TMPDIR=" + s.dir}),
+		LogFile:  filepath.Join(s.dir, fmt.Sprintf("worker-%d.log", len(s.workers))),
+		MaxFiles: s.maxFiles,
 	}
-	command.Env = append(command.Env, "TMPDIR="+s.dir)
-	command.LogFile = filepath.Join(s.dir, fmt.Sprintf("worker-%d.log", len(s.workers)))
-	command.MaxFiles = s.maxFiles
 	if dir := s.bench.ProfileDir; dir != "" {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
@@ -129,7 +129,7 @@ func (s *site) startWorker() (*testbed.Process, error) {
 		name := fmt.Sprintf("%s-%s-%d.pprof", s.name, s.backend, s.bench.profiles)
 		command.Env = append(command.Env, "SINK_CPU_PROFILE="+filepath.Join(dir, name))
 	}
-	worker, err := testbed.Start(command)
+	worker, err := testbed.StartSinkworker(command)
 	if err == nil {
 		s.workers = append(s.workers, worker)
 	}
@@ -143,7 +143,7 @@ func (s *site) startBalanced(ctx context.Context, workers int) error {
 			return err
 		}
 	}
-	return rig.AwaitBalance(ctx, s.js, workers)
+	return observe.AwaitBalance(ctx, s.js, workers)
 }
 
 // awaitEvents waits until the broker has stored n events, and returns its
@@ -155,7 +155,7 @@ func (s *site) awaitEvents(ctx context.Context, n int) (last time.Time, err erro
 		if slices.ContainsFunc(s.workers, (*testbed.Process).Exited) {
 			fail(errors.New("a worker has exited"))
 		}
-		events, err := rig.OpenStream(ctx, s.js, wire.EventStream)
+		events, err := observe.OpenStream(ctx, s.js, wire.EventStream)
 		if err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func (s *site) stopAndCheck(ctx context.Context, sent check.Sent) error {
 		}
 	}
 	checker := check.New(s.storage)
-	if err := rig.NewFeed(s.js, checker).CatchUp(ctx); err != nil {
+	if err := observe.NewFeed(s.js, checker).CatchUp(ctx); err != nil {
 		return err
 	}
 	result, err := checker.Verdict(ctx, sent)

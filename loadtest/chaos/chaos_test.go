@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 func TestOneOfEachFaultOnDiskDoesNoDamage(t *testing.T) {
 	tally, err := Run(t.Context(), Options{
-		Seed: 1, Backend: rig.OnDisk, Brokers: 1,
+		Seed: 1, Backend: stores.OnDisk, Brokers: 1,
 		Faults: len(deck), Duration: 2 * time.Second, Timeout: time.Minute, Dir: t.TempDir(),
 	})
 	if err != nil || !tally.Clean() {

@@ -3,14 +3,13 @@ package chaos
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -139,15 +138,14 @@ func (s *storm) killBroker(ctx context.Context, in incident) (err error) {
 // of them, some after they have taken effect.
 func (s *storm) failStorage(ctx context.Context, in incident) error {
 	defer s.outages.begin()()
-	if disk, ok := s.storage.(*rig.Disk); ok {
+	if disk, ok := s.storage.(*stores.Disk); ok {
 		// A worker that starts without a root rightly makes a new, empty store.
 		defer s.fleet.holdStarts()()
-		away := disk.Path + ".away"
-		if err := os.Rename(disk.Path, away); err != nil {
+		if err := disk.SetOutage(true); err != nil {
 			return err
 		}
 		sleep(ctx, in.lasts)
-		return os.Rename(away, disk.Path)
+		return disk.SetOutage(false)
 	}
 	share := []float64{0.5, 1}[in.seed%2]
 	s.storageProxy.SetScript(s3test.Random(in.seed, share,

@@ -65,7 +65,7 @@ func (f *fleet) revive(ctx context.Context, w *worker) error {
 		return nil
 	}
 	born := time.Now()
-	process, err := testbed.Start(w.command)
+	process, err := testbed.StartSinkworker(w.command)
 	if err != nil {
 		return err
 	}

@@ -18,8 +18,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/check"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -36,7 +37,7 @@ const (
 // Options describes one run.
 type Options struct {
 	Seed    uint64
-	Backend rig.Backend
+	Backend stores.Backend
 	// Brokers is 1 or 3.
 	Brokers int
 	// Faults are spread over Duration, as the partitions are. The time that the
@@ -53,7 +54,7 @@ type Options struct {
 // checker does not count, such as a worker's crash or a stream that never drains;
 // the Tally then holds what is known.
 func Run(ctx context.Context, opts Options) (Tally, error) {
-	if err := rig.Build(); err != nil {
+	if err := testbed.Build(); err != nil {
 		return Tally{}, err
 	}
 	bounded, cancel := context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("ran past its --timeout of %s", opts.Timeout))
@@ -66,7 +67,7 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 
 	s := &storm{world: w, ledger: newLedger()}
 	checker := check.New(w.storage)
-	feed := rig.NewFeed(w.observer, checker)
+	feed := observe.NewFeed(w.observer, checker)
 	runErr := s.run(bounded, feed)
 
 	const verdictTimeout = 30 * time.Second
@@ -85,7 +86,7 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 
 // run plays the schedule while the fleet is supervised and the checker is fed.
 // On nil, the workers have finished and stopped.
-func (s *storm) run(ctx context.Context, feed *rig.Feed) error {
+func (s *storm) run(ctx context.Context, feed *observe.Feed) error {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
@@ -98,7 +99,7 @@ func (s *storm) run(ctx context.Context, feed *rig.Feed) error {
 		return nil
 	})
 	group.Go(func() error {
-		if err := rig.AwaitBalance(ctx, s.observer, steadyWorkers); err != nil {
+		if err := observe.AwaitBalance(ctx, s.observer, steadyWorkers); err != nil {
 			return err
 		}
 		if err := s.play(ctx, newSchedule(s.opts)); err != nil {
@@ -123,7 +124,7 @@ func (s *storm) run(ctx context.Context, feed *rig.Feed) error {
 // settled returns nil if the workers claim to be done: nothing is left in the
 // stream or in staging.
 func (s *storm) settled(ctx context.Context) error {
-	raw, err := rig.OpenStream(ctx, s.observer, wire.RawStream)
+	raw, err := observe.OpenStream(ctx, s.observer, wire.RawStream)
 	if err != nil {
 		return err
 	}

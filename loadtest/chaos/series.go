@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
 // Series is a range of seeds, dealt out in turn to every combination of a back
@@ -21,7 +21,7 @@ type Series struct {
 	// First is the first run, but for its back end, brokers and folder.
 	First    Options
 	Seeds    int
-	Backends []rig.Backend
+	Backends []stores.Backend
 	Brokers  []int
 	// Parallel is how many seeds run at once.
 	Parallel int

@@ -16,7 +16,8 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
-	"github.com/sinkworker/sinkworker/loadtest/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 )
 
 // world is everything that runs during one seed.
@@ -24,7 +25,7 @@ type world struct {
 	opts    Options
 	log     *slog.Logger
 	broker  *testbed.Broker
-	storage rig.Storage
+	storage stores.Store
 	// storageProxy stands between the workers and a bucket. On disk it is nil.
 	storageProxy *s3test.Proxy
 	// observer reaches the broker directly, and suffers no cut.
@@ -65,11 +66,11 @@ func (w *world) build(ctx context.Context) error {
 }
 
 func (w *world) buildStorage(ctx context.Context) (err error) {
-	if w.storage, err = rig.OpenStorage(ctx, w.opts.Backend, w.opts.Dir); err != nil {
+	if w.storage, err = stores.Open(ctx, w.opts.Backend, w.opts.Dir); err != nil {
 		return err
 	}
 	w.onClose(func() { w.storage.Close() })
-	if bucket, ok := w.storage.(*rig.Bucket); ok {
+	if bucket, ok := w.storage.(*stores.Bucket); ok {
 		w.storageProxy, err = bucket.Interpose()
 	}
 	return err
@@ -80,7 +81,7 @@ func (w *world) buildBroker(ctx context.Context) (err error) {
 		return err
 	}
 	w.onClose(w.broker.Close)
-	if err := rig.Init(ctx, w.broker, w.settings()...); err != nil {
+	if err := w.broker.Init(ctx, "", w.settings()...); err != nil {
 		return err
 	}
 	if w.observer, err = w.connect(w.broker.URL()); err != nil {
@@ -93,7 +94,7 @@ func (w *world) buildBroker(ctx context.Context) (err error) {
 
 // connect returns a connection whose errors, which faults cause, go to the log.
 func (w *world) connect(url string) (jetstream.JetStream, error) {
-	return rig.Connect(url, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+	return observe.Connect(url, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		w.log.Info("connection failed", "error", err)
 	}))
 }
@@ -125,12 +126,12 @@ func (w *world) newWorker(index int) (*worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := append(w.settings(), "SINK_HTTP_ADDR="+httpAddr)
+	env := append(w.settings(), "NATS_URL="+link.url(), "SINK_HTTP_ADDR="+httpAddr)
 
 	// On disk, half the workers share the default folder.
 	scratch := filepath.Join(w.opts.Dir, name+".scratch")
 	remove := func() error { return os.RemoveAll(scratch) }
-	if disk, ok := w.storage.(*rig.Disk); ok && index%2 == 0 {
+	if disk, ok := w.storage.(*stores.Disk); ok && index%2 == 0 {
 		remove = func() error { return disk.Root.RemoveAll("_sinkworker/scratch") }
 	} else {
 		env = append(env, "SINK_SCRATCH_DIR="+scratch)
@@ -143,10 +144,8 @@ func (w *world) newWorker(index int) (*worker, error) {
 		return nil
 	}
 
-	command, err := rig.Sinkworker("run", link.url(), env...)
-	command.Dir = w.opts.Dir
-	command.LogFile = filepath.Join(w.opts.Dir, name+".log")
-	return &worker{name: name, command: command, httpAddr: httpAddr, link: link, wipeScratch: wipe}, err
+	command := testbed.Command{Args: []string{"run"}, Env: env, Dir: w.opts.Dir, LogFile: filepath.Join(w.opts.Dir, name+".log")}
+	return &worker{name: name, command: command, httpAddr: httpAddr, link: link, wipeScratch: wipe}, nil
 }
 
 func (w *world) onClose(f func()) { w.closers = append(w.closers, f) }

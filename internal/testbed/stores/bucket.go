@@ -1,10 +1,11 @@
-package rig
+package stores
 
 import (
 	"context"
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,11 +19,12 @@ import (
 // KeyPrefix is the root within a Bucket.
 const KeyPrefix = "raw/"
 
-// Bucket is the only bucket of an S3 server.
+// Bucket is a bucket of an S3 server.
 type Bucket struct {
 	Name   string
 	Server *s3test.Server
-	proxy  *s3test.Proxy
+	// Proxy, if there is one, stands between workers and Server.
+	Proxy *s3test.Proxy
 }
 
 func openBucket(ctx context.Context, kind s3test.Kind) (*Bucket, error) {
@@ -41,20 +43,20 @@ func openBucket(ctx context.Context, kind s3test.Kind) (*Bucket, error) {
 // the bucket. Call it at most once.
 func (b *Bucket) Interpose() (*s3test.Proxy, error) {
 	var err error
-	b.proxy, err = s3test.NewProxy(b.Server)
-	return b.proxy, err
+	b.Proxy, err = s3test.NewProxy(b.Server)
+	return b.Proxy, err
 }
 
-// Env implements [Storage].
+// Env implements [Store].
 func (b *Bucket) Env() []string {
 	access := b.Server.Access
-	if b.proxy != nil {
-		access = b.proxy.Access
+	if b.Proxy != nil {
+		access = b.Proxy.Access
 	}
 	return append(access.Env(b.Name), "RAW_SINK_PREFIX="+strings.TrimSuffix(KeyPrefix, "/"))
 }
 
-// Open implements [Storage].
+// Open implements [Store].
 func (b *Bucket) Open(ctx context.Context, name string) (io.ReadCloser, time.Time, error) {
 	object, err := b.Server.Client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Name, Key: new(KeyPrefix + name)})
 	if _, missing := errors.AsType[*types.NoSuchKey](err); missing {
@@ -66,30 +68,44 @@ func (b *Bucket) Open(ctx context.Context, name string) (io.ReadCloser, time.Tim
 	return object.Body, aws.ToTime(object.LastModified), nil
 }
 
-// List implements [Storage].
+// List implements [Store].
 func (b *Bucket) List(ctx context.Context) ([]string, error) {
+	names, err := b.list(ctx, "")
+	// SeaweedFS lists an emptied folder as a key that ends in a slash.
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" || strings.HasSuffix(name, "/") }), err
+}
+
+// ListBelow implements [Store].
+func (b *Bucket) ListBelow(ctx context.Context, dir string) ([]string, error) {
+	return b.list(ctx, dir+"/")
+}
+
+func (b *Bucket) list(ctx context.Context, prefix string) ([]string, error) {
 	var names []string
-	pages := s3.NewListObjectsV2Paginator(b.Server.Client, &s3.ListObjectsV2Input{Bucket: &b.Name, Prefix: new(KeyPrefix)})
+	pages := s3.NewListObjectsV2Paginator(b.Server.Client, &s3.ListObjectsV2Input{Bucket: &b.Name, Prefix: new(KeyPrefix + prefix)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, err
 		}
 		for _, object := range page.Contents {
-			// SeaweedFS lists an emptied folder as a key that ends in a slash.
-			if key := aws.ToString(object.Key); !strings.HasSuffix(key, "/") {
-				names = append(names, strings.TrimPrefix(key, KeyPrefix))
-			}
+			names = append(names, strings.TrimPrefix(aws.ToString(object.Key), KeyPrefix))
 		}
 	}
 	return names, nil
 }
 
+// SetOutage implements [Store]. It needs the Proxy.
+func (b *Bucket) SetOutage(on bool) error {
+	b.Proxy.SetOutage(on)
+	return nil
+}
+
 // Close stops the server, and its objects are gone.
 func (b *Bucket) Close() error {
 	var err error
-	if b.proxy != nil {
-		err = b.proxy.Close()
+	if b.Proxy != nil {
+		err = b.Proxy.Close()
 	}
 	return errors.Join(err, b.Server.Close())
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/sinkworker/sinkworker/deploy/deploytest"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 // example returns a partition that differs for each n.
@@ -27,7 +28,7 @@ func compile(t *testing.T, file string) *jsonschema.Schema {
 	compiler := jsonschema.NewCompiler()
 	compiler.AssertFormat()
 	schema, err := compiler.Compile(file)
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	return schema
 }
 
@@ -39,43 +40,44 @@ func validate(schema *jsonschema.Schema, document []byte) error {
 	return schema.Validate(value)
 }
 
-// rig is a worker, and an extractor that hears all its events.
-type rig struct {
-	worker   *deploytest.Worker
+// extractor sends to a worker of its own, and hears all its events.
+type extractor struct {
+	*rig.Rig
 	nc       *nats.Conn
 	verdicts *nats.Subscription
 }
 
-func newRig(t *testing.T, env ...string) *rig {
+func newExtractor(t *testing.T, env ...string) *extractor {
 	t.Helper()
-	b := deploytest.StartSingle(t, deploytest.Configs(t))
-	r := &rig{worker: b.StartWorker(t, env...), nc: b.Connect(t, deploytest.ExtractorUser)}
+	b := rig.New(t, rig.Options{Shipped: true})
+	b.StartWorker(env...)
+	r := &extractor{Rig: b, nc: b.Connect(testbed.ExtractorUser)}
 	var err error
 	r.verdicts, err = r.nc.SubscribeSync("partition.>")
-	deploytest.Check(t, err)
+	rig.Check(t, err)
 	return r
 }
 
 // send publishes a message, with headers as pairs of name and value.
-func (r *rig) send(t *testing.T, subject, body string, headers ...string) {
+func (r *extractor) send(t *testing.T, subject, body string, headers ...string) {
 	t.Helper()
 	msg := nats.NewMsg(subject)
 	msg.Data = []byte(body)
 	for i := 0; i < len(headers); i += 2 {
 		msg.Header.Set(headers[i], headers[i+1])
 	}
-	_, err := r.nc.RequestMsgWithContext(deploytest.Context(t), msg)
-	deploytest.Check(t, err)
+	_, err := r.nc.RequestMsgWithContext(rig.Context(t), msg)
+	rig.Check(t, err)
 }
 
 // verdict returns the next event about a partition, and its body.
-func (r *rig) verdict(t *testing.T, id partition.ID) (events.Event, []byte) {
+func (r *extractor) verdict(t *testing.T, id partition.ID) (events.Event, []byte) {
 	t.Helper()
-	for ctx := deploytest.Context(t); ; {
+	for ctx := rig.Context(t); ; {
 		msg, err := r.verdicts.NextMsgWithContext(ctx)
-		deploytest.Check(t, err)
+		rig.Check(t, err)
 		event, err := events.ParseEvent(msg.Data)
-		deploytest.Check(t, err)
+		rig.Check(t, err)
 		if event.Partition() == id {
 			return event, msg.Data
 		}

@@ -1,7 +1,4 @@
-// Package deploytest runs, for tests, the deployment that deploy/ describes: real
-// NATS servers from the files in deploy/nats, and real workers. All of it listens
-// on free loopback ports and ends with the test.
-package deploytest
+package rig
 
 import (
 	"context"
@@ -9,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -16,9 +14,12 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed"
 )
 
+// Patience bounds each wait. A passing test spends little of it.
+const Patience = 90 * time.Second
+
 // Context ends with the test, or after far longer than any step needs.
 func Context(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -48,15 +49,9 @@ func FreeAddr(t *testing.T) string {
 // Path returns the absolute path of a file that is named from the module's root.
 func Path(t *testing.T, name string) string {
 	t.Helper()
-	dir, err := os.Getwd()
+	path, err := testbed.ModulePath(name)
 	Check(t, err)
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return filepath.Join(dir, name)
-		}
-	}
-	t.Fatal("the test does not run inside the module")
-	return ""
+	return path
 }
 
 // Read returns the text of a file that is named from the module's root.
@@ -67,43 +62,59 @@ func Read(t *testing.T, name string) string {
 	return string(text)
 }
 
-// Start starts a process, whose output is shown if the test fails.
+// Start starts any program, whose output is shown if the test fails.
 func Start(t *testing.T, command testbed.Command) *testbed.Process {
 	t.Helper()
 	process, err := testbed.Start(command)
 	Check(t, err)
+	endWithTest(t, fmt.Sprintf("%s %q", filepath.Base(command.Path), command.Args), process)
+	return process
+}
+
+func endWithTest(t *testing.T, name string, process *testbed.Process) {
 	t.Cleanup(func() {
 		process.Kill()
-		if t.Failed() {
-			t.Logf("%s %q:\n%s", filepath.Base(command.Path), command.Args, process.Log())
-		}
+		showLogIfFailed(t, name, process.Log)
 	})
-	return process
+}
+
+func showLogIfFailed(t *testing.T, name string, read func() string) {
+	const shown = 4000 // bytes
+	if t.Failed() {
+		log := read()
+		t.Logf("the log of %s ends:\n%s", name, log[max(len(log)-shown, 0):])
+	}
+}
+
+// Exec runs a program from PATH in dir, and returns its output. It ends the test if
+// the program is missing or fails.
+func Exec(t *testing.T, dir, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(Context(t), program, args...)
+	cmd.Dir = dir
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	}
+	return string(output)
 }
 
 // Get returns the body of a 200 response. Any other is an error.
 func Get(url string) (string, error) {
-	client := http.Client{Timeout: 5 * time.Second}
-	resp, err := client.Get(url)
-	if err != nil {
-		return "", err
+	status, body, err := fetch(url)
+	if err == nil && status != http.StatusOK {
+		err = fmt.Errorf("%s answers %d: %s", url, status, body)
 	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s: %s", url, resp.Status, body)
-	}
-	return string(body), err
+	return body, err
 }
 
-// AwaitServing returns once url answers 200, and ends the test if process exits first.
-func AwaitServing(t *testing.T, process *testbed.Process, url string) {
-	t.Helper()
-	Eventually(t, func() error {
-		if process.Exited() {
-			t.Fatalf("the server of %s has exited", url)
-		}
-		_, err := Get(url)
-		return err
-	})
+func fetch(url string) (status int, body string, err error) {
+	client := http.Client{Timeout: 15 * time.Second}
+	resp, err := client.Get(url)
+	if err != nil {
+		return 0, "", err
+	}
+	defer resp.Body.Close()
+	content, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(content), err
 }

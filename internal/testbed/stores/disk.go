@@ -1,4 +1,4 @@
-package rig
+package stores
 
 import (
 	"context"
@@ -29,10 +29,10 @@ func OpenDisk(path string) (*Disk, error) {
 	return &Disk{Path: path, Root: root}, nil
 }
 
-// Env implements [Storage].
+// Env implements [Store].
 func (d *Disk) Env() []string { return []string{"RAW_SINK=filesystem", "RAW_SINK_ROOT=" + d.Path} }
 
-// Open implements [Storage].
+// Open implements [Store].
 func (d *Disk) Open(_ context.Context, name string) (io.ReadCloser, time.Time, error) {
 	file, err := d.Root.Open(name)
 	if err != nil {
@@ -45,10 +45,13 @@ func (d *Disk) Open(_ context.Context, name string) (io.ReadCloser, time.Time, e
 	return file, info.ModTime(), nil
 }
 
-// List implements [Storage]. It passes over folders that vanish meanwhile.
-func (d *Disk) List(context.Context) ([]string, error) {
+// List implements [Store].
+func (d *Disk) List(ctx context.Context) ([]string, error) { return d.ListBelow(ctx, ".") }
+
+// ListBelow implements [Store]. It passes over folders that vanish meanwhile.
+func (d *Disk) ListBelow(_ context.Context, dir string) ([]string, error) {
 	var names []string
-	err := fs.WalkDir(d.Root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(d.Root.FS(), dir, func(name string, entry fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
@@ -58,6 +61,15 @@ func (d *Disk) List(context.Context) ([]string, error) {
 		return err
 	})
 	return names, err
+}
+
+// SetOutage implements [Store], by moving the folder.
+func (d *Disk) SetOutage(on bool) error {
+	away := d.Path + ".away"
+	if on {
+		return os.Rename(d.Path, away)
+	}
+	return os.Rename(away, d.Path)
 }
 
 // Close leaves the files where they are.

@@ -1,4 +1,6 @@
-package rig
+// Package observe gives the fault run and the benchmark a view of a broker's streams
+// and shards.
+package observe
 
 import (
 	"context"

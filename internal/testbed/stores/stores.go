@@ -1,4 +1,6 @@
-package rig
+// Package stores gives workers somewhere to write, and reads what they wrote without
+// the product's help.
+package stores
 
 import (
 	"context"
@@ -6,9 +8,9 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
-	"github.com/sinkworker/sinkworker/loadtest/check"
 )
 
 // Backend names a kind of storage.
@@ -38,18 +40,24 @@ func ParseBackends(names []string) ([]Backend, error) {
 	return backends, nil
 }
 
-// Storage is a [*Disk] or a [*Bucket]. It can be read here even while workers
+// Store is a [*Disk] or a [*Bucket]. It can be read here even while workers
 // find it broken.
-type Storage interface {
-	check.Store
-	io.Closer
+type Store interface {
 	// Env returns the variables that point a worker at it.
 	Env() []string
+	// Open returns a file and when it was written, or [fs.ErrNotExist].
+	Open(ctx context.Context, name string) (io.ReadCloser, time.Time, error)
+	// List returns the names of all files, and ListBelow of those below a folder.
+	List(ctx context.Context) ([]string, error)
+	ListBelow(ctx context.Context, dir string) ([]string, error)
+	// SetOutage takes it away from workers, or gives it back.
+	SetOutage(on bool) error
+	io.Closer
 }
 
-// OpenStorage returns empty storage, on disk under dir or on a server of its
-// own. The caller closes it.
-func OpenStorage(ctx context.Context, backend Backend, dir string) (Storage, error) {
+// Open returns an empty store, on disk under dir or on a server of its own. The
+// caller closes it.
+func Open(ctx context.Context, backend Backend, dir string) (Store, error) {
 	if backend == OnDisk {
 		return OpenDisk(filepath.Join(dir, "raw"))
 	}
