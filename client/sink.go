@@ -8,6 +8,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 )
 
 // Sink lists and opens finalized partitions. It never writes, needs no broker and
@@ -21,7 +22,7 @@ func OpenSink(ctx context.Context) (*Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := sink.Open(ctx, env.Sink())
+	s, err := backend.Open(ctx, env.Sink())
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
 )
 
@@ -107,7 +108,7 @@ func (a *app) openSystem(ctx context.Context) (admin.System, error) {
 
 // openSink returns the sink that the environment names.
 func (a *app) openSink(ctx context.Context) (*sink.RawSink, error) {
-	s, err := sink.Open(ctx, a.cfg.Sink())
+	s, err := backend.Open(ctx, a.cfg.Sink())
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/config"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -94,7 +94,7 @@ func put(ts *testscript.TestScript, args []string) {
 func openStore(ts *testscript.TestScript) store.Store {
 	cfg, err := config.Load(environment(ts))
 	ts.Check(err)
-	if cfg.Sink().Backend == sink.Object {
+	if cfg.Sink().Backend == backend.Object {
 		bucket, err := s3.Open(context.Background(), cfg.Sink().S3)
 		ts.Check(err)
 		return bucket

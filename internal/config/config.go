@@ -14,6 +14,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
 )
 
@@ -34,7 +35,7 @@ type Config struct {
 	MaxBytes     size     `env:"NATS_MAX_BYTES" envDefault:"4GiB"`
 	Shards       shards   `env:"SINK_SHARDS" envDefault:"64"`
 
-	Backend           backend     `env:"RAW_SINK" envDefault:"filesystem"`
+	Backend           storeKind   `env:"RAW_SINK" envDefault:"filesystem"`
 	Root              string      `env:"RAW_SINK_ROOT" envDefault:"data/raw"`
 	Bucket            string      `env:"RAW_SINK_BUCKET"`
 	Prefix            string      `env:"RAW_SINK_PREFIX" envDefault:"raw"`
@@ -105,7 +106,7 @@ func (c Config) check() error {
 // IgnoresBucket reports whether a bucket is named and not used, which is likely a mistake.
 func (c Config) IgnoresBucket() bool { return c.Bucket != "" && !c.isObject() }
 
-func (c Config) isObject() bool { return sink.Backend(c.Backend) == sink.Object }
+func (c Config) isObject() bool { return backend.Kind(c.Backend) == backend.Object }
 
 // Broker returns how to reach the broker: at NATS_URL or, without it, where an
 // embedded one would listen.
@@ -130,13 +131,13 @@ func (c Config) Assets() broker.Assets {
 }
 
 // Sink returns the store's settings.
-func (c Config) Sink() sink.Config {
+func (c Config) Sink() backend.Config {
 	pathStyle := c.Endpoint != ""
 	if c.PathStyle != nil {
 		pathStyle = bool(*c.PathStyle)
 	}
-	return sink.Config{
-		Backend: sink.Backend(c.Backend),
+	return backend.Config{
+		Backend: backend.Kind(c.Backend),
 		Root:    c.Root,
 		S3: s3.Config{
 			Bucket: c.Bucket, Prefix: c.Prefix, Endpoint: c.Endpoint, Region: c.Region,

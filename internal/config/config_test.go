@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 )
 
 func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
@@ -19,7 +19,7 @@ func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
 	b, err := cfg.Broker()
 	s := cfg.Sink()
 	if err != nil || b.URL != "nats://127.0.0.1:4222" || cfg.Assets() != (broker.Assets{Replicas: 1, MaxBytes: 4 << 30, Shards: 64}) ||
-		s.Backend != sink.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle ||
+		s.Backend != backend.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle ||
 		cfg.CheckpointInterval.Get() != 30*time.Second || cfg.GapTimeout.Get() != time.Minute || cfg.LeaseTimeout.Get() != 10*time.Second {
 		t.Errorf("got %+v, %v", cfg, err)
 	}

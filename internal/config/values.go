@@ -14,7 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 )
 
 // Each type here parses one kind of value, and says what it accepts.
@@ -60,10 +60,10 @@ const (
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (f *LogFormat) UnmarshalText(text []byte) error { return either(f, text, Text, JSON) }
 
-type backend sink.Backend
+type storeKind backend.Kind
 
-func (b *backend) UnmarshalText(text []byte) error {
-	return either(b, text, backend(sink.Filesystem), backend(sink.Object))
+func (b *storeKind) UnmarshalText(text []byte) error {
+	return either(b, text, storeKind(backend.Filesystem), storeKind(backend.Object))
 }
 
 type required bool

@@ -53,7 +53,7 @@ func (s *RawSink) FindUnfinished(ctx context.Context, id partition.ID) (u Unfini
 // ListUnfinished it makes no request for each, so it also counts one that has just
 // been finalized, until its staging is deleted.
 func (s *RawSink) CountUnfinished(ctx context.Context) (Swept, error) {
-	var count Swept
+	var total Swept
 	for folder, err := range s.stagingFolders(ctx) {
 		var st staging
 		if err == nil {
@@ -62,12 +62,9 @@ func (s *RawSink) CountUnfinished(ctx context.Context) (Swept, error) {
 		if err != nil {
 			return Swept{}, err
 		}
-		if len(st.segments) == 0 {
-			continue
-		}
-		if count.Unfinished++; count.Oldest.IsZero() || st.oldest.Before(count.Oldest) {
-			count.Oldest = st.oldest
+		if len(st.segments) > 0 {
+			total.count(st)
 		}
 	}
-	return count, nil
+	return total, nil
 }

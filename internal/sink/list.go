@@ -73,9 +73,10 @@ func (s *RawSink) Walk(ctx context.Context, sel partition.Selector) iter.Seq2[Fo
 		}
 		for folder, err := range s.folders(ctx, sel.Dir(), partitionFolder) {
 			if id, err := partition.ParsePath(folder.Path); err == nil {
-				if folder.ID = id; !sel.Matches(id) {
+				if !sel.Matches(id) {
 					continue
 				}
+				folder.ID = id
 			}
 			if !yield(folder, err) {
 				return

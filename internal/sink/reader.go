@@ -25,8 +25,8 @@ type PartitionReader struct {
 	sink *RawSink
 	meta partition.Metadata
 	file []byte
-	// seal is zero if another tool wrote the partition.
-	seal seal
+	// record is zero if another tool wrote the partition.
+	record sinkRecord
 }
 
 // OpenPartition returns a reader of a finalized partition. A missing or
@@ -45,8 +45,8 @@ func (s *RawSink) OpenPartition(ctx context.Context, id partition.ID) (*Partitio
 	if r.meta, err = partition.ParseMetadata(id, file); err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrDamaged, partition.MetadataFile, err)
 	}
-	if err := json.Unmarshal(r.meta.Sink, &r.seal); err != nil || !isPayload(r.seal.Payload) {
-		r.seal = seal{}
+	if err := json.Unmarshal(r.meta.Sink, &r.record); err != nil || !isPayload(r.record.Payload) {
+		r.record = sinkRecord{}
 	}
 	return r, nil
 }
@@ -74,10 +74,10 @@ func (r *PartitionReader) MetadataObject() json.RawMessage {
 
 // Attempt returns the attempt that the rows belong to, and 0 if another tool
 // wrote them.
-func (r *PartitionReader) Attempt() int64 { return r.seal.Attempt }
+func (r *PartitionReader) Attempt() int64 { return r.record.Attempt }
 
 // Cursor returns the cursor given to Finalize, if any.
-func (r *PartitionReader) Cursor() json.RawMessage { return bytes.Clone(r.seal.Cursor) }
+func (r *PartitionReader) Cursor() json.RawMessage { return bytes.Clone(r.record.Cursor) }
 
 // Files describes a partition's files for programs outside this one.
 type Files struct {
@@ -90,7 +90,7 @@ type Files struct {
 // Files describes the partition's files. It reads the payload only if the
 // metadata lacks its digest or size.
 func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
-	id, name := r.ID(), r.seal.Payload
+	id, name := r.ID(), r.record.Payload
 	var err error
 	if name == "" {
 		if name, err = r.findPayload(ctx); err != nil {
@@ -129,7 +129,7 @@ func (r *PartitionReader) Rows(ctx context.Context) iter.Seq2[[]byte, error] {
 		read := func(name string) error {
 			return r.sink.readPayload(ctx, r.ID(), name, func(payload io.Reader) error { return r.scan(payload, yield) })
 		}
-		name := r.seal.Payload
+		name := r.record.Payload
 		if name == "" {
 			name = partition.PayloadFile
 		}
@@ -165,7 +165,8 @@ func (r *PartitionReader) scan(payload io.Reader, yield func([]byte, error) bool
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue // Other tools may leave blank lines.
 		}
-		if count++; !yield(lines.Bytes(), nil) {
+		count++
+		if !yield(lines.Bytes(), nil) {
 			return nil
 		}
 	}
@@ -217,12 +218,14 @@ func (s *RawSink) readPayload(ctx context.Context, id partition.ID, name string,
 // measure returns the digest and size of a payload file, uncompressed.
 func (s *RawSink) measure(ctx context.Context, id partition.ID, name string) (digest string, size int64, err error) {
 	err = s.readPayload(ctx, id, name, func(payload io.Reader) error {
-		defer s.coders.acquire()()
-		sum := sha256.New()
-		if size, err = io.Copy(sum, payload); err == nil {
-			digest = hex.EncodeToString(sum.Sum(nil))
-		}
-		return err
+		return holding(ctx, s.decoders, func() (err error) {
+			sum := sha256.New()
+			size, err = io.Copy(sum, payload)
+			if err == nil {
+				digest = hex.EncodeToString(sum.Sum(nil))
+			}
+			return err
+		})
 	})
 	return digest, size, err
 }

@@ -26,7 +26,7 @@ type Resumed struct {
 
 // WritePartition returns a writer that continues from the partition's latest
 // checkpoint, if it has one. It reads no rows to do so. ErrFinalized means that
-// the partition is sealed, and durably so.
+// the partition is finalized, and durably so.
 func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*PartitionWriter, Resumed, error) {
 	if err := id.Validate(); err != nil {
 		return nil, Resumed{}, err
@@ -37,7 +37,7 @@ func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*Partiti
 		if err == nil {
 			return w, resumed, nil
 		}
-		// A corrupt segment is now condemned, so the next round does without it.
+		// The corrupt segment is now marked as damaged, so the next round does without it.
 		if !errors.Is(err, errCorrupt) {
 			return nil, Resumed{}, err
 		}
@@ -69,10 +69,10 @@ func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {
 	}
 	head := st.segments[len(st.segments)-1]
 	chain := st.chain(head.attempt, head.end)
-	w.attempt, w.resumed, w.staged = head.attempt, reach(chain), reach(chain)
+	w.attempt, w.spoolStart, w.staged = head.attempt, reach(chain), reach(chain)
 	resumed.Position, resumed.LostRows = head.position, reach(chain) < head.end
 
-	// A condemned segment's header may still be sound.
+	// A damaged segment's header may still be sound.
 	header, err := w.sink.readSegment(ctx, w.id, head, nil)
 	switch {
 	case err == nil:

@@ -47,39 +47,43 @@ func (s *RawSink) writeSegment(ctx context.Context, id partition.ID, seg segment
 	if err != nil {
 		return err
 	}
-	file := spool{scratch: s.scratch}
-	defer file.reset()
+	file := s.scratch.New()
+	defer file.Reset()
 	for _, frame := range []io.Reader{bytes.NewReader(append(header, '\n')), rows} {
-		if err := s.compress(codec.Zstd, &file, frame); err != nil {
+		if err := s.compress(ctx, codec.Zstd, file, frame); err != nil {
 			return err
 		}
 	}
-	return file.read(func(body store.Body) error {
+	return file.Read(func(body store.Body) error {
 		return s.createOnce(ctx, stagingDir(id)+"/"+seg.name(), body)
 	})
 }
 
-func (s *RawSink) compress(c codec.Codec, dst *spool, src io.Reader) error {
-	defer s.coders.acquire()()
-	return c.Compress(dst, src)
+func (s *RawSink) compress(ctx context.Context, c codec.Codec, dst io.Writer, src io.Reader) error {
+	return holding(ctx, s.encoders, func() error { return c.Compress(dst, src) })
 }
 
 // readSegment returns a segment's header, after passing its rows to use unless
-// that is nil. A segment that proves corrupt is condemned, so that no chain uses
-// it again. That, or a segment that has gone, is ErrReopen.
+// that is nil. A segment that proves corrupt is marked as damaged, so that no chain
+// uses it again. That, or a segment that has gone, is ErrReopen.
 func (s *RawSink) readSegment(ctx context.Context, id partition.ID, seg segment, use func(segmentHeader, io.Reader) error) (segmentHeader, error) {
 	var header segmentHeader
 	name := stagingDir(id) + "/" + seg.name()
 	err := s.decode(ctx, name, codec.Zstd, func(content io.Reader) error {
-		defer s.coders.acquire()()
+		if err := s.decoders.Acquire(ctx); err != nil {
+			return err
+		}
+		defer s.decoders.Release()
 		r := bufio.NewReader(content)
 		line, err := r.ReadBytes('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if err := json.Unmarshal(line, &header); header.Version > stagingVersion {
+		err = json.Unmarshal(line, &header)
+		if header.Version > stagingVersion {
 			return fmt.Errorf("%s was staged by a newer release; upgrade this program", name)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("%w: %w", errCorrupt, err)
 		}
 		if _, err := header.hash(); err != nil {

@@ -8,36 +8,38 @@ package sink
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // What the sink can answer, apart from the store's own failures. Those pass
-// through unchanged, and the call that met one may be repeated.
+// through unchanged, and the call that met one may be repeated. All but ErrUnusable
+// are retry.Final.
 var (
 	// ErrNotFound means that the partition is missing or unfinished.
-	ErrNotFound = errors.New("no such finalized partition")
-	// ErrFinalized means that the partition was sealed earlier, and stands untouched.
-	ErrFinalized = errors.New("the partition is finalized")
+	ErrNotFound = retry.Final(errors.New("no such finalized partition"))
+	// ErrFinalized means that the partition was finalized earlier, and stands untouched.
+	ErrFinalized = retry.Final(errors.New("the partition is finalized"))
 	// ErrConflict means that a different payload lies in the folder without metadata.
-	ErrConflict = errors.New("a different payload without metadata lies in the partition's folder")
+	ErrConflict = retry.Final(errors.New("a different payload without metadata lies in the partition's folder"))
 	// ErrCountMismatch means that metadata disagrees with the number of rows.
-	ErrCountMismatch = errors.New("record_count disagrees with the rows")
+	ErrCountMismatch = retry.Final(errors.New("record_count disagrees with the rows"))
 	// ErrDigestMismatch means that metadata disagrees with the payload's bytes.
-	ErrDigestMismatch = errors.New("the metadata disagrees with the payload")
+	ErrDigestMismatch = retry.Final(errors.New("the metadata disagrees with the payload"))
 	// ErrDamaged means that a finalized partition's files are not what they should be.
-	ErrDamaged = errors.New("the partition is damaged")
+	ErrDamaged = retry.Final(errors.New("the partition is damaged"))
 	// ErrReopen means that a writer has lost rows and is of no more use. A new
 	// one resumes from what is staged.
-	ErrReopen = errors.New("the writer must be opened again")
+	ErrReopen = spool.ErrLost
 	// ErrClosed means that a writer was closed, or has begun to finalize.
-	ErrClosed = errors.New("the writer takes no more rows")
+	ErrClosed = retry.Final(errors.New("the writer takes no more rows"))
 	// ErrUnusable marks a failure of Prepare that waiting will not cure.
 	ErrUnusable = store.ErrUnusable
 )
@@ -49,15 +51,25 @@ type Options struct {
 	// ScratchDir is the local folder in which writers spool. It defaults to the
 	// system's temporary folder.
 	ScratchDir string
+	// Volume, if set, takes the place of ScratchDir.
+	Volume spool.Volume
+	// Limits bound what the writers' spools use.
+	Limits spool.Limits
+	// Scheduler is the sink's source of time and chance, and its only way to wait
+	// outside the store. It defaults to the system's.
+	Scheduler sched.Scheduler
 }
 
 // RawSink writes, opens and lists partitions. It is safe for concurrent use.
 type RawSink struct {
 	store       store.Store
 	compression codec.Codec
-	scratch     *scratch
-	// coders bounds the memory that compressors and decompressors hold.
-	coders limiter
+	scheduler   sched.Scheduler
+	volume      spool.Volume
+	scratch     *spool.Scratch
+	// encoders and decoders bound the memory that compressing and decompressing take.
+	// Whoever needs both takes the encoder first.
+	encoders, decoders sched.Limiter
 }
 
 // New returns a sink that keeps its partitions in s.
@@ -65,67 +77,34 @@ func New(s store.Store, opts Options) *RawSink {
 	if opts.Compression == "" {
 		opts.Compression = codec.None
 	}
-	return &RawSink{store: s, compression: opts.Compression, scratch: newScratch(opts.ScratchDir), coders: make(limiter, 8)}
+	if opts.Volume == nil {
+		opts.Volume = spool.NewDir(opts.ScratchDir)
+	}
+	if opts.Scheduler == nil {
+		opts.Scheduler = sched.System{}
+	}
+	return &RawSink{
+		store: s, compression: opts.Compression, scheduler: opts.Scheduler,
+		volume: opts.Volume, scratch: spool.NewScratch(opts.Volume, opts.Limits),
+		encoders: sched.NewLimiter(opts.Scheduler, 8), decoders: sched.NewLimiter(opts.Scheduler, 8),
+	}
 }
 
 // Close removes the sink's scratch files. Its writers are of no more use.
-func (s *RawSink) Close() error { return s.scratch.close() }
+func (s *RawSink) Close() error { return s.volume.Close() }
+
+// TidyScratch marks this process's scratch files as in use, and removes those
+// that no process has marked for abandonedAfter. One that was only frozen gets
+// ErrReopen from its writers, and loses nothing.
+func (s *RawSink) TidyScratch(abandonedAfter time.Duration) error {
+	return s.volume.Tidy(abandonedAfter)
+}
 
 // URI says where the store is.
 func (s *RawSink) URI() string { return s.store.URI("") }
 
 // Compression returns the codec of the payloads that the sink writes.
 func (s *RawSink) Compression() codec.Codec { return s.compression }
-
-const idFile = store.PrivateDir + "/store.json"
-
-type storeIdentity struct {
-	Version int    `json:"version"`
-	ID      string `json:"id"`
-}
-
-// Prepare checks that partitions can be written safely, and returns the store's
-// ID, which tells whether two processes see the same files.
-func (s *RawSink) Prepare(ctx context.Context) (string, error) {
-	if err := s.store.Prepare(ctx); err != nil {
-		return "", err
-	}
-	if err := s.scratch.create(); err != nil {
-		return "", fmt.Errorf("%w: %w; set SINK_SCRATCH_DIR to a writable folder", ErrUnusable, err)
-	}
-	file, err := s.readFile(ctx, idFile)
-	if errors.Is(err, store.ErrNotFound) {
-		file, err = s.createID(ctx)
-	}
-	if err != nil {
-		return "", err
-	}
-	var identity storeIdentity
-	if err := json.Unmarshal(file, &identity); err != nil || identity.ID == "" {
-		return "", fmt.Errorf("%w: %s is unreadable; stop all workers and delete it", ErrUnusable, s.store.URI(idFile))
-	}
-	return identity.ID, nil
-}
-
-// createID returns the ID file of whichever process creates it first.
-func (s *RawSink) createID(ctx context.Context) ([]byte, error) {
-	file, err := json.Marshal(storeIdentity{Version: 1, ID: rand.Text()})
-	if err != nil {
-		return nil, err
-	}
-	if err := s.createOnce(ctx, idFile, store.Bytes(file)); err != nil {
-		return nil, err
-	}
-	return s.readFile(ctx, idFile)
-}
-
-// Ping returns nil if the store answers.
-func (s *RawSink) Ping(ctx context.Context) error {
-	if _, err := s.readFile(ctx, idFile); !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	return nil
-}
 
 func (s *RawSink) readFile(ctx context.Context, name string) ([]byte, error) {
 	f, err := s.store.Open(ctx, name)
@@ -156,10 +135,11 @@ func (s *RawSink) listFiles(ctx context.Context, dir string) ([]store.File, erro
 	return files, nil
 }
 
-// limiter admits as many holders as it has capacity.
-type limiter chan struct{}
-
-func (l limiter) acquire() (release func()) {
-	l <- struct{}{}
-	return func() { <-l }
+// holding calls use with a place of l.
+func holding(ctx context.Context, l sched.Limiter, use func() error) error {
+	if err := l.Acquire(ctx); err != nil {
+		return err
+	}
+	defer l.Release()
+	return use()
 }

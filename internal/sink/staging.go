@@ -27,7 +27,7 @@ const (
 	segmentSuffix = ".segment"
 	abortSuffix   = ".abort"
 	// damagedSuffix, added to a segment's name, names an empty file that
-	// condemns it.
+	// marks it as damaged.
 	damagedSuffix = ".damaged"
 )
 
@@ -89,7 +89,7 @@ func parseStaging(files []store.File) (staging, error) {
 	for _, file := range files {
 		base := path.Base(file.Name)
 		if !stagedName.MatchString(base) {
-			continue // A file manager's droppings.
+			continue // Not the sink's, such as .DS_Store.
 		}
 		position, err := strconv.ParseUint(base[:20], 10, 64)
 		match := segmentName.FindStringSubmatch(base)

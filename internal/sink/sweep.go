@@ -56,10 +56,11 @@ func (st *staging) unfinished(id partition.ID) Unfinished {
 func (s *RawSink) stagingFolders(ctx context.Context) iter.Seq2[Folder, error] {
 	return func(yield func(Folder, error) bool) {
 		for folder, err := range s.folders(ctx, stagingRoot, path.Dir) {
-			var ours bool
-			if folder.ID, ours = parseStagingDir(folder.Path); err == nil && !ours {
+			id, ours := parseStagingDir(folder.Path)
+			if err == nil && !ours {
 				continue
 			}
+			folder.ID = id
 			for i, file := range folder.Files {
 				folder.Files[i].Name = folder.Path + "/" + file.Name
 			}
@@ -120,9 +121,16 @@ type Swept struct {
 	Oldest time.Time
 }
 
+func (s *Swept) count(st staging) {
+	s.Unfinished++
+	if s.Oldest.IsZero() || st.oldest.Before(s.Oldest) {
+		s.Oldest = st.oldest
+	}
+}
+
 // Sweep deletes what dead and frozen writers left: temporary files, and staging
 // of partitions that are finalized, or were aborted at or before settled. To save
-// requests it takes a partition last staged before since to be as it looks.
+// requests, it does not ask whether a partition last staged before since is finalized.
 func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (Swept, error) {
 	var swept Swept
 	for folder, err := range s.stagingFolders(ctx) {
@@ -137,9 +145,7 @@ func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (S
 			return Swept{}, err
 		}
 		if len(st.segments) > 0 {
-			if swept.Unfinished++; swept.Oldest.IsZero() || st.oldest.Before(swept.Oldest) {
-				swept.Oldest = st.oldest
-			}
+			swept.count(st)
 		}
 	}
 	return swept, s.sweepTemp(ctx)
@@ -166,7 +172,7 @@ func (s *RawSink) sweepPartition(ctx context.Context, staged Folder, settled uin
 func (s *RawSink) sweepTemp(ctx context.Context) error {
 	const abandonedAfter = time.Hour
 	files, err := s.listFiles(ctx, store.TempDir)
-	files = slices.DeleteFunc(files, func(file File) bool { return time.Since(file.Modified) < abandonedAfter })
+	files = slices.DeleteFunc(files, func(file File) bool { return s.scheduler.Now().Sub(file.Modified) < abandonedAfter })
 	for _, file := range files {
 		err = errors.Join(err, s.store.Delete(ctx, file.Name))
 	}

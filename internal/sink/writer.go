@@ -9,6 +9,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -27,10 +28,12 @@ type PartitionWriter struct {
 	attempt int64
 	rows    int64
 	sum     hash.Hash
-	// The payload's first resumed bytes are in segments only, and the rest in
-	// the spool. Its first staged bytes are in segments.
-	resumed, staged int64
-	spool           spool
+	// staged is how many of the payload's bytes are in segments.
+	staged int64
+	// spool holds the payload from the offset spoolStart, which is at most staged.
+	// The bytes before that are in segments only.
+	spoolStart int64
+	spool      *spool.Spool
 
 	hasStaging bool
 	// payloads are the payload files that the folder held when last listed.
@@ -41,6 +44,14 @@ type PartitionWriter struct {
 
 var newline = []byte{'\n'}
 
+// newRowSpool returns a spool for a partition's rows.
+func (s *RawSink) newRowSpool() *spool.Spool {
+	if s.compression.Compresses() {
+		return s.scratch.New()
+	}
+	return s.scratch.NewPayload()
+}
+
 // Attempt returns the attempt that the rows belong to.
 func (w *PartitionWriter) Attempt() int64 { return w.attempt }
 
@@ -50,7 +61,7 @@ func (w *PartitionWriter) Rows() int64 { return w.rows }
 // Staged reports whether the partition is known to have files in staging.
 func (w *PartitionWriter) Staged() bool { return w.hasStaging }
 
-func (w *PartitionWriter) size() int64 { return w.resumed + w.spool.size() }
+func (w *PartitionWriter) size() int64 { return w.spoolStart + w.spool.Size() }
 
 // WriteRows appends all of rows or, after an error, none. They survive a crash
 // only after Checkpoint or Finalize.
@@ -58,7 +69,7 @@ func (w *PartitionWriter) WriteRows(rows jsonl.Rows) error {
 	if w.closed != nil || rows.Len() == 0 {
 		return w.closed
 	}
-	if err := w.spool.append(rows.Bytes(), newline); err != nil {
+	if err := w.spool.Append(rows.Bytes(), newline); err != nil {
 		return err
 	}
 	w.sum.Write(rows.Bytes())
@@ -73,7 +84,7 @@ func (w *PartitionWriter) Rest() error {
 	if w.closed != nil {
 		return nil
 	}
-	return w.spool.rest()
+	return w.spool.Rest()
 }
 
 // Restart forgets the rows and begins an attempt, which must be higher than any
@@ -83,8 +94,8 @@ func (w *PartitionWriter) Restart(attempt int64) error {
 	if w.closed != nil {
 		return w.closed
 	}
-	w.spool.reset()
-	w.attempt, w.rows, w.sum, w.resumed, w.staged = attempt, 0, sha256.New(), 0, 0
+	w.spool.Reset()
+	w.attempt, w.rows, w.sum, w.spoolStart, w.staged = attempt, 0, sha256.New(), 0, 0
 	return nil
 }
 
@@ -96,8 +107,8 @@ func (w *PartitionWriter) Checkpoint(ctx context.Context, position uint64, curso
 	}
 	seg := segment{position: position, attempt: w.attempt, start: w.staged, end: w.size(), rows: w.rows}
 	w.hasStaging = true
-	err := w.spool.read(func(spooled store.Body) error {
-		rows := io.NewSectionReader(spooled, seg.start-w.resumed, seg.end-seg.start)
+	err := w.spool.Read(func(spooled store.Body) error {
+		rows := io.NewSectionReader(spooled, seg.start-w.spoolStart, seg.end-seg.start)
 		return w.sink.writeSegment(ctx, w.id, seg, w.sum, cursor, rows)
 	})
 	if err == nil {
@@ -118,7 +129,7 @@ func (w *PartitionWriter) Abort(ctx context.Context, position uint64) error {
 
 // Close drops whatever is not staged, and frees the writer's spool.
 func (w *PartitionWriter) Close() {
-	w.spool.reset()
+	w.spool.Reset()
 	if w.closed == nil {
 		w.closed = ErrClosed
 	}

@@ -91,7 +91,8 @@ func (s *Store) open(name string) (*os.File, error) {
 		return nil, err
 	}
 	// The root may have been away a moment ago.
-	if f, err = os.Open(s.path(name)); errors.Is(err, fs.ErrNotExist) {
+	f, err = os.Open(s.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", name, store.ErrNotFound)
 	}
 	return f, err

@@ -52,7 +52,8 @@ func (s *sharedSync) use(v volume) {
 // pay, or has failed, it calls singly, which must sync what the caller needs.
 func (s *sharedSync) sync(f *os.File, singly func() error) error {
 	if r := s.join(f); r != nil {
-		if <-r.done; r.ok {
+		<-r.done
+		if r.ok {
 			return nil
 		}
 	}

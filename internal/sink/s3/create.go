@@ -50,7 +50,8 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 			ContentMD5:    &digest,
 			IfNoneMatch:   s.condition(),
 		}, unsignedBody)
-		if err = translate(err); !hasStatus(err, http.StatusPreconditionFailed) {
+		err = translate(err)
+		if !hasStatus(err, http.StatusPreconditionFailed) {
 			return err
 		}
 		if err := s.vacant(ctx, key); err != nil {
@@ -89,7 +90,8 @@ func (s *Store) vacant(ctx context.Context, key string) error {
 // A missing bucket looks the same, so only writes use it, which then fail.
 func (s *Store) head(ctx context.Context, key string) (*s3.HeadObjectOutput, error) {
 	object, err := s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: &key})
-	if err = translate(err); hasStatus(err, http.StatusNotFound) {
+	err = translate(err)
+	if hasStatus(err, http.StatusNotFound) {
 		return nil, nil
 	}
 	return object, err

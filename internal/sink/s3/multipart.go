@@ -184,7 +184,8 @@ func (u *upload) complete(ctx context.Context, parts []types.CompletedPart) erro
 			MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 			IfNoneMatch:     s.condition(),
 		})
-		if err = translate(err); hasStatus(err, http.StatusConflict) {
+		err = translate(err)
+		if hasStatus(err, http.StatusConflict) {
 			return startOver(err) // Amazon's rule
 		}
 		return err

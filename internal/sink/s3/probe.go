@@ -2,6 +2,7 @@ package s3
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -49,10 +50,8 @@ func (s *Store) Prepare(ctx context.Context) error {
 	for _, path := range writePaths {
 		name := store.TempDir + "/probe-" + rand.Text()
 		err := s.probe(ctx, path, name)
-		if removal := s.removeProbe(ctx, name); err == nil {
-			err = removal
-		}
-		if err != nil {
+		removal := s.removeProbe(ctx, name)
+		if err := cmp.Or(err, removal); err != nil {
 			return err
 		}
 	}

@@ -47,24 +47,38 @@ type reader struct {
 }
 
 func (r *reader) Read(p []byte) (int, error) {
-	tries := backoff{delay: r.store.retryDelay}
-	for r.err == nil {
-		n, err := r.body.Read(p)
-		r.offset += int64(n)
-		switch {
-		case err == nil || errors.Is(err, io.EOF):
-			r.err = err
-			return n, err
-		case n > 0:
-			return n, nil // the next Read meets the error again
-		}
-		r.body.Close()
-		if err = tries.pause(r.ctx, err); err == nil {
-			err = r.store.retry(r.ctx, r.resume)
-		}
+	if r.err != nil {
+		return 0, r.err
+	}
+	n, err := r.readBody(p)
+	if err != nil {
+		err = r.store.retry(r.ctx, func() (err error) {
+			if err := r.resume(); err != nil {
+				return err
+			}
+			n, err = r.readBody(p)
+			return err
+		})
+	}
+	if err != nil {
 		r.err = r.store.about("read", r.name, err)
 	}
-	return 0, r.err
+	return n, r.err
+}
+
+// readBody reads from the current request, and fails if that has broken. It notes the
+// end of the object in r.err.
+func (r *reader) readBody(p []byte) (int, error) {
+	n, err := r.body.Read(p)
+	r.offset += int64(n)
+	switch {
+	case errors.Is(err, io.EOF):
+		r.err = err
+	case err != nil && n == 0: // With n > 0, the next read meets the error again.
+		r.body.Close()
+		return 0, err
+	}
+	return n, nil
 }
 
 // resume replaces the body by one that starts at the offset. It makes one try.

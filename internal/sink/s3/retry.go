@@ -3,8 +3,10 @@ package s3
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 const (
@@ -22,16 +24,24 @@ const (
 // gets past a hiccup; sitting out an outage is left to the caller.
 func (s *Store) retry(ctx context.Context, try func() error) error {
 	growStack(0)
-	tries := backoff{delay: s.retryDelay}
-	for {
-		err := try()
-		if err == nil {
-			return nil
+	policy := retry.Policy{First: s.retryDelay, Longest: s.retryDelay << maxDoublings, Tries: maxTries}
+	var last error
+	stalls := 0
+	err := policy.Do(ctx, func() error {
+		last = try()
+		if stalled(last) {
+			stalls++
 		}
-		if err := tries.pause(ctx, err); err != nil {
-			return err
+		if !transient(last) || errors.Is(last, errStartOver) || stalls == maxStalls {
+			return retry.Final(last)
 		}
+		return last
+	})
+	if err != nil && !retry.IsFinal(err) && ctx.Err() != nil {
+		return ctx.Err()
 	}
+	// The mark stays here: a refusal such as 403 can be mended, so callers do try again.
+	return last
 }
 
 // growStack makes room for the SDK's middleware while the stack is shallow and cheap to
@@ -43,46 +53,12 @@ func growStack(i int) byte {
 	return frame[i]
 }
 
-// backoff counts the failures of one request.
-type backoff struct {
-	delay            time.Duration
-	failures, stalls int
-}
-
-// pause returns nil when it is time to try again after err, or else the error
-// to give up with.
-func (b *backoff) pause(ctx context.Context, err error) error {
-	if !transient(err) || errors.Is(err, errStartOver) {
-		return err
-	}
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	limit := b.delay << min(b.failures, maxDoublings)
-	b.failures++
-	if stalled(err) {
-		b.stalls++
-	}
-	if b.failures >= maxTries || b.stalls >= maxStalls {
-		return err
-	}
-	select {
-	case <-time.After(limit - rand.N(limit)/2):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // withGrace returns a context that ends graceTime after ctx does.
 func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(graceTime):
-			cancel()
-		case <-grace.Done():
-		}
+		_ = sched.Sleep(grace, sched.System{}, graceTime) // It fails only once grace has ended.
+		cancel()
 	})
 	return grace, func() {
 		stop()

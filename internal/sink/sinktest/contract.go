@@ -69,7 +69,8 @@ func listing(r *rig) {
 
 	got, err := r.sink.ListPartitions(r.Context(), ID.Key)
 	r.must(err)
-	if slices.Sort(finalized); !slices.Equal(got, finalized) {
+	slices.Sort(finalized)
+	if !slices.Equal(got, finalized) {
 		r.Errorf("got %q, want %q", got, finalized)
 	}
 	other.QueryName = "unknown"
@@ -112,7 +113,8 @@ func race(r *rig) {
 			<-start
 			// A store may answer a race with a failure, after which one calls again.
 			for range 20 {
-				if errs[i] = r.finalize(w); errs[i] == nil || lostRace(errs[i]) {
+				errs[i] = r.finalize(w)
+				if errs[i] == nil || lostRace(errs[i]) {
 					return
 				}
 			}

@@ -32,7 +32,8 @@ func (r *rig) threeSegments() []string {
 func (r *rig) completeAfterLoss(held int, cursor bool) {
 	r.Helper()
 	want := at(3)
-	if want.LostRows = true; !cursor {
+	want.LostRows = true
+	if !cursor {
 		want.Cursor = nil
 	}
 	w := r.reopen(int64(held), want)

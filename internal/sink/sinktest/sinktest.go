@@ -14,15 +14,21 @@ import (
 	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // Run tests the sink on stores from newStore, each of which must be empty.
 func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
+	RunSpooling(t, newStore, func(t *testing.T) spool.Volume { return spool.NewDir(t.TempDir()) }, spool.Limits{})
+}
+
+// RunSpooling is Run with a choice of where, and how soon, the sink's spools get files.
+func RunSpooling(t *testing.T, newStore func(t *testing.T) store.Store, newVolume func(t *testing.T) spool.Volume, limits spool.Limits) {
 	for _, c := range slices.Concat(contractCases, stagingCases, damageCases) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			r := &rig{T: t, store: newStore(t)}
+			r := &rig{T: t, store: newStore(t), newVolume: newVolume, limits: limits}
 			r.sink = r.newSink(codec.None)
 			_, err := r.sink.Prepare(t.Context())
 			r.must(err)
@@ -69,11 +75,14 @@ type rig struct {
 	*testing.T
 	store store.Store
 	sink  *sink.RawSink
+
+	newVolume func(*testing.T) spool.Volume
+	limits    spool.Limits
 }
 
 // newSink stands for another process on the same store.
 func (r *rig) newSink(c codec.Codec) *sink.RawSink {
-	return sink.New(r.store, sink.Options{Compression: c, ScratchDir: r.TempDir()})
+	return sink.New(r.store, sink.Options{Compression: c, Volume: r.newVolume(r.T), Limits: r.limits})
 }
 
 func (r *rig) must(err error) {

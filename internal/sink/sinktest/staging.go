@@ -75,7 +75,8 @@ func higherAttempt(r *rig) {
 	r.must(w.Restart(7))
 	r.checkpoint(w, 2, nil)
 
-	if w = r.reopen(0, at(2)); w.Attempt() != 7 {
+	w = r.reopen(0, at(2))
+	if w.Attempt() != 7 {
 		r.Fatalf("resumed attempt %d, want 7", w.Attempt())
 	}
 	r.checkpoint(w, 3, rows("second", 0, 6))
@@ -114,7 +115,8 @@ func sweep(r *rig) {
 	var listed []string
 	for u, err := range r.sink.ListUnfinished(r.Context(), partition.Selector{}) {
 		r.must(err)
-		if listed = append(listed, u.ID.QueryName); u.Rows != 2 || time.Since(u.LastStaged).Abs() > time.Minute {
+		listed = append(listed, u.ID.QueryName)
+		if u.Rows != 2 || time.Since(u.LastStaged).Abs() > time.Minute {
 			r.Errorf("listed %+v", u)
 		}
 	}

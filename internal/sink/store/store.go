@@ -91,3 +91,10 @@ func Bytes(b []byte) Body {
 func (b Body) Reader() *io.SectionReader {
 	return io.NewSectionReader(b.ReaderAt, 0, b.Size)
 }
+
+// ReadAll returns a copy of the body's content.
+func (b Body) ReadAll() ([]byte, error) {
+	content := make([]byte, b.Size)
+	_, err := io.ReadFull(b.Reader(), content)
+	return content, err
+}

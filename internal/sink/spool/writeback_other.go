@@ -1,5 +1,5 @@
 //go:build !linux
 
-package sink
+package spool
 
 func writeBehind(string, int64, int64) {}

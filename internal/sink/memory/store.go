@@ -1,0 +1,149 @@
+// Package memory has a store and a scratch volume that live in memory, for
+// simulations. They pass the suites that the real ones pass, start no goroutine, and
+// give the same answers to the same calls every time.
+package memory
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// Store is a store.Store in memory. Like a bucket, it makes a file durable as it
+// appears.
+type Store struct {
+	now func() time.Time
+
+	mu sync.Mutex
+	// files is sorted by name. A file's content never changes.
+	files []file
+}
+
+type file struct {
+	name     string
+	content  []byte
+	modified time.Time
+}
+
+var _ store.Store = (*Store)(nil)
+
+// NewStore returns an empty store that dates its files by now.
+func NewStore(now func() time.Time) *Store { return &Store{now: now} }
+
+// Clone returns a store with the same files, which then goes its own way.
+func (s *Store) Clone() *Store { return &Store{now: s.now, files: s.below("")} }
+
+// Restore replaces the store's files by those of backup.
+func (s *Store) Restore(backup *Store) {
+	files := backup.below("")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.files = files
+}
+
+// Content returns a file's bytes, which the caller must not change.
+func (s *Store) Content(name string) ([]byte, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, found := s.find(name)
+	if !found {
+		return nil, false
+	}
+	return s.files[i].content, true
+}
+
+// find returns where name is, or would be.
+func (s *Store) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(s.files, name, func(f file, name string) int { return strings.Compare(f.name, name) })
+}
+
+// below returns a copy of the files whose names begin with prefix.
+func (s *Store) below(prefix string) []file {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	from, _ := s.find(prefix)
+	to := from
+	for to < len(s.files) && strings.HasPrefix(s.files[to].name, prefix) {
+		to++
+	}
+	return slices.Clone(s.files[from:to])
+}
+
+// Prepare implements store.Store.
+func (s *Store) Prepare(ctx context.Context) error { return ctx.Err() }
+
+// Create implements store.Store.
+func (s *Store) Create(ctx context.Context, name string, body store.Body) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	content, err := body.ReadAll()
+	if err != nil {
+		return err
+	}
+	created := file{name, content, s.now()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, found := s.find(name)
+	if found {
+		return fmt.Errorf("%s: %w", name, store.ErrExists)
+	}
+	s.files = slices.Insert(s.files, i, created)
+	return nil
+}
+
+// Open implements store.Store.
+func (s *Store) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	content, found := s.Content(name)
+	if !found {
+		return nil, fmt.Errorf("%s: %w", name, store.ErrNotFound)
+	}
+	return io.NopCloser(bytes.NewReader(content)), nil
+}
+
+// List yields, in order of name, the files that were there when it began.
+func (s *Store) List(ctx context.Context, dir string) iter.Seq2[store.File, error] {
+	return func(yield func(store.File, error) bool) {
+		if err := ctx.Err(); err != nil {
+			yield(store.File{}, err)
+			return
+		}
+		for _, f := range s.below(strings.TrimPrefix(dir+"/", "/")) {
+			if !yield(store.File{Name: f.name, Size: int64(len(f.content)), Modified: f.modified}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Sync implements store.Store.
+func (s *Store) Sync(ctx context.Context, _ string) error { return ctx.Err() }
+
+// Delete implements store.Store.
+func (s *Store) Delete(ctx context.Context, names ...string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		if i, found := s.find(name); found {
+			s.files = slices.Delete(s.files, i, i+1)
+		}
+	}
+	return nil
+}
+
+// URI implements store.Store.
+func (s *Store) URI(name string) string { return "memory:///" + name }

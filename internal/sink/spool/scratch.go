@@ -1,0 +1,81 @@
+// Package spool keeps bytes on the local machine until they go to the store: in
+// memory while they are few, and then in a file. Nothing in it matters after a crash.
+package spool
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/retry"
+)
+
+// ErrLost means that a spool's file is gone or has changed. The sink calls it ErrReopen.
+var ErrLost = retry.Final(errors.New("the writer must be opened again"))
+
+// Volume holds the files of one process's spools. It is safe for concurrent use on
+// different files. A call that is given a file's size returns ErrLost if the file is
+// gone or has another.
+type Volume interface {
+	// Prepare checks that files can be created.
+	Prepare() error
+	// Create makes an empty file, and returns its name.
+	Create() (string, error)
+	// Append adds all of chunks to a file or, after an error, none.
+	Append(name string, size int64, chunks ...[]byte) error
+	// Open opens a file for reading.
+	Open(name string, size int64) (File, error)
+	// WriteBack hints that a file will become a payload, so that a range of it may as
+	// well start for the disk. It reports whether it took the hint.
+	WriteBack(name string, from, to int64) bool
+	// Remove deletes a file if it can. Other links to it keep their content.
+	Remove(name string)
+	// Tidy deletes the files of processes that have not called it for abandonedAfter.
+	Tidy(abandonedAfter time.Duration) error
+	// Close deletes this process's files.
+	Close() error
+}
+
+// File is a spool's file, open for reading.
+type File interface {
+	io.ReaderAt
+	io.Closer
+	// Path is where the operating system has the file, or "" if it does not.
+	Path() string
+}
+
+// Limits bound what spools use, in bytes. A zero field takes its default.
+type Limits struct {
+	// Buffer is the most memory that one spool keeps: 128 KiB.
+	Buffer int
+	// Memory is the most that all spools keep together: 40 MiB.
+	Memory int64
+	// Resting is how much of Memory may be in use before spools at rest give theirs
+	// up, so that those being written can still write in bulk: 24 MiB.
+	Resting int64
+}
+
+// Scratch is a volume, and the budgets that the spools on it share. It is safe for
+// concurrent use.
+type Scratch struct {
+	volume Volume
+	limits Limits
+	// inMemory counts the bytes of memory that spools hold.
+	inMemory atomic.Int64
+}
+
+// NewScratch returns a Scratch that keeps its files on volume.
+func NewScratch(volume Volume, limits Limits) *Scratch {
+	limits.Buffer = cmp.Or(limits.Buffer, 128<<10)
+	limits.Memory = cmp.Or(limits.Memory, 40<<20)
+	limits.Resting = cmp.Or(limits.Resting, 24<<20)
+	return &Scratch{volume: volume, limits: limits}
+}
+
+// New returns an empty spool.
+func (s *Scratch) New() *Spool { return &Spool{scratch: s} }
+
+// NewPayload returns an empty spool whose file the store may keep as it is.
+func (s *Scratch) NewPayload() *Spool { return &Spool{scratch: s, becomesPayload: true} }
