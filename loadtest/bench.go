@@ -31,6 +31,7 @@ Scenarios:
   client     From the Go client to the event, with and without wire compression.`,
 		Example: `  go run ./loadtest bench
   go run ./loadtest bench --workload batched --backend disk,minio --no-baseline --cpu-profile profiles
+  go run ./loadtest bench --against HEAD~1 --runs 9 --no-baseline
   go run ./loadtest bench --scenario all --backend disk,minio --scale 0.05 --runs 1`,
 		Args: cobra.NoArgs,
 	}
@@ -41,6 +42,7 @@ Scenarios:
 	flags.IntVar(&opts.Runs, "runs", 3, "runs behind each median")
 	flags.Float64Var(&opts.Scale, "scale", 1, "multiplies the size of every load")
 	noBaseline := flags.Bool("no-baseline", false, "skip the row-by-row consumer")
+	flags.StringVar(&opts.Against, "against", "", "a `commit`, or a program's path: another worker that takes turns at draining")
 	flags.StringVar(&opts.ProfileDir, "cpu-profile", "", "`folder` for a CPU profile of each worker")
 	flags.StringArrayVar(&opts.Env, "env", nil, "`NAME=value` for the workers; may be repeated")
 	flags.DurationVar(&opts.Timeout, "timeout", 30*time.Minute, "time after which a scenario has failed")

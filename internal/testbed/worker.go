@@ -20,10 +20,9 @@ func StartSinkworker(c Command) (*Process, error) {
 	return Start(c)
 }
 
-// Init runs `sinkworker init`, which creates the streams. The program is binary or,
-// if that is empty, that of the current source.
-func (b *Broker) Init(ctx context.Context, binary string, env ...string) error {
-	process, err := StartSinkworker(Command{Path: binary, Args: []string{"init"}, Env: slices.Concat(b.Env(WorkerUser), env)})
+// Init runs `sinkworker init`, which creates the streams.
+func (b *Broker) Init(ctx context.Context, env ...string) error {
+	process, err := StartSinkworker(Command{Args: []string{"init"}, Env: slices.Concat(b.Env(WorkerUser), env)})
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (b *bench) withBacklog(ctx context.Context, l load, use func(backlog) error
 }
 
 func (b *bench) fill(ctx context.Context, broker *testbed.Broker, l load) error {
-	if err := broker.Init(ctx, "", b.Env...); err != nil {
+	if err := broker.Init(ctx, b.Env...); err != nil {
 		return err
 	}
 	js, err := observe.Connect(broker.URL())

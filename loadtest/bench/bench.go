@@ -5,6 +5,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -28,6 +29,9 @@ type Options struct {
 	// Scale multiplies the size of every load.
 	Scale    float64
 	Baseline bool
+	// Against, when set, is another worker that takes turns in the drain scenario:
+	// the path of a program, or else a commit of this clone.
+	Against string
 	// ProfileDir, when set, receives a CPU profile of each worker.
 	ProfileDir string
 	// Env is added to every worker's environment.
@@ -63,6 +67,8 @@ type bench struct {
 	out      io.Writer
 	dir      string
 	profiles int
+	// other is the program that Against names.
+	other string
 }
 
 // Run prints each figure to out as soon as it is known. It stops at the first
@@ -83,6 +89,11 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	if b.dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
+	if opts.Against != "" {
+		if b.other, err = findWorker(opts.Against); err != nil {
+			return err
+		}
+	}
 	for _, s := range scenarios {
 		if !slices.Contains(opts.Scenarios, s.name) {
 			continue
@@ -97,6 +108,13 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	return nil
 }
 
+func findWorker(pathOrCommit string) (string, error) {
+	if info, err := os.Stat(pathOrCommit); err == nil && !info.IsDir() {
+		return filepath.Abs(pathOrCommit)
+	}
+	return testbed.WorkerBinaryAt(pathOrCommit)
+}
+
 func (o Options) validate() error {
 	for _, name := range o.Scenarios {
 		if !slices.Contains(Scenarios(), name) {
@@ -107,6 +125,9 @@ func (o Options) validate() error {
 		if !slices.Contains(Workloads(), name) {
 			return fmt.Errorf("unknown workload %q; choose from %v", name, Workloads())
 		}
+	}
+	if o.Against != "" && !slices.Equal(o.Scenarios, []string{"drain"}) {
+		return errors.New("only the drain scenario can be run --against another worker")
 	}
 	if o.Runs < 1 || o.Scale <= 0 {
 		return fmt.Errorf("runs (%d) and scale (%g) must be above zero", o.Runs, o.Scale)

@@ -69,12 +69,20 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 	}
 
 	s.backlog = full.dir
-	var worker drainages
-	turns := []func() error{func() error {
-		d, err := b.drain(ctx, full, s)
-		worker = append(worker, d)
-		return err
-	}}
+	turnOf := func(s setup, runs *drainages) func() error {
+		return func() error {
+			d, err := b.drain(ctx, full, s)
+			*runs = append(*runs, d)
+			return err
+		}
+	}
+	var worker, other drainages
+	turns := []func() error{turnOf(s, &worker)}
+	if b.other != "" {
+		withOther := s
+		withOther.name, withOther.binary = s.name+"-other", b.other
+		turns = append(turns, turnOf(withOther, &other))
+	}
 	for _, r := range rivals {
 		turns = append(turns, func() error { return b.timeRival(ctx, r, s, full.load) })
 	}
@@ -93,6 +101,11 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 	b.speed("worker", elapsed, full.load)
 	b.figure("worker's usage", worker.usage())
 	b.figure("share of the limit", fmt.Sprintf("%.2f", max(read.runs.over(elapsed), write.runs.over(elapsed))))
+	if b.other != "" {
+		b.speed("other worker", other.elapsed(), full.load)
+		b.figure("other worker's usage", other.usage())
+		b.figure("worker against other", elapsed.against(other.elapsed()))
+	}
 	return nil
 }
 

@@ -31,6 +31,17 @@ func (t timings) rate(n int) string { return comma(int(float64(n) / t.median().S
 // over returns how many times as long t takes as other.
 func (t timings) over(other timings) float64 { return float64(t.median()) / float64(other.median()) }
 
+// against compares the speed of t with that of other, which took turns with it.
+func (t timings) against(other timings) string {
+	won := 0
+	for round := range t {
+		if t[round] < other[round] {
+			won++
+		}
+	}
+	return fmt.Sprintf("%.2f times as fast, and faster in %d of %d rounds", other.over(t), won, len(t))
+}
+
 func (t timings) String() string {
 	return fmt.Sprintf("%6.2f s (%.2f to %.2f)", t.median().Seconds(), slices.Min(t).Seconds(), slices.Max(t).Seconds())
 }

@@ -26,3 +26,10 @@ func TestPercentilesAreNearestRanks(t *testing.T) {
 		t.Errorf("p50 is %d and p99 %d, want 100 and 198", p50, p99)
 	}
 }
+
+func TestAWorkerThatTakesHalfTheTimeIsTwiceAsFast(t *testing.T) {
+	const want = "2.00 times as fast, and faster in 2 of 3 rounds"
+	if got := (timings{1, 2, 9}).against(timings{4, 3, 5}); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -24,7 +24,9 @@ import (
 // setup says how a site differs from an empty one with workers on their defaults.
 type setup struct {
 	// name goes into the names of CPU profiles.
-	name    string
+	name string
+	// binary is the workers' program, if not that of the current source.
+	binary  string
 	backend stores.Backend
 	// backlog is a broker's folder to start from.
 	backlog string
@@ -75,7 +77,7 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	}
 	defer at.broker.Close()
 	if s.backlog == "" {
-		if err := at.broker.Init(ctx, "", at.env...); err != nil {
+		if err := at.broker.Init(ctx, at.env...); err != nil {
 			return err
 		}
 	}
@@ -116,6 +118,7 @@ func lastLines(text string, n int) string {
 
 func (s *site) startWorker() (*testbed.Process, error) {
 	command := testbed.Command{
+		Path:     s.binary,
 		Args:     []string{"run"},
 		Env:      slices.Concat(s.broker.Env(testbed.WorkerUser), s.storage.Env(), s.env, []string{"TMPDIR=" + s.dir}),
 		LogFile:  filepath.Join(s.dir, fmt.Sprintf("worker-%d.log", len(s.workers))),

@@ -81,7 +81,7 @@ func (w *world) buildBroker(ctx context.Context) (err error) {
 		return err
 	}
 	w.onClose(w.broker.Close)
-	if err := w.broker.Init(ctx, "", w.settings()...); err != nil {
+	if err := w.broker.Init(ctx, w.settings()...); err != nil {
 		return err
 	}
 	if w.observer, err = w.connect(w.broker.URL()); err != nil {
