@@ -8,6 +8,7 @@ linters:
     - durationcheck
     - errname
     - errorlint
+    - exhaustive
     - gocritic
     - intrange
     - misspell
@@ -18,9 +19,17 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # performOn handles its other actions after the switch.
+      - path: internal/consumer/assembler\.go
+        linters: [exhaustive]
+        text: beginAttempt, appendRows, holdMessage, dropMessage, finalizePartition$
 
 formatters:
   enable:

@@ -138,6 +138,7 @@ func (p *planner) incident(fault Fault, at time.Duration) incident {
 		for range jobsPerRestart {
 			in.jobs = append(in.jobs, p.job(at, in.lasts, 20+p.rand.IntN(400)))
 		}
+	default: // The others need nothing more.
 	}
 	return in
 }

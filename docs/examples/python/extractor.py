@@ -1,9 +1,10 @@
 """Writes a partition's rows to standard output, for `sinkworker publish`."""
 
 import json
+from collections.abc import Iterator
 
 
-def fetch():
+def fetch() -> Iterator[dict[str, str | int]]:
     yield {"campaign_name": "Brand", "clicks": 120}
     yield {"campaign_name": "Generic", "clicks": 45}
 

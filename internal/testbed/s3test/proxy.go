@@ -175,6 +175,7 @@ func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, fault Fault, stall
 			return err
 		}
 		r.Header.Set("Authorization", authorization)
+	default: // The request goes as it came.
 	}
 
 	// The Host header stays the proxy's, as the client signed it.
