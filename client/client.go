@@ -102,11 +102,12 @@ func newClient(opts []Option) *Client {
 
 func (c *Client) use(nc *nats.Conn) (*Client, error) {
 	c.nc = nc
-	var err error
-	if c.js, err = jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout)); err != nil {
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
+	c.js = js
 	return c, nil
 }
 

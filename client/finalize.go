@@ -39,7 +39,8 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta Metadata) (Finalize
 	// sent again, which has a worker repeat it.
 	for patience := 2 * time.Second; err == nil; patience = min(2*patience, 15*time.Second) {
 		var event events.Event
-		if event, err = w.awaitVerdict(ctx, verdicts, first, patience); err == nil {
+		event, err = w.awaitVerdict(ctx, verdicts, first, patience)
+		if err == nil {
 			return w.conclude(event)
 		}
 		if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {

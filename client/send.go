@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 // send publishes a message that is safe to repeat until the stream acknowledges
@@ -35,7 +36,7 @@ func explainPublish(err error) error {
 	case errors.As(err, &api) && api.ErrorCode == streamFull:
 		return fmt.Errorf("the stream RAW is full until workers make room (%s)", api.Description)
 	case errors.As(err, &api) && api.ErrorCode == messageTooLarge, errors.Is(err, nats.ErrMaxPayload):
-		return backoff.Permanent(fmt.Errorf("a message is %w of the broker; use smaller batches: %w", ErrTooLarge, err))
+		return retry.Final(fmt.Errorf("a message is %w of the broker; use smaller batches: %w", ErrTooLarge, err))
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		return errors.New("the stream RAW does not answer; if it does not exist, start a worker or run sinkworker init")
 	default:
@@ -49,26 +50,30 @@ func (c *Client) retry(ctx context.Context, activity string, try func() error) e
 	const logInterval = 10 * time.Second
 	var waitingFor error
 	logAt := time.Now().Add(2 * time.Second)
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+	err := retry.Policy{}.Do(ctx, func() error {
 		if err := ctx.Err(); err != nil {
-			return struct{}{}, err
+			return err
 		}
 		err := try()
-		if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionDraining) {
-			err = backoff.Permanent(err)
+		switch {
+		case err == nil, retry.IsFinal(err), ctx.Err() != nil:
+			return err
+		case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrConnectionDraining):
+			return retry.Final(err)
 		}
-		return struct{}{}, err
-	},
-		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, MaxInterval: time.Second, Multiplier: 1.5, RandomizationFactor: 0.3}),
-		backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) {
-			if waitingFor = err; time.Now().After(logAt) {
-				logAt = time.Now().Add(logInterval)
-				c.log.WarnContext(ctx, activity+" is held up; retrying", "error", err)
-			}
-		}))
-	if err != nil && ctx.Err() != nil && waitingFor != nil {
-		return fmt.Errorf("%w: %w", waitingFor, err)
+		waitingFor = err
+		if time.Now().After(logAt) {
+			logAt = time.Now().Add(logInterval)
+			c.log.WarnContext(ctx, activity+" is held up; retrying", "error", err)
+		}
+		return err
+	})
+	switch {
+	case err == nil, retry.IsFinal(err):
+		return err
+	case waitingFor == nil:
+		return context.Cause(ctx)
+	default:
+		return fmt.Errorf("%w: %w", waitingFor, context.Cause(ctx))
 	}
-	return err
 }

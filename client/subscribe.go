@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/codes"
@@ -17,6 +17,8 @@ import (
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // Subscription describes a loader's durable interest in finalized partitions.
@@ -86,7 +88,8 @@ func (l *loader) run(ctx context.Context) error {
 	for {
 		var msg jetstream.Msg
 		err := l.retry(ctx, "the subscription", func() (err error) {
-			if msg, err = l.next(ctx); err != nil {
+			msg, err = l.next(ctx)
+			if err != nil {
 				l.consumer = nil // It may have been deleted.
 			}
 			return err
@@ -125,14 +128,14 @@ func (l *loader) attach(ctx context.Context) error {
 	}
 	switch {
 	case errors.Is(err, jetstream.ErrInvalidConsumerName):
-		return backoff.Permanent(errors.New("its name may not hold white space or any of . * > / \\"))
+		return retry.Final(errors.New("its name may not hold white space or any of . * > / \\"))
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return fmt.Errorf("the stream %s does not exist; start a worker or run sinkworker init", broker.EventsStream)
 	case err != nil:
 		return err
 	}
 	if existing := consumer.CachedInfo().Config.FilterSubject; existing != l.cfg.FilterSubject {
-		return backoff.Permanent(fmt.Errorf("it exists with the filter %s, and changing that would skip events; use a new name", existing))
+		return retry.Final(fmt.Errorf("it exists with the filter %s, and changing that would skip events; use a new name", existing))
 	}
 	l.consumer = consumer
 	return nil
@@ -151,7 +154,7 @@ func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
 		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(event.SpanAttributes(events.Process)...))
 	defer span.End()
 
-	stop := keepAlive(msg, l.consumer.CachedInfo().Config.AckWait/3)
+	stop := keepAlive(ctx, msg, l.consumer.CachedInfo().Config.AckWait/3)
 	err = l.handle(ctx, *event.Finalized)
 	stop()
 	switch {
@@ -181,22 +184,18 @@ func (l *loader) delayAfter(msg jetstream.Msg) time.Duration {
 	return delay
 }
 
-// keepAlive tells the broker at each interval that msg is still being handled.
-func keepAlive(msg jetstream.Msg, interval time.Duration) (stop func()) {
-	done, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for ticks := time.Tick(interval); ; {
-			select {
-			case <-ticks:
-				_ = msg.InProgress() // The next may get through.
-			case <-done:
-				return
-			}
+// keepAlive tells the broker at each interval that msg is still being handled. It goes
+// on after ctx ends, since a handler may too.
+func keepAlive(ctx context.Context, msg jetstream.Msg, interval time.Duration) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var ticker sync.WaitGroup
+	ticker.Go(func() {
+		for sched.Sleep(ctx, sched.System{}, interval) == nil {
+			_ = msg.InProgress() // The next may get through.
 		}
-	}()
+	})
 	return func() {
-		close(done)
-		<-stopped
+		cancel()
+		ticker.Wait()
 	}
 }

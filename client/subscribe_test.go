@@ -82,7 +82,8 @@ func TestAFailedLoadIsRetriedWithGrowingPauses(t *testing.T) {
 	storeFor(ctx, t, c, key, "1")
 	subscribe(ctx, t, c, sub, func(context.Context, client.Finalized) error {
 		calls <- time.Now()
-		if failures--; failures >= 0 {
+		failures--
+		if failures >= 0 {
 			return errors.New("the warehouse is down")
 		}
 		return nil

@@ -74,7 +74,8 @@ var lastAttempt atomic.Int64
 func nextAttempt() int64 {
 	for {
 		last := lastAttempt.Load()
-		if next := max(last+1, time.Now().UnixMilli()); lastAttempt.CompareAndSwap(last, next) {
+		next := max(last+1, time.Now().UnixMilli())
+		if lastAttempt.CompareAndSwap(last, next) {
 			return next
 		}
 	}
@@ -123,7 +124,7 @@ func (w *PartitionWriter) WriteJSON(ctx context.Context, object []byte) error {
 	if len(row) >= w.client.batchLimit() {
 		// It will travel alone. Refusing it now keeps the writer usable.
 		if _, err := w.rowsMessage(append(row, '\n')); err != nil {
-			return fmt.Errorf("row %d is too large even alone: %w", w.rows, err)
+			return fmt.Errorf("the row is too large even alone: %w", err)
 		}
 	}
 	start := len(w.batch)

@@ -39,7 +39,8 @@ type app struct {
 func (a *app) action(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) (err error) {
 		a.started = true
-		if a.cfg, err = config.Load(os.Environ()); err != nil {
+		a.cfg, err = config.Load(os.Environ())
+		if err != nil {
 			return usageError{err}
 		}
 		asJSON := a.cfg.LogFormat == config.JSON || a.cfg.LogFormat == "" && !a.out.watched
@@ -47,7 +48,8 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		if a.cfg.IgnoresBucket() {
 			a.log.Warn("RAW_SINK_BUCKET is set but RAW_SINK is not object, so the store is a folder", "root", a.cfg.Root)
 		}
-		if a.telemetry, err = telemetry.Start(cmd.Context(), version(), a.log); err != nil {
+		a.telemetry, err = telemetry.Start(cmd.Context(), version(), a.log)
+		if err != nil {
 			return usageError{err}
 		}
 		a.onClose(a.telemetry.Close)

@@ -2,13 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -36,12 +35,14 @@ exist are checked and left as they are.`,
 }
 
 // ensureAssets allows a cluster that has only just started the time to elect a leader.
-func (a *app) ensureAssets(ctx context.Context, b *broker.Broker) (broker.Raw, error) {
-	return backoff.Retry(ctx, func() (broker.Raw, error) {
-		raw, err := b.Ensure(ctx, a.cfg.Assets())
-		if errors.Is(err, broker.ErrUnusable) {
-			err = backoff.Permanent(err)
+func (a *app) ensureAssets(ctx context.Context, b *broker.Broker) (raw broker.Raw, err error) {
+	giveUp := time.Now().Add(20 * time.Second)
+	err = retry.Policy{Longest: 250 * time.Millisecond}.Do(ctx, func() error {
+		raw, err = b.Ensure(ctx, a.cfg.Assets())
+		if time.Now().After(giveUp) {
+			return retry.Final(err)
 		}
-		return raw, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(250*time.Millisecond)), backoff.WithMaxElapsedTime(20*time.Second))
+		return err
+	})
+	return raw, err
 }

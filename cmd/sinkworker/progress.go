@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // progress counts work. It shows on standard error if that is a terminal and the
@@ -95,10 +97,5 @@ func (c *console) clearBar() {
 
 // pause reports whether d passed before ctx ended.
 func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
+	return sched.Sleep(ctx, sched.System{}, d) == nil && ctx.Err() == nil
 }

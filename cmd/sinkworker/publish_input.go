@@ -22,11 +22,11 @@ type input struct {
 func openInput(args []string) (input, error) {
 	in := input{file: os.Stdin, name: "standard input", size: unknownTotal}
 	if len(args) > 0 && args[0] != "-" {
-		var err error
-		if in.file, err = openFile(args[0]); err != nil {
+		file, err := openFile(args[0])
+		if err != nil {
 			return input{}, err
 		}
-		in.name = printable(args[0])
+		in.file, in.name = file, printable(args[0])
 	}
 	if info, err := in.file.Stat(); err == nil && info.Mode().IsRegular() {
 		in.size = info.Size()

@@ -92,7 +92,7 @@ func (f *metadataFlags) resolve(now time.Time) (description, error) {
 		return description{}, fmt.Errorf("missing %s; give each as a flag, or as a field of --metadata", strings.Join(missing, ", "))
 	}
 
-	id, err := all.settleIdentity(now)
+	id, err := all.normalizeIdentity(now)
 	if err != nil {
 		return description{}, err
 	}
@@ -100,7 +100,8 @@ func (f *metadataFlags) resolve(now time.Time) (description, error) {
 	if !d.counted {
 		all = append(all, partition.Field{Name: "record_count", Value: []byte("0")})
 	}
-	if d.Metadata, err = partition.ParseEnd(id, all.object()); err != nil {
+	d.Metadata, err = partition.ParseEnd(id, all.object())
+	if err != nil {
 		return description{}, fmt.Errorf("--metadata: %w", err)
 	}
 	return d, nil
@@ -149,9 +150,9 @@ func (all *fields) setText(name, value string) {
 	}
 }
 
-// settleIdentity spells the five fields of the identity, which must be present, as
+// normalizeIdentity spells the five fields of the identity, which must be present, as
 // they are stored.
-func (all *fields) settleIdentity(now time.Time) (partition.ID, error) {
+func (all *fields) normalizeIdentity(now time.Time) (partition.ID, error) {
 	var parts partition.Parts
 	for i := range parts {
 		d := partition.Dimension(i)

@@ -19,6 +19,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/broker/embedded"
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
 )
 
@@ -55,7 +56,7 @@ func (a *app) run(ctx context.Context) error {
 		return err
 	}
 	if !isEmbedded {
-		tuneCollector()
+		tuneGarbageCollector()
 	}
 	worker, metrics, err := a.newWorker(ctx, b)
 	if err != nil {
@@ -70,7 +71,8 @@ func (a *app) run(ctx context.Context) error {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
 	g.Go(func() error { return worker.Run(ctx) })
-	if err = g.Wait(); err == nil {
+	err = g.Wait()
+	if err == nil {
 		a.log.Info("stopped")
 	}
 	return err
@@ -105,19 +107,26 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker) (*consumer.Worker
 
 // connectOrEmbed starts a broker if none is named and none answers.
 func (a *app) connectOrEmbed(ctx context.Context) (b *broker.Broker, isEmbedded bool, err error) {
-	// A worker that started a moment earlier may have the folder and not yet listen.
-	for deadline := time.Now().Add(5 * time.Second); ; {
+	// A worker that started a moment earlier may have the folder and not yet listen, so
+	// that is tried again, for about five seconds.
+	err = retry.Policy{First: 120 * time.Millisecond, Longest: 120 * time.Millisecond, Tries: 50}.Do(ctx, func() error {
 		b, err = a.connectAsWorker()
 		if a.cfg.NATSURL != "" || !errors.Is(err, broker.ErrUnreachable) {
-			return b, false, err
+			return retry.Final(err)
 		}
 		err = a.embedBroker(string(a.cfg.EmbeddedAddr), a.cfg.EmbeddedDir)
-		if !errors.Is(err, embedded.ErrInUse) || time.Now().After(deadline) || !pause(ctx, 100*time.Millisecond) {
-			break
+		if err == nil {
+			isEmbedded = true
+			return nil
 		}
-	}
-	if err != nil {
-		return nil, false, fmt.Errorf("%w; change NATS_EMBEDDED_ADDR or NATS_EMBEDDED_DIR, or set NATS_URL", err)
+		err = fmt.Errorf("%w; change NATS_EMBEDDED_ADDR or NATS_EMBEDDED_DIR, or set NATS_URL", err)
+		if errors.Is(err, embedded.ErrInUse) {
+			return err
+		}
+		return retry.Final(err)
+	})
+	if !isEmbedded {
+		return b, false, err
 	}
 	a.log.Info("NATS_URL is not set and no broker answers, so started an embedded one", "url", a.cfg.NATSURL, "dir", a.cfg.EmbeddedDir)
 	b, err = a.connectAsWorker()
@@ -169,9 +178,9 @@ func (a *app) listen() (net.Listener, error) {
 	return listener, nil
 }
 
-// tuneCollector trades memory for speed up to a limit, unless the environment
+// tuneGarbageCollector trades memory for speed up to a limit, unless the environment
 // decides. A worker's live heap is small and its garbage is every byte it reads.
-func tuneCollector() {
+func tuneGarbageCollector() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetGCPercent(400)
 		debug.SetMemoryLimit(176 << 20)

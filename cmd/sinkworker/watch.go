@@ -37,7 +37,8 @@ stopped. A name keeps the selection that it was first used with.`,
 	}
 	opts.selection.addTo(cmd)
 	cmd.Flags().Func("durable", "resume under this `NAME`", func(name string) error {
-		if opts.durable = name; name == "" || name != printable(name) || strings.ContainsAny(name, ` .*>/\`) {
+		opts.durable = name
+		if name == "" || name != printable(name) || strings.ContainsAny(name, ` .*>/\`) {
 			return errors.New(`give a name without white space or any of . * > / \`)
 		}
 		return nil
@@ -80,13 +81,16 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 		} else if err != nil {
 			return err
 		}
-		if event, err := events.ParseEvent(body); err != nil {
+		event, err := events.ParseEvent(body)
+		if err != nil {
 			a.out.note("Passing over a message: %v", err)
-		} else if err := a.printEvent(event, body, opts.asJSON); err != nil {
-			return err
-		} else {
-			printed++
+			done()
+			continue
 		}
+		if err := a.printEvent(event, body, opts.asJSON); err != nil {
+			return err
+		}
+		printed++
 		done()
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 // durableWait is how long one request for an event, or its acknowledgement, takes
@@ -24,25 +25,39 @@ func (a *app) durableEvents(ctx context.Context, js jetstream.JetStream, name, f
 		return nil, err
 	}
 	return func(ctx context.Context) ([]byte, func(), error) {
-		for ctx.Err() == nil {
-			wait, cancel := context.WithTimeout(ctx, durableWait)
-			msg, err := consumer.Next(jetstream.FetchContext(wait))
-			cancel()
-			switch {
-			case err == nil:
-				return msg.Data(), func() { a.acknowledge(ctx, msg) }, nil
-			case errors.Is(err, nats.ErrPermissionViolation):
-				return nil, nil, err
-			case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded), !pause(ctx, time.Second):
-			default:
-				// An election passes, but a consumer that was deleted does not come back.
-				if _, err := consumer.Info(ctx); errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
-					return nil, nil, fmt.Errorf("the broker no longer knows --durable %s: %w", name, err)
-				}
-			}
+		var msg jetstream.Msg
+		err := retry.Policy{}.Do(ctx, func() (err error) {
+			msg, err = nextEvent(ctx, consumer, name)
+			return err
+		})
+		if err != nil {
+			return nil, nil, err
 		}
-		return nil, nil, ctx.Err()
+		return msg.Data(), func() { a.acknowledge(ctx, msg) }, nil
 	}, nil
+}
+
+// nextEvent waits for an event until there is one, or a failure.
+func nextEvent(ctx context.Context, consumer jetstream.Consumer, name string) (jetstream.Msg, error) {
+	for ctx.Err() == nil {
+		wait, cancel := context.WithTimeout(ctx, durableWait)
+		msg, err := consumer.Next(jetstream.FetchContext(wait))
+		cancel()
+		switch {
+		case err == nil:
+			return msg, nil
+		case errors.Is(err, nats.ErrPermissionViolation):
+			return nil, retry.Final(err)
+		case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded):
+			continue
+		}
+		// An election passes, but a consumer that was deleted does not come back.
+		if _, err := consumer.Info(ctx); errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil, retry.Final(fmt.Errorf("the broker no longer knows --durable %s: %w", name, err))
+		}
+		return nil, err
+	}
+	return nil, ctx.Err()
 }
 
 // attach refuses a consumer with another filter. A loader's always has one, so

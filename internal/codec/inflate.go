@@ -30,8 +30,8 @@ type Inflater struct{ buf []byte }
 // stops at MaxInflated with ErrTooLarge, however much more data holds.
 func (in *Inflater) Inflate(c Codec, data []byte) ([]byte, error) {
 	if in.buf == nil {
-		// Only the pages that a message touches become resident. The room for more
-		// lets the block that passes the limit decode, rather than fail as corrupt.
+		// Only the pages that a message touches take up memory. The spare room lets the
+		// block that passes the limit be decoded, so the error is "too large", not "corrupt".
 		const zstdBlock = 128 << 10
 		in.buf = make([]byte, 0, MaxInflated+2*zstdBlock)
 	}

@@ -4,7 +4,8 @@ import "strings"
 
 // An automaton recognizes JSON Lines with one table lookup for each byte and no
 // branches. Having no stack, it spends states on each way in which containers can nest,
-// and knows only the common ones. So it can vouch for rows, but never condemn them.
+// and knows only the common ones. So it can prove rows valid, but not invalid: the
+// scanner decides about those that it does not accept.
 type automaton [256][256]state // by byte, then by state
 
 type state uint8
@@ -40,7 +41,8 @@ func newAutomaton() *automaton {
 }
 
 func (g *grammar) newState() state {
-	if g.last++; g.last == stuck {
+	g.last++
+	if g.last == stuck {
 		panic("the automaton has run out of states")
 	}
 	return g.last

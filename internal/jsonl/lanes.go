@@ -10,9 +10,10 @@ var jsonLines = sync.OnceValue(newAutomaton)
 // vouchesFor reports whether lines are surely valid rows, with one newline between each
 // two and nothing else around them.
 //
-// Each lookup waits for the one before it, while a processor could do several at once.
-// So the lines are cut into four lanes that advance together. Lines that do not cut
-// evenly get no answer, for the scanner is faster than a lane on its own.
+// Each table lookup needs the result of the one before it, while a processor could do
+// several at once. So the lines are cut into four parts, called lanes, that advance
+// together. If they do not cut evenly the answer is false, because the scanner is faster
+// than one lane alone.
 func (a *automaton) vouchesFor(lines []byte) bool {
 	var lanes [4][]byte
 	shortest, rest := len(lines), lines
@@ -55,12 +56,13 @@ func (a *automaton) run(s state, input []byte) state {
 	return s
 }
 
-// runTogether takes each lane as far as w is long. On its own, its loop fits in registers.
+// runTogether advances the four lanes by len(w) bytes. It is kept from being inlined so
+// that its loop's variables fit in registers.
 //
 //go:noinline
 func (a *automaton) runTogether(s [4]state, w, x, y, z []byte) [4]state {
 	s0, s1, s2, s3 := s[0], s[1], s[2], s[3]
-	_, x, y, z = &a[0], x[:len(w)], y[:len(w)], z[:len(w)] // Checked once, here.
+	_, x, y, z = &a[0], x[:len(w)], y[:len(w)], z[:len(w)] // One bounds check here spares those in the loop.
 	for i := range w {
 		s0, s1, s2, s3 = a[w[i]][s0], a[x[i]][s1], a[y[i]][s2], a[z[i]][s3]
 	}

@@ -71,14 +71,16 @@ func scanRows(body []byte) (Rows, error) {
 		}
 		adjacent := rows.count == 0 || start == end+1 && body[end] == '\n'
 		var err error
-		if end, err = s.object(start); err != nil {
+		end, err = s.object(start)
+		if err != nil {
 			return Rows{}, &RowError{rows.count, end, err}
 		}
 		if !copied && adjacent && !s.sawLineBreak {
 			rows.lines = body[first:end:end]
 		} else {
 			if !copied {
-				rows.lines, copied = append(make([]byte, 0, len(body)), rows.lines...), true
+				rows.lines = append(make([]byte, 0, len(body)), rows.lines...)
+				copied = true
 			}
 			rows.add(body[start:end], s.sawLineBreak)
 		}

@@ -63,20 +63,25 @@ func (s *scanner) members(i, depth int) (int, error) {
 	}
 	for ; ; i++ {
 		var err error
-		if c, i = s.token(i); c != '"' {
+		c, i = s.token(i)
+		if c != '"' {
 			return s.unexpected(i, "a field name in double quotes")
 		}
-		if i, err = s.text(i + 1); err != nil {
+		i, err = s.text(i + 1)
+		if err != nil {
 			return i, err
 		}
-		if c, i = s.token(i); c != ':' {
+		c, i = s.token(i)
+		if c != ':' {
 			return s.unexpected(i, "a colon")
 		}
 		c, i = s.token(i + 1)
-		if i, err = s.value(c, i, depth); err != nil {
+		i, err = s.value(c, i, depth)
+		if err != nil {
 			return i, err
 		}
-		if c, i = s.token(i); c == '}' {
+		c, i = s.token(i)
+		if c == '}' {
 			return i + 1, nil
 		} else if c != ',' {
 			return s.unexpected(i, "a comma or }")
@@ -92,10 +97,12 @@ func (s *scanner) elements(i, depth int) (int, error) {
 	}
 	for {
 		var err error
-		if i, err = s.value(c, i, depth); err != nil {
+		i, err = s.value(c, i, depth)
+		if err != nil {
 			return i, err
 		}
-		if c, i = s.token(i); c == ']' {
+		c, i = s.token(i)
+		if c == ']' {
 			return i + 1, nil
 		} else if c != ',' {
 			return s.unexpected(i, "a comma or ]")
@@ -151,13 +158,15 @@ func (s *scanner) number(start int) (int, error) {
 		return s.notAValue(start)
 	}
 	if s.at(i) == '.' {
-		if i++; !isDigit(s.at(i)) {
+		i++
+		if !isDigit(s.at(i)) {
 			return s.unexpected(i, "a digit")
 		}
 		i = s.digits(i)
 	}
 	if s.at(i)|0x20 == 'e' {
-		if i++; s.at(i) == '+' || s.at(i) == '-' {
+		i++
+		if s.at(i) == '+' || s.at(i) == '-' {
 			i++
 		}
 		if !isDigit(s.at(i)) {

@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -67,8 +66,11 @@ func (m Metadata) MarshalJSON() ([]byte, error) {
 	return append(w.buf, "\n}\n"...), nil
 }
 
+// verbatim has jsontext take any JSON that a row may hold, and keep its spelling.
+var verbatim = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true)}
+
 // objectWriter builds an object that has at least one field, and remembers the
-// first error.
+// first error. jsontext.Encoder would indent nested values too, which stay on their line.
 type objectWriter struct {
 	buf []byte
 	err error
@@ -104,9 +106,9 @@ func (w *objectWriter) integer(name string, value int64) {
 
 func (w *objectWriter) raw(name string, value json.RawMessage) {
 	w.name(name)
-	buf := bytes.NewBuffer(w.buf)
-	w.check(name, json.Compact(buf, value))
-	w.buf = buf.Bytes()
+	var err error
+	w.buf, err = jsontext.AppendFormat(w.buf, value, verbatim...)
+	w.check(name, err)
 }
 
 func (w *objectWriter) check(name string, err error) {

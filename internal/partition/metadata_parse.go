@@ -3,7 +3,6 @@ package partition
 import (
 	"bytes"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -98,7 +97,7 @@ func ParseFields(data []byte) ([]Field, error) {
 	}
 	// The object is valid, so the decoder cannot fail. Values refer to one copy of it.
 	data = bytes.Clone(data)
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), verbatim...)
 	next := func() []byte {
 		value, _ := decoder.ReadValue()
 		end := int(decoder.InputOffset())
@@ -136,12 +135,11 @@ func checkObject(data []byte) error {
 
 // unquote returns the text of a valid JSON value, or "" if it is no string.
 func unquote(value []byte) string {
-	if value[0] == '"' && bytes.IndexByte(value, '\\') < 0 {
-		return string(value[1 : len(value)-1])
+	if value[0] != '"' {
+		return ""
 	}
-	var unescaped string
-	_ = json.Unmarshal(value, &unescaped)
-	return unescaped
+	text, _ := jsontext.AppendUnquote(make([]byte, 0, 128), value) // Half a surrogate pair becomes U+FFFD.
+	return string(text)
 }
 
 func (m *Metadata) set(id ID, f Field) (err error) {

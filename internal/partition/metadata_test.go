@@ -122,6 +122,7 @@ func FuzzParseFields(f *testing.F) {
 		f.Add([]byte(body))
 	}
 	f.Add([]byte("\uFEFF { \"a\\u0062\" :\n[1, {\"c\":\"}\"}] , \"\\ud800\":-0.5e1,\"\":\"x\\\"\" } "))
+	f.Add([]byte(`{"a":[ -0, 1E+2, 1.10, "\u0041\/<\u2028` + "\u2028" + `", {"b":1, "b":"\udc00\ud800\ud83c\udf89"} ],"c":"\ud800\u0041"}`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		fields, err := ParseFields(body)
 		if err != nil {
@@ -137,6 +138,36 @@ func FuzzParseFields(f *testing.F) {
 			if !bytes.Equal(field.Value, want[field.Name]) || unquote(field.Value) != text {
 				t.Fatalf("%q is %s, and to encoding/json %s", field.Name, field.Value, want[field.Name])
 			}
+			var compact bytes.Buffer
+			_ = json.Compact(&compact, field.Value)
+			file, err := Metadata{Sink: field.Value}.MarshalJSON()
+			if err != nil || !bytes.HasSuffix(file, []byte(`"sink": `+compact.String()+"\n}\n")) {
+				t.Fatalf("%s is stored as %s, %v", field.Value, file, err)
+			}
 		}
 	})
+}
+
+var typicalEnd = []byte(`{"source":"google_ads","customer_id":"1234567890","query_name":"campaign_daily","logical_date":"2024-06-01",` +
+	`"run_id":"2024-06-02T04:05:06.789Z","extracted_at":"2024-06-02T04:05:07.000Z",` + required +
+	`,"job":{"id":17,"tags":["daily"]},"payload_sha256":"` + strings.Repeat("ab", 32) + `"}`)
+
+func BenchmarkParseEnd(b *testing.B) {
+	for b.Loop() {
+		if _, err := ParseEnd(example, typicalEnd); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+func BenchmarkMarshalMetadata(b *testing.B) {
+	m, err := ParseEnd(example, typicalEnd)
+	if err != nil {
+		b.Fatal(err)
+	}
+	for b.Loop() {
+		if _, err := m.MarshalJSON(); err != nil {
+			b.Fatal(err)
+		}
+	}
 }

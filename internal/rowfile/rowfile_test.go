@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	first  = `{"name":"Grüße <&> 新商品 🎉 \"}]\\","id":9007199254740993}`
+	first  = `{"name":"Grüße <&> 新商品 🎉 � \"}]\\","id":9007199254740993}`
 	second = `{"ctr":1.10,"labels":[{"a":null}],"ctr":"NaN"}`
 	clean  = first + "\n" + second + "\n"
-	pretty = "{\n  \"name\": \"Grüße <&> 新商品 🎉 \\\"}]\\\\\",\n  \"id\": 9007199254740993\n}"
+	pretty = "{\n  \"name\": \"Grüße <&> 新商品 🎉 � \\\"}]\\\\\",\n  \"id\": 9007199254740993\n}"
 	bom    = "\uFEFF"
 )
 
@@ -132,8 +132,8 @@ var broken = []struct{ file, want string }{
 	{cut(compressed(codec.Gzip, ""), 2), "the gzip data is cut short"},
 	{cut(compressed(codec.Gzip, clean), 8) + "checksum", "line 3, column 1: the gzip data is damaged"},
 	{cut(compressed(codec.Zstd, clean), 2), "the zstd data is cut short"},
-	{cut(inUTF16(binary.LittleEndian, bom+clean), 1), "line 2, column 47: the UTF-16 text stops in the middle of a character"},
-	{inUTF16(binary.LittleEndian, "{}\n{\"") + "\x3c\xd8\"\x00", "line 2, column 3: the UTF-16 text has half a surrogate pair (0xD83C)"},
+	{cut(inUTF16(binary.LittleEndian, bom+clean), 1), "line 2, column 47: the UTF-16 text has half a character"},
+	{inUTF16(binary.LittleEndian, "{}\n{\"") + "\x3c\xd8\"\x00", "line 2, column 3: the UTF-16 text has half a character"},
 	{`{"a":` + strings.Repeat("[", jsonl.MaxDepth), "line 1, column 1005: nesting is past a limit"},
 }
 
@@ -184,7 +184,8 @@ func TestAnEndlessArrayStreams(t *testing.T) {
 	large := `{"text":"` + strings.Repeat("é", 100_000) + `"}`
 	var line int64
 	for row, err := range rowfile.Rows(io.MultiReader(strings.NewReader("["), &endless{text: large + ",\n"})) {
-		if line++; err != nil || string(row.JSON) != large || row.Start.Line != line {
+		line++
+		if err != nil || string(row.JSON) != large || row.Start.Line != line {
 			t.Fatalf("row %d has %d bytes, starts at %s, and fails with %v", line, len(row.JSON), row.Start, err)
 		}
 		if line == 20 {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -33,7 +35,8 @@ type splitter struct {
 	text  *bufio.Reader
 	at    Position // of the next byte
 	place place
-	row   []byte
+	// decoder finds where a row ends.
+	decoder jsontext.Decoder
 }
 
 // next returns a row, errEnd or an *Error.

@@ -2,11 +2,12 @@ package rowfile
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
 )
@@ -25,7 +26,8 @@ func NewTextReader(file io.Reader) (io.ReadCloser, error) {
 		return nil, err
 	}
 	var text io.Reader
-	if head, whole, err = sniff(content); err == nil {
+	head, whole, err = sniff(content)
+	if err == nil {
 		text, err = decode(head, whole)
 	}
 	if err != nil {
@@ -74,7 +76,8 @@ func decompress(head string, file io.Reader) (io.ReadCloser, error) {
 	}
 	d := &decompressor{codec: c, file: steadyReader{Reader: file}}
 	var err error
-	if d.ReadCloser, err = c.NewReader(&d.file); err != nil {
+	d.ReadCloser, err = c.NewReader(&d.file)
+	if err != nil {
 		return nil, d.explain(err)
 	}
 	return d, nil
@@ -117,9 +120,9 @@ func decode(head string, content *bufio.Reader) (io.Reader, error) {
 	case len(head) < 2:
 		return content, nil
 	case head[:2] == "\xff\xfe", head[0] != 0 && head[1] == 0:
-		return newUTF16Reader(content, binary.LittleEndian), nil
+		return newUTF16Reader(content, unicode.LittleEndian), nil
 	case head[:2] == "\xfe\xff", head[0] == 0 && head[1] != 0:
-		return newUTF16Reader(content, binary.BigEndian), nil
+		return newUTF16Reader(content, unicode.BigEndian), nil
 	default:
 		return content, nil
 	}
