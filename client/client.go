@@ -2,7 +2,7 @@
 //
 // An extractor connects and writes partitions: see [Client.WritePartition]. A
 // loader hears of finalized partitions with [Client.Subscribe], and reads them
-// through a [Sink], on whichever back end the environment names.
+// through a [Sink], on a folder or in a bucket.
 //
 // Spans go to OpenTelemetry's global tracer provider unless an option says
 // otherwise, and one trace runs from an extractor through the worker to a loader.
@@ -68,14 +68,10 @@ func WithTracerProvider(tracers trace.TracerProvider) Option {
 }
 
 // Connect reaches the broker that the environment names, as the sinkworker
-// command does: NATS_URL, NATS_CREDS and so on. The connection is restored
-// whenever it is lost, until Close.
+// command does: NATS_URL, NATS_CREDS and so on. It reads no other variables. The
+// connection is restored whenever it is lost, until Close.
 func Connect(opts ...Option) (*Client, error) {
-	env, err := config.Load(os.Environ())
-	if err != nil {
-		return nil, err
-	}
-	cfg, err := env.Broker()
+	cfg, err := config.LoadConnection(os.Environ())
 	if err != nil {
 		return nil, err
 	}

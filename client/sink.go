@@ -1,14 +1,17 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"iter"
 	"os"
 
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/backend"
+	"github.com/sinkworker/sinkworker/internal/sink/s3"
 )
 
 // Sink lists and opens finalized partitions. It never writes, needs no broker and
@@ -18,11 +21,53 @@ type Sink struct{ sink *sink.RawSink }
 // OpenSink returns the store that the environment names, as the sinkworker command
 // does: RAW_SINK, RAW_SINK_ROOT, RAW_SINK_BUCKET and so on.
 func OpenSink(ctx context.Context) (*Sink, error) {
-	env, err := config.Load(os.Environ())
+	cfg, err := config.LoadReader(os.Environ())
 	if err != nil {
 		return nil, err
 	}
-	s, err := backend.Open(ctx, env.Sink())
+	return openSink(ctx, cfg)
+}
+
+// OpenFolder returns the store under a folder, whatever the environment says.
+func OpenFolder(ctx context.Context, root string) (*Sink, error) {
+	if root == "" {
+		return nil, errors.New("the store's folder needs a path")
+	}
+	return openSink(ctx, backend.Config{Backend: backend.Filesystem, Root: root})
+}
+
+// Bucket describes a store on S3, or on a service like it. Only Name is required.
+type Bucket struct {
+	Name string
+	// Prefix is the store's folder in the bucket. Empty means "raw", as it does to a
+	// worker, and "/" means the whole bucket.
+	Prefix string
+	// Endpoint, such as https://host:9000, Region and the keys are found as by the AWS
+	// SDK if they are empty.
+	Endpoint, Region             string
+	AccessKeyID, SecretAccessKey string
+	// PathStyle puts the bucket's name in the path of URLs, not in the host name. Nil
+	// means true if there is an Endpoint.
+	PathStyle *bool
+}
+
+// OpenBucket returns the store in a bucket. It reads none of sinkworker's variables.
+func OpenBucket(ctx context.Context, b Bucket) (*Sink, error) {
+	cfg := s3.Config{
+		Bucket: b.Name, Prefix: cmp.Or(b.Prefix, "raw"), Endpoint: b.Endpoint, Region: b.Region,
+		AccessKeyID: b.AccessKeyID, SecretAccessKey: b.SecretAccessKey, PathStyle: b.Endpoint != "",
+	}
+	if b.PathStyle != nil {
+		cfg.PathStyle = *b.PathStyle
+	}
+	if err := config.CheckBucket(cfg); err != nil {
+		return nil, err
+	}
+	return openSink(ctx, backend.Config{Backend: backend.Object, S3: cfg})
+}
+
+func openSink(ctx context.Context, cfg backend.Config) (*Sink, error) {
+	s, err := backend.Open(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}

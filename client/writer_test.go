@@ -75,7 +75,8 @@ func TestABadRowIsRefusedAndTheWriterGoesOn(t *testing.T) {
 		"found an array":            w.WriteRow(ctx, []int{1}),
 		"to WriteJSON":              w.WriteRow(ctx, []byte("{}")),
 		"unsupported value":         w.WriteRow(ctx, map[string]float64{"a": math.Inf(1)}),
-		"max_payload":               w.WriteJSON(ctx, []byte(noisyRow(1<<20-10))), // It would fit but for its headers.
+		"the row is too large even alone: a message of": w.WriteJSON(ctx, []byte(noisyRow(2<<20))),
+		"max_payload": w.WriteJSON(ctx, []byte(noisyRow(1<<20-10))), // It would fit but for its headers.
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -14,6 +14,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/config"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
@@ -53,6 +54,7 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 			return usageError{err}
 		}
 		a.onClose(a.telemetry.Close)
+		events.SetPropagator(a.telemetry.Propagator)
 		return work(cmd.Context(), args)
 	}
 }

@@ -31,9 +31,8 @@ whatever the environment says. Each run adds partitions under a new run ID.`,
 	}
 }
 
-// isolateDemo replaces the settings in this process's environment, which is where
-// the public client looks for them too. It leaves OpenTelemetry's, so that a
-// collector can show the demo's trace.
+// isolateDemo replaces the settings in this process's environment. It leaves
+// OpenTelemetry's, so that a collector can show the demo's trace.
 func isolateDemo() error {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
@@ -70,7 +69,7 @@ func (a *app) demo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	store, err := client.OpenSink(ctx)
+	store, err := client.OpenFolder(ctx, demoRoot)
 	if err != nil {
 		return err
 	}

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
 )
 
@@ -89,8 +89,8 @@ func (a *app) publish(ctx context.Context, opts publishOptions, args []string) e
 
 // callersTrace continues the trace of the program that started this one.
 func callersTrace(ctx context.Context) context.Context {
-	return events.ExtractTrace(ctx, map[string][]string{
-		"traceparent": {os.Getenv("TRACEPARENT")}, "tracestate": {os.Getenv("TRACESTATE")},
+	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{
+		"traceparent": os.Getenv("TRACEPARENT"), "tracestate": os.Getenv("TRACESTATE"),
 	})
 }
 

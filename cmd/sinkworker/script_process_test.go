@@ -160,7 +160,7 @@ func command(ts *testscript.TestScript, args []string) *exec.Cmd {
 // environment returns the script's variables that a command reads. Testscript has
 // no way to list them all.
 func environment(ts *testscript.TestScript) []string {
-	names := []string{"TMPDIR", "GORACE", "GOCOVERDIR", "AWS_EC2_METADATA_DISABLED"}
+	names := []string{"OTEL_PROPAGATORS", "TMPDIR", "GORACE", "GOCOVERDIR", "AWS_EC2_METADATA_DISABLED"}
 	for field := range reflect.TypeFor[config.Config]().Fields() {
 		names = append(names, field.Tag.Get("env"))
 	}

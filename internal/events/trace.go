@@ -12,14 +12,20 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
-// ExtractTrace returns ctx with the W3C trace context that header carries, if any.
+var propagator propagation.TextMapPropagator = propagation.TraceContext{}
+
+// SetPropagator chooses the headers that carry traces, in place of W3C Trace Context.
+// A process may call it only before it handles any message.
+func SetPropagator(p propagation.TextMapPropagator) { propagator = p }
+
+// ExtractTrace returns ctx with the trace context that header carries, if any.
 func ExtractTrace(ctx context.Context, header map[string][]string) context.Context {
-	return propagation.TraceContext{}.Extract(ctx, carrier(header))
+	return propagator.Extract(ctx, carrier(header))
 }
 
-// InjectTrace writes the W3C trace context of ctx, if any, to header.
+// InjectTrace writes the trace context of ctx, if any, to header.
 func InjectTrace(ctx context.Context, header map[string][]string) {
-	propagation.TraceContext{}.Inject(ctx, carrier(header))
+	propagator.Inject(ctx, carrier(header))
 }
 
 // carrier reads names in any letter case and writes them as given: NATS, unlike

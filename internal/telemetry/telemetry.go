@@ -5,7 +5,6 @@ package telemetry
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -29,6 +29,8 @@ import (
 // background, and dropped if the collector cannot take them.
 type Telemetry struct {
 	Traces trace.TracerProvider
+	// Propagator chooses the headers that carry a trace between processes.
+	Propagator propagation.TextMapPropagator
 
 	log      *slog.Logger
 	resource *resource.Resource
@@ -43,15 +45,16 @@ func Start(ctx context.Context, version string, log *slog.Logger) (*Telemetry, e
 			attribute.String("service.instance.id", rand.Text())),
 		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES must be like key=value,key=value: %w", err)
+		log.Warn("ignoring what is not like key=value,key=value", "variable", "OTEL_RESOURCE_ATTRIBUTES", "error", err)
 	}
-	t := &Telemetry{Traces: noop.NewTracerProvider(), log: log, resource: res}
-	exporter, err := traceExporter(ctx)
+	t := &Telemetry{Traces: noop.NewTracerProvider(), Propagator: newPropagator(log), log: log, resource: res}
+	exporter, err := traceExporter(ctx, log)
 	if err != nil || exporter == nil {
 		return t, err
 	}
 	traces := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithBatcher(exporter))
-	t.Traces, t.closers = traces, append(t.closers, traces.Shutdown)
+	t.Traces = traces
+	t.closers = append(t.closers, traces.Shutdown)
 	return t, nil
 }
 
@@ -65,7 +68,7 @@ func (t *Telemetry) StartMetrics(ctx context.Context) (metric.MeterProvider, htt
 		return nil, nil, err
 	}
 	opts := []sdkmetric.Option{sdkmetric.WithResource(t.resource), sdkmetric.WithReader(scraped)}
-	exporter, err := metricExporter(ctx)
+	exporter, err := metricExporter(ctx, t.log)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -77,15 +80,20 @@ func (t *Telemetry) StartMetrics(ctx context.Context) (metric.MeterProvider, htt
 	return meters, promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), nil
 }
 
-// Close exports what is left, but does not wait long for a collector.
-func (t *Telemetry) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
+// Shutdown exports what is left.
+func (t *Telemetry) Shutdown(ctx context.Context) error {
 	var g errgroup.Group
 	for _, closer := range t.closers {
 		g.Go(func() error { return closer(ctx) })
 	}
-	if err := g.Wait(); err != nil {
+	return g.Wait()
+}
+
+// Close is Shutdown for a process that is exiting, and will not wait long for a collector.
+func (t *Telemetry) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if err := t.Shutdown(ctx); err != nil {
 		t.log.Warn("the last telemetry was dropped", "error", err)
 	}
 }

@@ -1,0 +1,59 @@
+package config
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
+	"github.com/sinkworker/sinkworker/internal/sink/s3"
+)
+
+// The Go client runs inside other programs, whose variables may share a name with the
+// worker's, as LOG_LEVEL does. So it reads only those that it uses.
+
+var connectionVariables = []string{
+	"NATS_URL", "NATS_EMBEDDED_ADDR", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN",
+	"NATS_CA", "NATS_CERT", "NATS_KEY",
+}
+
+var readerVariables = []string{
+	"RAW_SINK", "RAW_SINK_ROOT", "RAW_SINK_BUCKET", "RAW_SINK_PREFIX", "RAW_SINK_ENDPOINT_URL", "RAW_SINK_REGION",
+	"RAW_SINK_ACCESS_KEY_ID", "RAW_SINK_SECRET_ACCESS_KEY", "RAW_SINK_PATH_STYLE",
+}
+
+// LoadConnection reads only the variables that say how to reach the broker.
+func LoadConnection(environ []string) (broker.Config, error) {
+	cfg, err := loadOnly(environ, connectionVariables)
+	if err != nil {
+		return broker.Config{}, err
+	}
+	return cfg.Broker()
+}
+
+// LoadReader reads only the variables that say how to read the store.
+func LoadReader(environ []string) (backend.Config, error) {
+	cfg, err := loadOnly(environ, readerVariables)
+	return cfg.Sink(), err
+}
+
+func loadOnly(environ, names []string) (Config, error) {
+	return Load(slices.DeleteFunc(slices.Clone(environ), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return !slices.Contains(names, name)
+	}))
+}
+
+// CheckBucket holds settings that a program gave to the rules for the variables.
+func CheckBucket(cfg s3.Config) error {
+	switch {
+	case cfg.Bucket == "":
+		return errors.New("the bucket needs a name")
+	case cfg.Endpoint != "" && !isEndpoint(cfg.Endpoint):
+		return errors.New("the bucket's endpoint must be like https://host:9000, with no user or password")
+	case (cfg.AccessKeyID == "") != (cfg.SecretAccessKey == ""):
+		return errors.New("give the bucket both an access key ID and a secret access key, or neither")
+	}
+	return nil
+}
