@@ -28,7 +28,7 @@ func TestStateOfFormat1IsRead(t *testing.T) {
 	must(t, err)
 
 	shard, worker := state.Shards[3], state.Workers["am3lwgfvsd"]
-	if want := (ShardState{shard.Stamp, "N5XW4ZDPNVXW4ZDPNVXW4ZDPNV", "am3lwgfvsd", 1798171448258545}); shard != want || shard.Revision == 0 {
+	if want := (ShardState{Stamp: shard.Stamp, Owner: "N5XW4ZDPNVXW4ZDPNVXW4ZDPNV", Worker: "am3lwgfvsd", Checkpoint: 1798171448258545}); shard != want || shard.Revision == 0 {
 		t.Errorf("the shard is %+v", shard)
 	}
 	want := WorkerState{

@@ -8,11 +8,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Live reports whether the worker is at work, by the broker's time now.
-func (w WorkerState) Live(now time.Time) bool {
-	return !w.Leaving && now.Sub(w.Written) < w.LeaseTimeout
-}
-
 // Pending returns how many of a shard's messages come after a sequence, and when
 // the first of them was stored.
 func (b *Broker) Pending(ctx context.Context, shard int, after uint64) (messages uint64, oldest time.Time, err error) {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/rawstate"
 )
 
 // stateVersion is the format of RAW_STATE's values. docs/storage.md describes it.
@@ -26,50 +28,13 @@ const (
 
 func stateSubject(key string) string { return "$KV." + StateBucket + "." + key }
 
-// Stamp says when a key was last written. Revision is 0 if it never was.
-type Stamp struct {
-	Revision uint64    `json:"-"`
-	Written  time.Time `json:"-"`
-}
-
-// ShardState is a shard's lease and checkpoint.
-type ShardState struct {
-	Stamp
-	// Owner is a random token for each acquisition, and empty once released.
-	Owner  string `json:"owner"`
-	Worker string `json:"worker"`
-	// Checkpoint is a sequence up to which the effects of all the shard's messages
-	// are durable elsewhere.
-	Checkpoint uint64 `json:"checkpoint"`
-}
-
-// WorkerState is a worker's heartbeat.
-type WorkerState struct {
-	Stamp
-	ID   string `json:"id"`
-	Host string `json:"host"`
-	// Joined is the revision of the worker's first heartbeat. It orders workers
-	// by seniority without trusting their clocks.
-	Joined uint64 `json:"joined"`
-	// Leaving means that the worker wants no shards.
-	Leaving     bool   `json:"leaving"`
-	StoreID     string `json:"store_id"`
-	StoreURI    string `json:"store_uri"`
-	Compression string `json:"compression"`
-	// LeaseTimeout is how long the heartbeat may stand still, in nanoseconds.
-	LeaseTimeout time.Duration `json:"lease_timeout"`
-	// Open and Backlog count partitions in memory and messages not yet handled.
-	// BacklogAge is the age of the oldest such message, in nanoseconds.
-	Open       int           `json:"open"`
-	Backlog    uint64        `json:"backlog"`
-	BacklogAge time.Duration `json:"backlog_age"`
-}
-
-// State is the content of RAW_STATE.
-type State struct {
-	Shards  map[int]ShardState
-	Workers map[string]WorkerState
-}
+// The values of RAW_STATE.
+type (
+	Stamp       = rawstate.Stamp
+	ShardState  = rawstate.Shard
+	WorkerState = rawstate.Worker
+	State       = rawstate.Listing
+)
 
 type versioned struct {
 	Version int `json:"version"`
@@ -98,7 +63,7 @@ func (b *Broker) Shard(ctx context.Context, shard int) (ShardState, error) {
 	} else if err != nil {
 		return ShardState{}, err
 	}
-	state := ShardState{Stamp: Stamp{stored.Sequence, stored.Time}}
+	state := ShardState{Stamp: Stamp{Revision: stored.Sequence, Written: stored.Time}}
 	return state, decodeState(key, stored.Data, &state)
 }
 
@@ -135,7 +100,7 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 	if err := b.nc.PublishRequest(apiPrefix+"DIRECT.GET."+stateStream, sub.Subject, request); err != nil {
 		return State{}, err
 	}
-	state := State{map[int]ShardState{}, map[string]WorkerState{}}
+	state := State{Shards: map[int]ShardState{}, Workers: map[string]WorkerState{}}
 	for {
 		msg, err := sub.NextMsgWithContext(ctx)
 		if err != nil {
@@ -143,7 +108,7 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 		}
 		switch status := msg.Header.Get(statusHeader); status {
 		case "":
-			if err := state.add(msg); err != nil {
+			if err := addToListing(state, msg); err != nil {
 				return State{}, err
 			}
 		case "204", "404": // The end of the batch, or no more to be had.
@@ -159,7 +124,7 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 	}
 }
 
-func (s State) add(msg *nats.Msg) error {
+func addToListing(s State, msg *nats.Msg) error {
 	var stamp Stamp
 	var err error
 	if stamp.Revision, err = strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
