@@ -96,8 +96,10 @@ func listAPI(pkg *types.Package) []string {
 			l.add("type %s", object.Name())
 		}
 	}
-	for i := 0; i < len(l.queue); i++ {
-		l.describe(l.queue[i])
+	for len(l.queue) > 0 {
+		next := l.queue[0]
+		l.queue = l.queue[1:]
+		l.describe(next)
 	}
 	slices.Sort(l.facts)
 	return l.facts

@@ -13,7 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
-// stored is the key of the partition that TestMain writes.
+// stored is the partition that TestMain writes.
 var stored = client.ID{
 	Key:   client.Key{Source: "google_ads", CustomerID: "1234567890", QueryName: "keyword_daily", LogicalDate: "2024-06-01"},
 	RunID: run,

@@ -158,7 +158,8 @@ func TestAWriterWaitsOutAFullStreamCutConnectionsAndAnAbsentWorker(t *testing.T)
 	w, err := c.WritePartition(ctx, key, run)
 	must(t, err)
 	for err == nil || !strings.Contains(err.Error(), "is full") {
-		if err = w.WriteJSON(briefly(), []byte(noisyRow(10_000))); w.Rows() > 1000 || ctx.Err() != nil {
+		err = w.WriteJSON(briefly(), []byte(noisyRow(10_000)))
+		if w.Rows() > 1000 || ctx.Err() != nil {
 			t.Fatalf("the stream never filled: %v", err)
 		}
 	}

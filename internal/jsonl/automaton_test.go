@@ -87,7 +87,8 @@ func TestNoByteEscapesTheLanes(t *testing.T) {
 		}
 		for i, original := range lines {
 			for _, c := range []byte("\x00\xff\n") {
-				if lines[i] = c; c != original && jsonLines().vouchesFor(lines) {
+				lines[i] = c
+				if c != original && jsonLines().vouchesFor(lines) {
 					t.Fatalf("%d rows passed with %q at byte %d", rows, c, i)
 				}
 			}

@@ -46,10 +46,12 @@ func TestEachDimensionAcceptsOneSpelling(t *testing.T) {
 
 func TestASelectorListsOnlyBelowItsLeadingValues(t *testing.T) {
 	s, err := ParsePrefix("google_ads/customer_id=1234567890")
-	if s[LogicalDate] = "2024-06-01"; err != nil || s.Dir() != "google_ads/customer_id=1234567890" || !s.Matches(example) {
+	s[LogicalDate] = "2024-06-01"
+	if err != nil || s.Dir() != "google_ads/customer_id=1234567890" || !s.Matches(example) {
 		t.Errorf("got %q, %v", s, err)
 	}
-	if s[LogicalDate] = "2024-06-02"; s.Matches(example) {
+	s[LogicalDate] = "2024-06-02"
+	if s.Matches(example) {
 		t.Error("another date matches")
 	}
 }
