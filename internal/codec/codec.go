@@ -67,15 +67,22 @@ var encoders = map[Codec]*sync.Pool{
 // Compress writes all of src to dst as one frame with a checksum, even if src
 // is empty: stock tools refuse a compressed file of no bytes.
 func (c Codec) Compress(dst io.Writer, src io.Reader) error {
-	if !c.Compresses() {
-		_, err := io.Copy(dst, src)
+	return c.Encode(dst, func(w io.Writer) error {
+		_, err := io.Copy(w, src)
 		return err
+	})
+}
+
+// Encode is Compress for what write writes.
+func (c Codec) Encode(dst io.Writer, write func(io.Writer) error) error {
+	if !c.Compresses() {
+		return write(dst)
 	}
 	enc := encoders[c].Get().(encoder)
 	defer encoders[c].Put(enc)
 	enc.Reset(dst)
 	defer enc.Reset(io.Discard)
-	if _, err := io.Copy(enc, src); err != nil {
+	if err := write(enc); err != nil {
 		return err
 	}
 	return enc.Close()

@@ -3,12 +3,10 @@ package sink
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -20,6 +18,8 @@ type sinkRecord struct {
 	Payload string          `json:"payload"`
 	Attempt int64           `json:"attempt"`
 	Cursor  json.RawMessage `json:"cursor,omitempty"`
+	// CompressedBytes is the size of a compressed payload's file, if it is known.
+	CompressedBytes int64 `json:"compressed_bytes,omitempty"`
 }
 
 const sinkRecordVersion = 1
@@ -31,7 +31,7 @@ const sinkRecordVersion = 1
 // ErrFinalized means that another writer was first, and its files stand.
 // After ErrCountMismatch,
 // ErrDigestMismatch and ErrConflict nothing was written, and the writer goes on.
-// After a failure of the store, call it again.
+// After a failure of the store, call it again, or Checkpoint to put it off.
 func (w *PartitionWriter) Finalize(ctx context.Context, meta partition.Metadata, cursor json.RawMessage) (*PartitionReader, error) {
 	if w.closed != nil && !errors.Is(w.closed, errFinalizing) {
 		return nil, w.closed
@@ -40,7 +40,7 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta partition.Metadata,
 	if err != nil {
 		return nil, err
 	}
-	planned, err := w.describe(meta, w.sink.payloadName(), cursor)
+	planned, err := w.describe(meta, payloadFile{name: w.sink.payloadName()}, cursor)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta partition.Metadata,
 		w.closed = ErrFinalized
 		w.Close()
 	case errors.Is(err, ErrConflict):
-		w.closed = nil
+		w.closed, w.placed = nil, payloadFile{}
 	}
 	return reader, err
 }
@@ -74,10 +74,9 @@ func (w *PartitionWriter) complete(meta partition.Metadata) (partition.Metadata,
 	return meta, nil
 }
 
-// describe returns a reader of the partition as it will be, with its rows in the file
-// called payload.
-func (w *PartitionWriter) describe(meta partition.Metadata, payload string, cursor json.RawMessage) (*PartitionReader, error) {
-	record := sinkRecord{sinkRecordVersion, payload, w.attempt, cursor}
+// describe returns a reader of the partition as it will be, with its rows in payload.
+func (w *PartitionWriter) describe(meta partition.Metadata, payload payloadFile, cursor json.RawMessage) (*PartitionReader, error) {
+	record := sinkRecord{sinkRecordVersion, payload.name, w.attempt, cursor, payload.compressedSize}
 	var err error
 	if meta.Sink, err = json.Marshal(record); err != nil {
 		return nil, err
@@ -90,17 +89,16 @@ func (w *PartitionWriter) describe(meta partition.Metadata, payload string, curs
 	if _, err := partition.ParseMetadata(w.id, file); err != nil {
 		return nil, err
 	}
-	return &PartitionReader{sink: w.sink, meta: meta, file: file, record: record}, nil
+	return &PartitionReader{sink: w.sink, meta: meta, file: file, record: record, justFinalized: true}, nil
 }
 
 func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (*PartitionReader, error) {
-	var err error
-	if w.placed == "" {
-		if w.placed, err = w.placePayload(ctx, r.meta.PayloadSHA256); err != nil {
-			return nil, err
-		}
+	placed, err := w.placePayload(ctx, r.meta.PayloadSHA256)
+	if err != nil {
+		return nil, err
 	}
-	if w.placed != r.record.Payload { // An earlier try used another compression.
+	w.placed = placed
+	if placed != (payloadFile{name: r.record.Payload}) { // It is compressed, or was by an earlier try.
 		if r, err = w.describe(r.meta, w.placed, r.record.Cursor); err != nil {
 			return nil, err
 		}
@@ -119,89 +117,3 @@ func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (
 	}
 	return r, nil
 }
-
-// placePayload returns the name of a durable payload file in the partition's
-// folder that holds the writer's rows. It may be one from an earlier try.
-func (w *PartitionWriter) placePayload(ctx context.Context, digest string) (string, error) {
-	if w.hasStaging || len(w.payloads) > 0 {
-		// The listing is old, or holds a file that someone may have removed.
-		w.payloads = nil
-		if err := w.lookInFolder(ctx); err != nil {
-			return "", err
-		}
-	}
-	found := w.payloads
-	if len(found) == 0 {
-		name := w.sink.payloadName()
-		if err := w.createPayload(ctx, name); err == nil {
-			return name, nil
-		} else if !errors.Is(err, store.ErrExists) {
-			return "", err
-		}
-		found = []string{name}
-	}
-	for _, name := range found {
-		stored, _, err := w.sink.measure(ctx, w.id, name)
-		if err != nil && !errors.Is(err, errCorrupt) {
-			return "", err
-		}
-		if stored != digest {
-			if err := w.lookInFolder(ctx); err != nil {
-				return "", err
-			}
-			return "", ErrConflict
-		}
-	}
-	return found[0], nil
-}
-
-func (w *PartitionWriter) createPayload(ctx context.Context, name string) error {
-	if w.spoolStart > 0 {
-		if err := w.respool(ctx); err != nil {
-			return err
-		}
-	}
-	payload := w.spool
-	if w.sink.compression.Compresses() {
-		payload = w.sink.scratch.New()
-		defer payload.Reset()
-		err := w.spool.Read(func(rows store.Body) error {
-			return w.sink.compress(ctx, w.sink.compression, payload, rows.Reader())
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return payload.Read(func(body store.Body) error {
-		return w.sink.store.Create(ctx, w.id.Path()+"/"+name, body)
-	})
-}
-
-// respool brings the resumed rows back from staging, so that the spool holds the
-// whole payload, and checks the result against the writer's digest.
-func (w *PartitionWriter) respool(ctx context.Context) error {
-	st, err := w.sink.listStaging(ctx, w.id)
-	if err != nil {
-		return err
-	}
-	whole, sum := w.sink.newRowSpool(), sha256.New()
-	defer func() { whole.Reset() }()
-	if err := w.sink.copyChain(ctx, w.id, st.chain(w.attempt, w.spoolStart), whole, sum); err != nil {
-		return err
-	}
-	err = w.spool.Read(func(rest store.Body) error {
-		_, err := io.Copy(io.MultiWriter(whole, sum), rest.Reader())
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if !bytes.Equal(sum.Sum(nil), w.sum.Sum(nil)) {
-		return fmt.Errorf("%w: its staging no longer holds the rows that it resumed", ErrReopen)
-	}
-	w.spool, whole, w.spoolStart = whole, w.spool, 0
-	return nil
-}
-
-// payloadName is the name of the payloads that this sink writes.
-func (s *RawSink) payloadName() string { return partition.PayloadFile + s.compression.Suffix() }

@@ -26,11 +26,11 @@ func (r *PartitionReader) MetadataFile() []byte { return slices.Clone(r.file) }
 // line ends and blank lines another tool gave it. It checks what Rows checks, so
 // what it wrote is to be trusted only on nil.
 func (r *PartitionReader) CopyPayload(ctx context.Context, w io.Writer) error {
-	name, err := r.findPayload(ctx)
+	file, err := r.findPayload(ctx)
 	if err != nil {
 		return err
 	}
-	return asDamage(name, r.sink.readPayload(ctx, r.ID(), name, func(payload io.Reader) error {
+	return asDamage(file.Name, r.sink.readPayload(ctx, r.ID(), file.Name, func(payload io.Reader) error {
 		return r.scan(io.TeeReader(payload, w), func([]byte, error) bool { return true })
 	}))
 }
@@ -38,11 +38,12 @@ func (r *PartitionReader) CopyPayload(ctx context.Context, w io.Writer) error {
 // FindUnfinished is ListUnfinished for one partition, without a listing of the
 // others.
 func (s *RawSink) FindUnfinished(ctx context.Context, id partition.ID) (u Unfinished, found bool, err error) {
-	files, err := s.listFiles(ctx, stagingDir(id))
+	files, err := s.listStaged(ctx, id)
 	if err != nil {
 		return Unfinished{}, false, err
 	}
 	st, finalized, err := s.examine(ctx, Folder{ID: id, Files: files})
+	err = s.isolate(ctx, stagingDir(id), err)
 	if err != nil || finalized || len(st.segments) == 0 {
 		return Unfinished{}, false, err
 	}
@@ -55,12 +56,12 @@ func (s *RawSink) FindUnfinished(ctx context.Context, id partition.ID) (u Unfini
 func (s *RawSink) CountUnfinished(ctx context.Context) (Swept, error) {
 	var total Swept
 	for folder, err := range s.stagingFolders(ctx) {
-		var st staging
-		if err == nil {
-			st, err = parseStaging(folder.Files)
-		}
 		if err != nil {
 			return Swept{}, err
+		}
+		st, err := s.parseStaging(folder.Files)
+		if err != nil {
+			s.passOver(folder.Path, err)
 		}
 		if len(st.segments) > 0 {
 			total.count(st)

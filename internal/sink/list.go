@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"path"
 	"slices"
@@ -23,6 +24,8 @@ type Folder struct {
 	// Files are named relative to Path.
 	Files []File
 }
+
+type folderSeq = iter.Seq2[Folder, error]
 
 // Finalized reports whether the folder is that of a finalized partition.
 func (f Folder) Finalized() bool {
@@ -64,7 +67,7 @@ func (s *RawSink) ListPartitions(ctx context.Context, key partition.Key) ([]part
 // Walk yields the folders of the partitions that sel picks, finalized or not,
 // and any other folder with files in it below sel.Dir, which is all that it
 // lists. A key's runs come together and in ascending order. It holds one folder
-// at a time.
+// at a time. The caller may go on past ErrUnreadable.
 func (s *RawSink) Walk(ctx context.Context, sel partition.Selector) iter.Seq2[Folder, error] {
 	return func(yield func(Folder, error) bool) {
 		if err := sel.Validate(); err != nil {
@@ -96,13 +99,18 @@ func partitionFolder(name string) string {
 }
 
 // folders groups the files below dir by folderOf.
-func (s *RawSink) folders(ctx context.Context, dir string, folderOf func(name string) string) iter.Seq2[Folder, error] {
+func (s *RawSink) folders(ctx context.Context, dir string, folderOf func(name string) string) folderSeq {
 	return func(yield func(Folder, error) bool) {
 		var folder Folder
 		for file, err := range s.store.List(ctx, dir) {
+			if errors.Is(err, ErrUnreadable) && folderOf(file.Name+"/") == "" {
+				continue // The caller has no use for what is in there.
+			}
 			if err != nil {
-				yield(Folder{}, err)
-				return
+				if !yield(Folder{Path: file.Name}, err) || !errors.Is(err, ErrUnreadable) {
+					return
+				}
+				continue
 			}
 			if next := folderOf(file.Name); next != folder.Path {
 				if folder.Path != "" && !yield(folder, nil) {

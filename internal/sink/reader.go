@@ -3,6 +3,7 @@ package sink
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -27,6 +28,8 @@ type PartitionReader struct {
 	file []byte
 	// record is zero if another tool wrote the partition.
 	record sinkRecord
+	// justFinalized means that the reader comes from Finalize, which saw the payload.
+	justFinalized bool
 }
 
 // OpenPartition returns a reader of a finalized partition. A missing or
@@ -79,47 +82,6 @@ func (r *PartitionReader) Attempt() int64 { return r.record.Attempt }
 // Cursor returns the cursor given to Finalize, if any.
 func (r *PartitionReader) Cursor() json.RawMessage { return bytes.Clone(r.record.Cursor) }
 
-// Files describes a partition's files for programs outside this one.
-type Files struct {
-	PayloadURI, MetadataURI string
-	// PayloadSHA256 and PayloadBytes are of the uncompressed payload.
-	PayloadSHA256 string
-	PayloadBytes  int64
-}
-
-// Files describes the partition's files. It reads the payload only if the
-// metadata lacks its digest or size.
-func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
-	id, name := r.ID(), r.record.Payload
-	var err error
-	if name == "" {
-		if name, err = r.findPayload(ctx); err != nil {
-			return Files{}, err
-		}
-	}
-	files := Files{
-		PayloadURI:  r.sink.store.URI(id.Path() + "/" + name),
-		MetadataURI: r.sink.store.URI(id.Path() + "/" + partition.MetadataFile),
-	}
-	if r.meta.PayloadSHA256 != "" && r.meta.PayloadBytes != nil {
-		files.PayloadSHA256, files.PayloadBytes = r.meta.PayloadSHA256, *r.meta.PayloadBytes
-		return files, nil
-	}
-	files.PayloadSHA256, files.PayloadBytes, err = r.sink.measure(ctx, id, name)
-	return files, asDamage(name, err)
-}
-
-func (r *PartitionReader) findPayload(ctx context.Context) (string, error) {
-	folder, err := r.sink.listFolder(ctx, r.ID())
-	if err != nil {
-		return "", err
-	}
-	if payloads := folder.payloads(); len(payloads) > 0 {
-		return payloads[0], nil
-	}
-	return "", fmt.Errorf("%w: %s is missing", ErrDamaged, partition.PayloadFile)
-}
-
 // Rows yields the rows in the order they were written, without their newlines.
 // A row is valid until the next. The count, size and digest are checked after
 // the last row, so rows are to be trusted only if no error follows them; a
@@ -135,7 +97,10 @@ func (r *PartitionReader) Rows(ctx context.Context) iter.Seq2[[]byte, error] {
 		}
 		err := read(name)
 		if errors.Is(err, store.ErrNotFound) {
-			if name, err = r.findPayload(ctx); err == nil {
+			var other File
+			other, err = r.findPayload(ctx)
+			if err == nil {
+				name = other.Name
 				err = read(name)
 			}
 		}
@@ -176,12 +141,8 @@ func (r *PartitionReader) scan(payload io.Reader, yield func([]byte, error) bool
 		return failed
 	case count != r.meta.RecordCount:
 		return fmt.Errorf("%w: the payload has %d rows, and record_count is %d", ErrDamaged, count, r.meta.RecordCount)
-	case r.meta.PayloadBytes != nil && size != *r.meta.PayloadBytes:
-		return fmt.Errorf("%w: the payload has %d bytes, and payload_bytes is %d", ErrDamaged, size, *r.meta.PayloadBytes)
-	case r.meta.PayloadSHA256 != "" && digest != r.meta.PayloadSHA256:
-		return fmt.Errorf("%w: the payload's SHA-256 is %s, and payload_sha256 is %s", ErrDamaged, digest, r.meta.PayloadSHA256)
 	}
-	return lines.Err()
+	return cmp.Or(r.checkPayload(size, digest), lines.Err())
 }
 
 type readerFunc func([]byte) (int, error)

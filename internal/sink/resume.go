@@ -26,9 +26,13 @@ type Resumed struct {
 
 // WritePartition returns a writer that continues from the partition's latest
 // checkpoint, if it has one. It reads no rows to do so. ErrFinalized means that
-// the partition is finalized, and durably so.
+// the partition is finalized, and durably so. ErrConflict means that the store cannot
+// tell id from another, and that nothing about id may be written or believed.
 func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*PartitionWriter, Resumed, error) {
 	if err := id.Validate(); err != nil {
+		return nil, Resumed{}, err
+	}
+	if err := s.claimSpelling(ctx, id); err != nil {
 		return nil, Resumed{}, err
 	}
 	for {

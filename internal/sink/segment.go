@@ -38,7 +38,7 @@ func (h segmentHeader) hash() (hash.Hash, error) {
 // sense, as opposed to one that it failed to deliver.
 var errCorrupt = errors.New("corrupt")
 
-func (s *RawSink) writeSegment(ctx context.Context, id partition.ID, seg segment, sum hash.Hash, cursor json.RawMessage, rows io.Reader) error {
+func (s *RawSink) writeSegment(ctx context.Context, id partition.ID, seg segment, sum hash.Hash, cursor json.RawMessage, writeRows func(io.Writer) error) error {
 	state, err := sum.(encoding.BinaryMarshaler).MarshalBinary()
 	if err != nil {
 		return err
@@ -47,20 +47,16 @@ func (s *RawSink) writeSegment(ctx context.Context, id partition.ID, seg segment
 	if err != nil {
 		return err
 	}
-	file := s.scratch.New()
-	defer file.Reset()
-	for _, frame := range []io.Reader{bytes.NewReader(append(header, '\n')), rows} {
-		if err := s.compress(ctx, codec.Zstd, file, frame); err != nil {
+	writeHeader := func(frame io.Writer) error {
+		_, err := frame.Write(append(header, '\n'))
+		return err
+	}
+	return ignoreExists(s.createFrom(ctx, stagingDir(id)+"/"+seg.name(), s.scratch.New(), func(file io.Writer) error {
+		if err := s.encode(ctx, codec.Zstd, file, writeHeader); err != nil {
 			return err
 		}
-	}
-	return file.Read(func(body store.Body) error {
-		return s.createOnce(ctx, stagingDir(id)+"/"+seg.name(), body)
-	})
-}
-
-func (s *RawSink) compress(ctx context.Context, c codec.Codec, dst io.Writer, src io.Reader) error {
-	return holding(ctx, s.encoders, func() error { return c.Compress(dst, src) })
+		return s.encode(ctx, codec.Zstd, file, writeRows)
+	}))
 }
 
 // readSegment returns a segment's header, after passing its rows to use unless

@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
@@ -20,15 +22,16 @@ import (
 )
 
 // What the sink can answer, apart from the store's own failures. Those pass
-// through unchanged, and the call that met one may be repeated. All but ErrUnusable
-// are retry.Final.
+// through unchanged, and the call that met one may be repeated. All but the last
+// two are retry.Final.
 var (
 	// ErrNotFound means that the partition is missing or unfinished.
 	ErrNotFound = retry.Final(errors.New("no such finalized partition"))
 	// ErrFinalized means that the partition was finalized earlier, and stands untouched.
 	ErrFinalized = retry.Final(errors.New("the partition is finalized"))
-	// ErrConflict means that a different payload lies in the folder without metadata.
-	ErrConflict = retry.Final(errors.New("a different payload without metadata lies in the partition's folder"))
+	// ErrConflict means that the partition's folder is taken: by a different payload
+	// without metadata or, on a volume that ignores case, by another spelling of its ID.
+	ErrConflict = retry.Final(errors.New("the partition's folder is taken"))
 	// ErrCountMismatch means that metadata disagrees with the number of rows.
 	ErrCountMismatch = retry.Final(errors.New("record_count disagrees with the rows"))
 	// ErrDigestMismatch means that metadata disagrees with the payload's bytes.
@@ -40,9 +43,17 @@ var (
 	ErrReopen = spool.ErrLost
 	// ErrClosed means that a writer was closed, or has begun to finalize.
 	ErrClosed = retry.Final(errors.New("the writer takes no more rows"))
+	// ErrUnreadable means that a listing could not read one folder or file.
+	ErrUnreadable = store.ErrUnreadable
 	// ErrUnusable marks a failure of Prepare that waiting will not cure.
 	ErrUnusable = store.ErrUnusable
 )
+
+// conflictError is ErrConflict in words of its own.
+type conflictError string
+
+func (e conflictError) Error() string { return string(e) }
+func (e conflictError) Unwrap() error { return ErrConflict }
 
 // Options are the settings that do not depend on the back end.
 type Options struct {
@@ -58,6 +69,8 @@ type Options struct {
 	// Scheduler is the sink's source of time and chance, and its only way to wait
 	// outside the store. It defaults to the system's.
 	Scheduler sched.Scheduler
+	// Log, if set, is warned of what the sink works around.
+	Log *slog.Logger
 }
 
 // RawSink writes, opens and lists partitions. It is safe for concurrent use.
@@ -70,6 +83,12 @@ type RawSink struct {
 	// encoders and decoders bound the memory that compressing and decompressing take.
 	// Whoever needs both takes the encoder first.
 	encoders, decoders sched.Limiter
+	// streams bounds the files that go to the store without a spool, since the store
+	// may buffer megabytes of each. It is taken before the other two.
+	streams  sched.Limiter
+	warnings warnings
+	// ignoresCase is what Prepare found out about the store's names.
+	ignoresCase atomic.Bool
 }
 
 // New returns a sink that keeps its partitions in s.
@@ -83,10 +102,14 @@ func New(s store.Store, opts Options) *RawSink {
 	if opts.Scheduler == nil {
 		opts.Scheduler = sched.System{}
 	}
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
 	return &RawSink{
 		store: s, compression: opts.Compression, scheduler: opts.Scheduler,
 		volume: opts.Volume, scratch: spool.NewScratch(opts.Volume, opts.Limits),
 		encoders: sched.NewLimiter(opts.Scheduler, 8), decoders: sched.NewLimiter(opts.Scheduler, 8),
+		streams: sched.NewLimiter(opts.Scheduler, 2), warnings: warnings{log: opts.Log, scheduler: opts.Scheduler},
 	}
 }
 
@@ -115,13 +138,15 @@ func (s *RawSink) readFile(ctx context.Context, name string) ([]byte, error) {
 	return io.ReadAll(f)
 }
 
-// createOnce creates a file whose name determines its meaning, so that one
-// found in its place serves as well.
-func (s *RawSink) createOnce(ctx context.Context, name string, body store.Body) error {
-	if err := s.store.Create(ctx, name, body); !errors.Is(err, store.ErrExists) {
-		return err
+// readOrCreate returns the content of a file, which is that of whoever creates it first.
+func (s *RawSink) readOrCreate(ctx context.Context, name string, content []byte) ([]byte, error) {
+	if stored, err := s.readFile(ctx, name); !errors.Is(err, store.ErrNotFound) {
+		return stored, err
 	}
-	return nil
+	if err := s.createOnce(ctx, name, store.Bytes(content)); err != nil {
+		return nil, err
+	}
+	return s.readFile(ctx, name)
 }
 
 func (s *RawSink) listFiles(ctx context.Context, dir string) ([]store.File, error) {

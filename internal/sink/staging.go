@@ -64,13 +64,17 @@ func (s segment) name() string {
 func abortName(position uint64) string { return fmt.Sprintf("%020d%s", position, abortSuffix) }
 
 var (
-	stagedName  = regexp.MustCompile(`^\d{20}[._]`)
+	// laterName is kept for the files of later formats. Any other unknown name is a
+	// stray, such as a backup copy or .DS_Store.
+	laterName   = regexp.MustCompile(`^\d{20}_v\d+\.`)
 	segmentName = regexp.MustCompile(`^(\d{20})_(\d{1,18})_(\d{1,18})_(\d{1,18})_(\d{1,18})\.segment(\.damaged)?$`)
 )
 
 // staging is what one listing showed of a partition's staged files.
 type staging struct {
 	files []stagedFile
+	// strays are the names of files that the sink did not write, and leaves alone.
+	strays []string
 	// segments are those after the latest abort, in order of position.
 	segments []segment
 	damaged  []segment
@@ -84,20 +88,29 @@ type stagedFile struct {
 	position uint64
 }
 
+// parseStaging also warns of strays.
+func (s *RawSink) parseStaging(files []store.File) (staging, error) {
+	st, err := parseStaging(files)
+	for _, name := range st.strays {
+		s.warnings.warn(name, "passing over a stray file in staging; move it away", "file", s.store.URI(name))
+	}
+	return st, err
+}
+
 func parseStaging(files []store.File) (staging, error) {
 	var st staging
 	for _, file := range files {
 		base := path.Base(file.Name)
-		if !stagedName.MatchString(base) {
-			continue // Not the sink's, such as .DS_Store.
-		}
-		position, err := strconv.ParseUint(base[:20], 10, 64)
+		position, err := strconv.ParseUint(base[:min(len(base), 20)], 10, 64)
 		match := segmentName.FindStringSubmatch(base)
 		switch {
 		case err == nil && base == abortName(position):
 			st.aborted = max(st.aborted, position)
-		case err != nil || match == nil:
+		case laterName.MatchString(base):
 			return staging{}, fmt.Errorf("%s was staged by a newer release; upgrade this program", file.Name)
+		case err != nil || match == nil:
+			st.strays = append(st.strays, file.Name)
+			continue
 		case match[6] == damagedSuffix:
 			st.damaged = append(st.damaged, parseSegment(position, match))
 		default:
@@ -169,8 +182,16 @@ func (st *staging) namesUpTo(position uint64) []string {
 	return names
 }
 
+// listStaged returns the files in the partition's staging folder. Those in a subfolder
+// are copies that someone has put aside.
+func (s *RawSink) listStaged(ctx context.Context, id partition.ID) ([]store.File, error) {
+	dir := stagingDir(id)
+	files, err := s.listFiles(ctx, dir)
+	return slices.DeleteFunc(files, func(file store.File) bool { return path.Dir(file.Name) != dir }), err
+}
+
 func (s *RawSink) listStaging(ctx context.Context, id partition.ID) (staging, error) {
-	files, err := s.listFiles(ctx, stagingDir(id))
+	files, err := s.listStaged(ctx, id)
 	if err != nil {
 		return staging{}, err
 	}
@@ -181,12 +202,12 @@ func (s *RawSink) listStaging(ctx context.Context, id partition.ID) (staging, er
 // looks for remembered aborts afterwards, since they are remembered before they
 // leave that folder.
 func (s *RawSink) readStaging(ctx context.Context, id partition.ID, files []store.File) (staging, error) {
-	st, err := parseStaging(files)
+	st, err := s.parseStaging(files)
 	if err != nil || len(st.files) == 0 {
 		return st, err
 	}
 	if files, err = s.listFiles(ctx, abortsDir(id)); err != nil {
-		return staging{}, err
+		return st, err
 	}
 	remembered, err := parseStaging(files)
 	st.abortAt(remembered.aborted)

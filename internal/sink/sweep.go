@@ -7,6 +7,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -28,15 +29,15 @@ type Unfinished struct {
 func (s *RawSink) ListUnfinished(ctx context.Context, sel partition.Selector) iter.Seq2[Unfinished, error] {
 	return func(yield func(Unfinished, error) bool) {
 		for folder, err := range s.stagingFolders(ctx) {
-			if err == nil && !sel.Matches(folder.ID) {
+			if err != nil {
+				yield(Unfinished{}, err)
+				return
+			}
+			if !sel.Matches(folder.ID) {
 				continue
 			}
-			var st staging
-			var finalized bool
-			if err == nil {
-				st, finalized, err = s.examine(ctx, folder)
-			}
-			if err != nil {
+			st, finalized, err := s.examine(ctx, folder)
+			if err := s.isolate(ctx, folder.Path, err); err != nil {
 				yield(Unfinished{}, err)
 				return
 			}
@@ -52,25 +53,59 @@ func (st *staging) unfinished(id partition.ID) Unfinished {
 	return Unfinished{id, head.attempt, head.rows, head.end, st.oldest, st.newest}
 }
 
-// stagingFolders yields each partition's staging, with its files' full names.
-func (s *RawSink) stagingFolders(ctx context.Context) iter.Seq2[Folder, error] {
+// stagingFolders yields each partition's staging, with its files' full names. It passes
+// over what cannot be listed.
+func (s *RawSink) stagingFolders(ctx context.Context) folderSeq {
 	return func(yield func(Folder, error) bool) {
-		for folder, err := range s.folders(ctx, stagingRoot, path.Dir) {
+		for folder, err := range s.folders(ctx, stagingRoot, stagingFolder) {
+			if errors.Is(err, ErrUnreadable) {
+				s.passOver(folder.Path, err)
+				continue
+			} else if err != nil {
+				yield(Folder{}, err)
+				return
+			}
 			id, ours := parseStagingDir(folder.Path)
-			if err == nil && !ours {
+			if !ours {
 				continue
 			}
-			folder.ID = id
-			for i, file := range folder.Files {
-				folder.Files[i].Name = folder.Path + "/" + file.Name
+			staged := Folder{Path: folder.Path, ID: id}
+			for _, file := range folder.Files {
+				if !strings.Contains(file.Name, "/") {
+					file.Name = folder.Path + "/" + file.Name
+					staged.Files = append(staged.Files, file)
+				}
 			}
-			if !yield(folder, err) {
+			if !yield(staged, nil) {
 				return
 			}
 		}
 	}
 }
 
+// stagingFolder returns the partition's folder that a file below stagingRoot lies in,
+// at any depth.
+func stagingFolder(name string) string {
+	segments := strings.Split(name, "/")
+	return path.Join(segments[:min(len(segments)-1, 3)]...)
+}
+
+// isolate keeps one folder's failure from stopping work on the others. It returns
+// err only if the store fails as a whole.
+func (s *RawSink) isolate(ctx context.Context, dir string, err error) error {
+	if err == nil || s.Ping(ctx) != nil {
+		return err
+	}
+	s.passOver(dir, err)
+	return nil
+}
+
+func (s *RawSink) passOver(name string, err error) {
+	s.warnings.warn(name, "passing over a folder that cannot be read or deleted", "path", s.store.URI(name), "error", err)
+}
+
+// examine returns a partition's staging, and whether it is finalized. With an error it
+// still returns what the names in the listing say.
 func (s *RawSink) examine(ctx context.Context, staged Folder) (st staging, finalized bool, err error) {
 	if st, err = s.readStaging(ctx, staged.ID, staged.Files); err != nil {
 		return st, false, err
@@ -82,15 +117,15 @@ func (s *RawSink) examine(ctx context.Context, staged Folder) (st staging, final
 // ClearStaging deletes the staging of a partition. Call it only once Finalize
 // has succeeded or WritePartition has returned ErrFinalized.
 func (s *RawSink) ClearStaging(ctx context.Context, id partition.ID) error {
-	files, err := s.listFiles(ctx, stagingDir(id))
-	if err != nil || len(files) == 0 {
+	files, err := s.listStaged(ctx, id)
+	if err != nil {
 		return err
 	}
-	names := make([]string, len(files))
-	for i, file := range files {
-		names[i] = file.Name
+	st, err := s.parseStaging(files)
+	if err != nil || len(st.files) == 0 {
+		return err
 	}
-	return s.store.Delete(ctx, names...)
+	return s.store.Delete(ctx, st.namesUpTo(math.MaxUint64)...)
 }
 
 // ClearAborted deletes what the Abort at position dropped. Call it only once no
@@ -131,24 +166,25 @@ func (s *Swept) count(st staging) {
 // Sweep deletes what dead and frozen writers left: temporary files, and staging
 // of partitions that are finalized, or were aborted at or before settled. To save
 // requests, it does not ask whether a partition last staged before since is finalized.
+// A partition that fails is passed over with a warning.
 func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (Swept, error) {
 	var swept Swept
 	for folder, err := range s.stagingFolders(ctx) {
 		if err != nil {
 			return Swept{}, err
 		}
-		st, err := parseStaging(folder.Files)
+		st, err := s.parseStaging(folder.Files)
 		if err == nil && (st.aborted > 0 || !st.newest.Before(since)) {
 			st, err = s.sweepPartition(ctx, folder, settled)
 		}
-		if err != nil {
+		if err := s.isolate(ctx, folder.Path, err); err != nil {
 			return Swept{}, err
 		}
 		if len(st.segments) > 0 {
 			swept.count(st)
 		}
 	}
-	return swept, s.sweepTemp(ctx)
+	return swept, s.isolate(ctx, store.TempDir, s.sweepTemp(ctx))
 }
 
 // sweepPartition returns what remains of the partition's staging.

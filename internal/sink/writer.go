@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"hash"
 	"io"
 
@@ -39,7 +40,7 @@ type PartitionWriter struct {
 	// payloads are the payload files that the folder held when last listed.
 	payloads []string
 	// placed is the payload file once Finalize knows it to hold these rows.
-	placed string
+	placed payloadFile
 }
 
 var newline = []byte{'\n'}
@@ -61,10 +62,15 @@ func (w *PartitionWriter) Rows() int64 { return w.rows }
 // Staged reports whether the partition is known to have files in staging.
 func (w *PartitionWriter) Staged() bool { return w.hasStaging }
 
+// Crowded reports whether rows are in memory only because scratch is full, as they may
+// be after WriteRows and Rest. Checkpoint as soon as possible then, which frees them.
+func (w *PartitionWriter) Crowded() bool { return w.spool.Crowded() }
+
 func (w *PartitionWriter) size() int64 { return w.spoolStart + w.spool.Size() }
 
 // WriteRows appends all of rows or, after an error, none. They survive a crash
-// only after Checkpoint or Finalize.
+// only after Checkpoint or Finalize. A full scratch folder makes the writer Crowded,
+// and fails the call only until other crowded writers have had their Checkpoint.
 func (w *PartitionWriter) WriteRows(rows jsonl.Rows) error {
 	if w.closed != nil || rows.Len() == 0 {
 		return w.closed
@@ -84,7 +90,9 @@ func (w *PartitionWriter) Rest() error {
 	if w.closed != nil {
 		return nil
 	}
-	return w.spool.Rest()
+	err := w.spool.Rest()
+	w.makeRoom()
+	return err
 }
 
 // Restart forgets the rows and begins an attempt, which must be higher than any
@@ -102,19 +110,27 @@ func (w *PartitionWriter) Restart(attempt int64) error {
 // Checkpoint stages the rows written since the last one, if any, with the
 // caller's cursor. On nil, a writer opened later resumes from here or beyond.
 func (w *PartitionWriter) Checkpoint(ctx context.Context, position uint64, cursor json.RawMessage) error {
-	if w.closed != nil {
+	if w.closed != nil && !errors.Is(w.closed, errFinalizing) {
 		return w.closed
 	}
 	seg := segment{position: position, attempt: w.attempt, start: w.staged, end: w.size(), rows: w.rows}
 	w.hasStaging = true
-	err := w.spool.Read(func(spooled store.Body) error {
-		rows := io.NewSectionReader(spooled, seg.start-w.spoolStart, seg.end-seg.start)
-		return w.sink.writeSegment(ctx, w.id, seg, w.sum, cursor, rows)
-	})
-	if err == nil {
-		w.staged = seg.end
+	err := w.sink.writeSegment(ctx, w.id, seg, w.sum, cursor, func(rows io.Writer) error { return w.copySpool(rows, seg.start) })
+	if err != nil {
+		return err
 	}
-	return err
+	w.staged = seg.end
+	w.makeRoom()
+	return nil
+}
+
+// makeRoom drops a crowded spool whose rows are all staged. Finalize fetches them back.
+func (w *PartitionWriter) makeRoom() {
+	if w.spool.Crowded() && w.staged == w.size() {
+		w.sink.warnOfFullScratch()
+		w.spool.Reset()
+		w.spoolStart = w.staged
+	}
 }
 
 // Abort forgets the rows and the attempt. On nil, no writer resumes from before
@@ -130,7 +146,7 @@ func (w *PartitionWriter) Abort(ctx context.Context, position uint64) error {
 // Close drops whatever is not staged, and frees the writer's spool.
 func (w *PartitionWriter) Close() {
 	w.spool.Reset()
-	if w.closed == nil {
+	if !errors.Is(w.closed, ErrFinalized) {
 		w.closed = ErrClosed
 	}
 }

@@ -39,9 +39,8 @@ func Open(ctx context.Context, cfg Config) (*sink.RawSink, error) {
 		if err != nil {
 			return nil, err
 		}
-		if cfg.ScratchDir == "" {
-			// A spool on the store's own volume becomes the payload without a copy.
-			cfg.Volume = spool.NewDirWithin(disk.Root(), filepath.Join(store.PrivateDir, "scratch"))
+		if dir, within := scratchWithin(disk.Root(), cfg.ScratchDir); within {
+			cfg.Volume = spool.NewDirWithin(disk.Root(), dir, disk.CheckRoot)
 		}
 		return sink.New(disk, cfg.Options), nil
 	case Object:
@@ -53,4 +52,17 @@ func Open(ctx context.Context, cfg Config) (*sink.RawSink, error) {
 	default:
 		return nil, fmt.Errorf("unknown back end %q", cfg.Backend)
 	}
+}
+
+// scratchWithin returns the scratch folder relative to root, if it lies there. By
+// default it does, since a spool on the store's volume becomes the payload without a copy.
+func scratchWithin(root, scratchDir string) (dir string, within bool) {
+	if scratchDir == "" {
+		return filepath.Join(store.PrivateDir, "scratch"), true
+	}
+	dir, err := filepath.Abs(scratchDir)
+	if err == nil {
+		dir, err = filepath.Rel(root, dir)
+	}
+	return dir, err == nil && filepath.IsLocal(dir)
 }

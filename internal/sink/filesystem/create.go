@@ -1,6 +1,7 @@
 package filesystem
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,23 +21,27 @@ func (s *Store) Create(ctx context.Context, name string, body store.Body) error 
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := s.checkPrepared(); err != nil {
+		return err
+	}
 	err := s.place(name, body)
 	if errors.Is(err, store.ErrExists) {
-		if err := s.Sync(ctx, path.Dir(name)); err != nil {
-			return err
-		}
+		return cmp.Or(s.Sync(ctx, path.Dir(name)), err)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return s.checkPrepared() // The volume may have gone meanwhile.
 }
 
 // place durably gives name the content of body, synced before anyone can see it.
 func (s *Store) place(name string, body store.Body) error {
 	s.shared.creating.Add(1)
 	defer s.shared.creating.Add(-1)
-	if body.Path != "" {
-		if err := s.placeByLinking(name, body.Path); !errors.Is(err, syscall.EXDEV) {
+	if body.Path != "" && !s.cannotLink.Load() {
+		if err := s.placeByLinking(name, body); !errors.Is(err, syscall.EXDEV) {
 			return err
 		}
+		s.cannotLink.Store(true)
 	}
 	if s.unnamed.Load() {
 		return s.placeUnnamed(name, body)
@@ -46,7 +51,8 @@ func (s *Store) place(name string, body store.Body) error {
 
 // placeByLinking removes the file if it cannot be synced. The kernel reports lost
 // pages only once, so a second try would succeed with holes in the data.
-func (s *Store) placeByLinking(name, file string) error {
+func (s *Store) placeByLinking(name string, body store.Body) error {
+	file := body.Path
 	f, err := os.OpenFile(file, os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -54,6 +60,9 @@ func (s *Store) placeByLinking(name, file string) error {
 	defer f.Close()
 	if err := s.shared.sync(f, func() error { return syncFile(f) }); err != nil {
 		return errors.Join(err, os.Remove(file))
+	}
+	if err := body.CopyTo(io.Discard); err != nil {
+		return err
 	}
 	if err := s.link(name, func(target string) error { return os.Link(file, target) }); err != nil {
 		return err
@@ -108,12 +117,7 @@ func (s *Store) write(dir string, body store.Body, open func() (*os.File, error)
 	if err != nil {
 		return nil, err
 	}
-	// Hiding the file's ReadFrom keeps the buffer as small as the body.
-	n, err := io.CopyBuffer(struct{ io.Writer }{f}, body.Reader(), make([]byte, min(body.Size+1, 128<<10)))
-	if err == nil && n != body.Size {
-		err = io.ErrUnexpectedEOF
-	}
-	if err != nil {
+	if err := body.CopyTo(f); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
@@ -143,7 +147,7 @@ func (s *Store) inFolder(dir string, create func() error) error {
 func (s *Store) makeFolder(dir string) error {
 	parent := path.Dir(dir)
 	if parent == "." {
-		if err := s.checkRoot(); err != nil || dir == "." {
+		if err := s.CheckRoot(); err != nil || dir == "." {
 			return err
 		}
 	}

@@ -22,8 +22,10 @@ import (
 // Store is a store.Store in a folder.
 type Store struct {
 	root string
-	// prepared is the root as Prepare found it.
-	prepared atomic.Pointer[fs.FileInfo]
+	// identity is nil until Prepare.
+	identity atomic.Pointer[identity]
+	// cannotLink means that bodies' files have proved to be on another volume.
+	cannotLink atomic.Bool
 	// unnamed means that the volume can create a file before its name.
 	unnamed atomic.Bool
 	durable folderSet
@@ -39,7 +41,8 @@ func Open(root string) (*Store, error) {
 	return &Store{root: root}, nil
 }
 
-// Prepare creates the root and checks that it takes hard links and syncs.
+// Prepare creates the root and checks that it takes hard links and syncs. From then
+// on the store works only while the root has the first ID that it sees there.
 func (s *Store) Prepare(ctx context.Context) error {
 	if err := s.prepare(ctx); err != nil {
 		return fmt.Errorf("%w: %w; RAW_SINK_ROOT must be a writable folder on a filesystem with hard links", store.ErrUnusable, err)
@@ -48,6 +51,9 @@ func (s *Store) Prepare(ctx context.Context) error {
 }
 
 func (s *Store) prepare(ctx context.Context) error {
+	if err := s.checkPrepared(); err != nil {
+		return err
+	}
 	if err := makeRoot(s.root); err != nil {
 		return err
 	}
@@ -55,7 +61,7 @@ func (s *Store) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.prepared.Store(&info)
+	s.identity.CompareAndSwap(nil, &identity{root: info})
 	s.shared.use(openVolume(s.root))
 	probe := tempName()
 	if err := s.Create(ctx, probe, store.Bytes(nil)); err != nil {
@@ -84,46 +90,36 @@ func (s *Store) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 // for an empty one would hide staged rows.
 func (s *Store) open(name string) (*os.File, error) {
 	f, err := os.Open(s.path(name))
-	if !errors.Is(err, fs.ErrNotExist) {
-		return f, err
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := s.CheckRoot(); err != nil {
+			return nil, err
+		}
+		f, err = os.Open(s.path(name)) // The root may have been away a moment ago.
 	}
-	if err := s.checkRoot(); err != nil {
-		return nil, err
-	}
-	// The root may have been away a moment ago.
-	f, err = os.Open(s.path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", name, store.ErrNotFound)
+	} else if err != nil {
+		return nil, err
 	}
-	return f, err
-}
-
-// checkRoot fails if the root is gone, or has been replaced by a folder that
-// no writer prepared, as a bare mount point is.
-func (s *Store) checkRoot() error {
-	info, err := os.Stat(s.root)
-	if err != nil {
-		return fmt.Errorf("the store's root is missing; check RAW_SINK_ROOT, the current folder and the volume, or start a worker there: %w", err)
+	if err := s.checkPrepared(); err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
-	if prepared := s.prepared.Load(); prepared == nil || os.SameFile(*prepared, info) {
-		return nil
-	}
-	if _, err := os.Stat(s.path(store.PrivateDir)); err != nil {
-		return fmt.Errorf("%s is no longer the folder that this process started on; mount its volume again, or restart: %w", s.root, err)
-	}
-	return nil
+	return f, nil
 }
 
 // Delete implements store.Store. It also removes a folder that it empties,
 // unless the folder is a top-level one or TempDir.
 func (s *Store) Delete(ctx context.Context, names ...string) error {
+	if err := s.checkPrepared(); err != nil {
+		return err
+	}
 	for i, name := range names {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		err := os.Remove(s.path(name))
 		if errors.Is(err, fs.ErrNotExist) {
-			err = s.checkRoot()
+			err = s.CheckRoot()
 		}
 		if err != nil {
 			return err

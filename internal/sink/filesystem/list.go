@@ -3,6 +3,7 @@ package filesystem
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"iter"
 	"os"
@@ -47,8 +48,15 @@ func (s *Store) walk(ctx context.Context, dir string, yield func(store.File, err
 		case !yield(store.File{Name: name, Size: info.Size(), Modified: info.ModTime()}, nil):
 			err = errStopped
 		}
-		if err != nil {
+		if err == nil {
+			continue
+		}
+		// Trouble with one entry is its own, as long as the store is there.
+		if errors.Is(err, errStopped) || ctx.Err() != nil || s.CheckRoot() != nil {
 			return err
+		}
+		if !yield(store.File{Name: name}, fmt.Errorf("%s %w: %w", name, store.ErrUnreadable, err)) {
+			return errStopped
 		}
 	}
 	return nil

@@ -30,7 +30,7 @@ func (s *Store) Sync(ctx context.Context, dir string) error {
 	s.durable.remove(dir)
 	err := s.syncFolder(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return s.checkRoot()
+		return s.CheckRoot()
 	}
 	return err
 }

@@ -16,9 +16,12 @@ import (
 // as a multipart upload if not. ErrExists means that the object was seen.
 func (s *Store) Create(ctx context.Context, name string, body store.Body) error {
 	var err error
-	if body.Size <= s.minPartSize {
+	switch {
+	case body.Stream != nil:
+		err = s.putStream(ctx, s.key(name), body)
+	case body.Size <= s.minPartSize:
 		err = s.put(ctx, s.key(name), body)
-	} else {
+	default:
 		err = s.putLarge(ctx, s.key(name), body)
 	}
 	if err == nil || errors.Is(err, store.ErrExists) {

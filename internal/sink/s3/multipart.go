@@ -128,6 +128,9 @@ func (u *upload) begin(ctx context.Context) error {
 }
 
 func (u *upload) sendParts(ctx context.Context) ([]types.CompletedPart, error) {
+	if u.body.Stream != nil {
+		return u.streamParts(ctx)
+	}
 	size := partSize(u.body.Size, u.store.minPartSize)
 	parts := make([]types.CompletedPart, divideUp(u.body.Size, size))
 	group, ctx := errgroup.WithContext(ctx)
@@ -135,21 +138,21 @@ func (u *upload) sendParts(ctx context.Context) ([]types.CompletedPart, error) {
 	for i := range parts {
 		group.Go(func() (err error) {
 			offset := int64(i) * size
-			parts[i], err = u.sendPart(ctx, int32(i+1), offset, min(size, u.body.Size-offset))
+			parts[i], err = u.sendPart(ctx, int32(i+1), io.NewSectionReader(u.body, offset, min(size, u.body.Size-offset)))
 			return err
 		})
 	}
 	return parts, group.Wait()
 }
 
-func (u *upload) sendPart(ctx context.Context, number int32, offset, length int64) (types.CompletedPart, error) {
+func (u *upload) sendPart(ctx context.Context, number int32, content *io.SectionReader) (types.CompletedPart, error) {
 	s, part := u.store, types.CompletedPart{PartNumber: &number}
 	if err := s.partSlots.Acquire(ctx, 1); err != nil {
 		return part, err
 	}
 	defer s.partSlots.Release(1)
 
-	digest, err := contentMD5(ctx, io.NewSectionReader(u.body, offset, length))
+	digest, err := contentMD5(ctx, io.NewSectionReader(content, 0, content.Size()))
 	if err != nil {
 		return part, err
 	}
@@ -159,8 +162,8 @@ func (u *upload) sendPart(ctx context.Context, number int32, offset, length int6
 			Key:           &u.key,
 			UploadId:      &u.id,
 			PartNumber:    &number,
-			Body:          io.NewSectionReader(u.body, offset, length),
-			ContentLength: &length,
+			Body:          io.NewSectionReader(content, 0, content.Size()),
+			ContentLength: new(content.Size()),
 			ContentMD5:    &digest,
 		}, unsignedBody)
 		if err == nil {

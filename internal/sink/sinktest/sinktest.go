@@ -25,7 +25,7 @@ func Run(t *testing.T, newStore func(t *testing.T) store.Store) {
 
 // RunSpooling is Run with a choice of where, and how soon, the sink's spools get files.
 func RunSpooling(t *testing.T, newStore func(t *testing.T) store.Store, newVolume func(t *testing.T) spool.Volume, limits spool.Limits) {
-	for _, c := range slices.Concat(contractCases, stagingCases, damageCases) {
+	for _, c := range slices.Concat(contractCases, stagingCases, damageCases, scratchCases, troubleCases) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			r := &rig{T: t, store: newStore(t), newVolume: newVolume, limits: limits}

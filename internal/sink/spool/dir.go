@@ -26,6 +26,8 @@ type Dir struct {
 	path string
 	// root, if set, is the store's folder, which is above path and which Dir never creates.
 	root string
+	// checkRoot fails while root is not the store, as when its volume is unmounted.
+	checkRoot func() error
 
 	names     atomic.Uint64
 	writing   chan struct{}
@@ -43,10 +45,11 @@ func NewDir(parent string) *Dir {
 	return d
 }
 
-// NewDirWithin returns a Dir in the folder parent of a store's root.
-func NewDirWithin(root, parent string) *Dir {
+// NewDirWithin returns a Dir in the folder parent of a store's root. It creates nothing
+// while checkRoot fails.
+func NewDirWithin(root, parent string, checkRoot func() error) *Dir {
 	d := NewDir(filepath.Join(root, parent))
-	d.root = root
+	d.root, d.checkRoot = root, checkRoot
 	return d
 }
 
@@ -60,6 +63,9 @@ func (d *Dir) Prepare() error {
 		return err
 	}
 	defer root.Close()
+	if err := d.checkRoot(); err != nil {
+		return err
+	}
 	dir, err := filepath.Rel(d.root, d.path)
 	if err != nil {
 		return err

@@ -5,8 +5,11 @@ package spool
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"math"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/retry"
@@ -14,6 +17,9 @@ import (
 
 // ErrLost means that a spool's file is gone or has changed. The sink calls it ErrReopen.
 var ErrLost = retry.Final(errors.New("the writer must be opened again"))
+
+// ErrFull means that the volume, or Limits.Disk, has no room. Room may come later.
+var ErrFull = errors.New("the scratch folder is full")
 
 // Volume holds the files of one process's spools. It is safe for concurrent use on
 // different files. A call that is given a file's size returns ErrLost if the file is
@@ -55,6 +61,11 @@ type Limits struct {
 	// Resting is how much of Memory may be in use before spools at rest give theirs
 	// up, so that those being written can still write in bulk: 24 MiB.
 	Resting int64
+	// Disk is the most that the files take together: as much as the volume has.
+	Disk int64
+	// Overflow is how much memory may stand in for a full volume before spools are
+	// refused: 16 MiB. See Spool.Append.
+	Overflow int64
 }
 
 // Scratch is a volume, and the budgets that the spools on it share. It is safe for
@@ -62,8 +73,8 @@ type Limits struct {
 type Scratch struct {
 	volume Volume
 	limits Limits
-	// inMemory counts the bytes of memory that spools hold.
-	inMemory atomic.Int64
+	// These count the bytes that spools hold. overflow is part of inMemory.
+	inMemory, onDisk, overflow atomic.Int64
 }
 
 // NewScratch returns a Scratch that keeps its files on volume.
@@ -71,6 +82,8 @@ func NewScratch(volume Volume, limits Limits) *Scratch {
 	limits.Buffer = cmp.Or(limits.Buffer, 128<<10)
 	limits.Memory = cmp.Or(limits.Memory, 40<<20)
 	limits.Resting = cmp.Or(limits.Resting, 24<<20)
+	limits.Disk = cmp.Or(limits.Disk, math.MaxInt64)
+	limits.Overflow = cmp.Or(limits.Overflow, 16<<20)
 	return &Scratch{volume: volume, limits: limits}
 }
 
@@ -79,3 +92,18 @@ func (s *Scratch) New() *Spool { return &Spool{scratch: s} }
 
 // NewPayload returns an empty spool whose file the store may keep as it is.
 func (s *Scratch) NewPayload() *Spool { return &Spool{scratch: s, becomesPayload: true} }
+
+// grow calls write, which adds size bytes to the volume, if the budget has room.
+func (s *Scratch) grow(size int64, write func() error) error {
+	err := ErrFull
+	if s.onDisk.Add(size) <= s.limits.Disk {
+		err = write()
+	}
+	if err != nil {
+		s.onDisk.Add(-size)
+	}
+	if !errors.Is(err, ErrLost) && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG)) {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	return err
+}

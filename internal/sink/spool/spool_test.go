@@ -1,9 +1,13 @@
 package spool
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"os"
+	"slices"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -67,5 +71,48 @@ func TestTidyingRemovesOnlyAbandonedScratchFolders(t *testing.T) {
 		if _, err := os.Stat(s.path); (err != nil) != (s == dead) {
 			t.Errorf("%s: %v", s.path, err)
 		}
+	}
+}
+
+func TestEveryRangeReadsBackAcrossBlocksAndTheTail(t *testing.T) {
+	want := make([]byte, 11*blockSize+100)
+	for i := range want {
+		want[i] = byte(i % 251)
+	}
+	s := NewScratch(NewDir(t.TempDir()), Limits{Buffer: 1, Disk: 10*blockSize + 7}).New()
+	for piece := range slices.Chunk(want, 5003) {
+		if err := s.Append(piece, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	err := s.Read(func(body store.Body) error {
+		if !s.Crowded() || body.Path != "" {
+			return errors.New("a file that lacks the tail is offered for linking")
+		}
+		all := make([]byte, len(want))
+		if _, err := body.ReadAt(all, 0); err != nil || !bytes.Equal(all, want) {
+			return errors.Join(errors.New("one large read differs"), err)
+		}
+		return iotest.TestReader(io.NewSectionReader(body, 9*blockSize-1, body.Size-(9*blockSize-1)), want[9*blockSize-1:])
+	})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAFullVolumeOverflowsIntoBoundedMemory(t *testing.T) {
+	shared, chunk := NewScratch(NewDir(t.TempDir()), Limits{Buffer: 10, Disk: 100, Overflow: 150}), make([]byte, 100)
+	first, second := shared.New(), shared.New()
+	for i := range 3 {
+		if err := first.Append(chunk, nil); err != nil || first.Crowded() != (i > 0) {
+			t.Fatalf("append %d: %v, and crowded is %v", i, err, first.Crowded())
+		}
+	}
+	if err := second.Append(chunk, nil); !errors.Is(err, ErrFull) || second.Size() != 0 {
+		t.Errorf("past the overflow, another spool got %v and has %d bytes", err, second.Size())
+	}
+	first.Reset()
+	if err := second.Append(chunk, nil); err != nil || second.Crowded() {
+		t.Errorf("with room again, it got %v, and crowded is %v", err, second.Crowded())
 	}
 }

@@ -16,6 +16,8 @@ import (
 const (
 	// PrivateDir holds the files that belong to no partition.
 	PrivateDir = "_sinkworker"
+	// IDFile holds the ID that tells one store from another.
+	IDFile = PrivateDir + "/store.json"
 	// TempDir is where a back end may put probes and half-written files. The
 	// sink deletes what a dead process left there.
 	TempDir = PrivateDir + "/tmp"
@@ -28,6 +30,9 @@ var (
 	// ErrExists means that the name is taken, perhaps by the caller's own
 	// earlier try.
 	ErrExists = errors.New("file exists")
+	// ErrUnreadable means that a listing could not read one folder or file, though
+	// the store is there.
+	ErrUnreadable = errors.New("cannot be listed")
 	// ErrUnusable marks a failure of Prepare that waiting will not cure.
 	ErrUnusable = errors.New("unusable store")
 )
@@ -41,8 +46,9 @@ type Store interface {
 	Prepare(ctx context.Context) error
 
 	// Create stores body under name unless the name is taken, which is
-	// ErrExists. The file appears whole or not at all. After nil and after
-	// ErrExists, the file under that name survives a crash.
+	// ErrExists. The file appears whole or not at all, and not if reading the
+	// body fails. After nil and after ErrExists, the file under that name
+	// survives a crash.
 	Create(ctx context.Context, name string, body Body) error
 
 	// Open streams a file, or returns ErrNotFound. A read that is cut short
@@ -52,7 +58,8 @@ type Store interface {
 	// List streams every file at any depth below dir ("" is the root), each
 	// once. The files of one folder come together unless it also has
 	// subfolders, and sibling folders of equal name length come in ascending
-	// order. A missing dir is empty. An error ends the sequence.
+	// order. A missing dir is empty. An error ends the sequence, except that
+	// the caller may go on past ErrUnreadable.
 	List(ctx context.Context, dir string) iter.Seq2[File, error]
 
 	// Sync makes the files now visible in dir survive a crash, whoever created
@@ -78,8 +85,12 @@ type Body struct {
 	io.ReaderAt
 	Size int64
 	// Path, if set, is a local file with exactly this content. The store may
-	// link to it rather than copy it, so it must not be written again.
+	// link to it rather than copy it, so it must not be written again. The
+	// store still reads the body through first, since reading is what checks it.
 	Path string
+	// Stream, if set, takes the place of all the above. It writes the content,
+	// whose size is not known beforehand, and may itself call the store.
+	Stream func(io.Writer) error
 }
 
 // Bytes returns a Body that reads b.
@@ -87,14 +98,27 @@ func Bytes(b []byte) Body {
 	return Body{ReaderAt: bytes.NewReader(b), Size: int64(len(b))}
 }
 
-// Reader returns a new reader of the whole body.
+// Reader returns a new reader of the whole body, which must not be a stream.
 func (b Body) Reader() *io.SectionReader {
 	return io.NewSectionReader(b.ReaderAt, 0, b.Size)
 }
 
+// CopyTo writes the body's content to w.
+func (b Body) CopyTo(w io.Writer) error {
+	if b.Stream != nil {
+		return b.Stream(w)
+	}
+	// Hiding w's ReadFrom keeps the buffer as small as the body.
+	n, err := io.CopyBuffer(struct{ io.Writer }{w}, b.Reader(), make([]byte, min(b.Size+1, 128<<10)))
+	if err == nil && n != b.Size {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
 // ReadAll returns a copy of the body's content.
 func (b Body) ReadAll() ([]byte, error) {
-	content := make([]byte, b.Size)
-	_, err := io.ReadFull(b.Reader(), content)
-	return content, err
+	var content bytes.Buffer
+	err := b.CopyTo(&content)
+	return content.Bytes(), err
 }

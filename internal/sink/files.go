@@ -1,0 +1,82 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Files describes a partition's files for programs outside this one.
+type Files struct {
+	PayloadURI, MetadataURI string
+	// PayloadSHA256 and PayloadBytes are of the uncompressed payload.
+	PayloadSHA256 string
+	PayloadBytes  int64
+}
+
+// Files describes the partition's files, or returns ErrDamaged if the payload is
+// missing or has the wrong size. That takes a listing, unless the reader comes from
+// Finalize. It reads the payload only if the listing and the metadata do not suffice.
+func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
+	payload := File{Name: r.record.Payload}
+	var err error
+	if !r.justFinalized {
+		if payload, err = r.findPayload(ctx); err != nil {
+			return Files{}, err
+		}
+	}
+	id := r.ID()
+	files := Files{
+		PayloadURI:  r.sink.store.URI(id.Path() + "/" + payload.Name),
+		MetadataURI: r.sink.store.URI(id.Path() + "/" + partition.MetadataFile),
+	}
+	if r.justFinalized || r.describes(payload) {
+		files.PayloadSHA256, files.PayloadBytes = r.meta.PayloadSHA256, *r.meta.PayloadBytes
+		return files, nil
+	}
+	if files.PayloadSHA256, files.PayloadBytes, err = r.sink.measure(ctx, id, payload.Name); err != nil {
+		return Files{}, asDamage(payload.Name, err)
+	}
+	return files, r.checkPayload(files.PayloadBytes, files.PayloadSHA256)
+}
+
+// describes reports whether the metadata has a digest and a size, and agrees with the
+// payload's size in a listing.
+func (r *PartitionReader) describes(payload File) bool {
+	switch {
+	case r.meta.PayloadSHA256 == "" || r.meta.PayloadBytes == nil:
+		return false
+	case payload.Name == partition.PayloadFile:
+		return payload.Size == *r.meta.PayloadBytes
+	default:
+		return payload.Size > 0 && payload.Size == r.record.CompressedBytes
+	}
+}
+
+// checkPayload compares the uncompressed payload with what the metadata says of it.
+func (r *PartitionReader) checkPayload(size int64, digest string) error {
+	switch {
+	case r.meta.PayloadBytes != nil && size != *r.meta.PayloadBytes:
+		return fmt.Errorf("%w: the payload has %d bytes, and payload_bytes is %d", ErrDamaged, size, *r.meta.PayloadBytes)
+	case r.meta.PayloadSHA256 != "" && digest != r.meta.PayloadSHA256:
+		return fmt.Errorf("%w: the payload's SHA-256 is %s, and payload_sha256 is %s", ErrDamaged, digest, r.meta.PayloadSHA256)
+	}
+	return nil
+}
+
+// findPayload returns the payload that the metadata names or, failing that, any.
+func (r *PartitionReader) findPayload(ctx context.Context) (File, error) {
+	folder, err := r.sink.listFolder(ctx, r.ID())
+	if err != nil {
+		return File{}, err
+	}
+	if i := slices.IndexFunc(folder.Files, func(file File) bool { return file.Name == r.record.Payload }); i >= 0 {
+		return folder.Files[i], nil
+	}
+	if payload, found := folder.Payload(); found {
+		return payload, nil
+	}
+	return File{}, fmt.Errorf("%w: %s is missing", ErrDamaged, partition.PayloadFile)
+}

@@ -1,0 +1,74 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// On a volume that ignores letter case, two IDs that differ only in case would share
+// their folders. There, the first spelling of each source, customer and query is
+// claimed with a file, and any other is refused. Dates and run IDs have one spelling.
+
+const (
+	spellingsRoot = store.PrivateDir + "/spellings"
+	// spellingsComplete is there once the partitions from before the claims have theirs.
+	spellingsComplete = spellingsRoot + "/_complete"
+)
+
+// prepareSpellings finds out whether the store ignores case, once it has its ID.
+func (s *RawSink) prepareSpellings(ctx context.Context) error {
+	_, err := s.readFile(ctx, path.Dir(store.IDFile)+"/"+strings.ToUpper(path.Base(store.IDFile)))
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	s.ignoresCase.Store(true)
+	if _, err := s.readFile(ctx, spellingsComplete); !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	for _, folders := range []folderSeq{s.Walk(ctx, partition.Selector{}), s.stagingFolders(ctx)} {
+		if err := s.claimStored(ctx, folders); err != nil {
+			return err
+		}
+	}
+	return s.createOnce(ctx, spellingsComplete, store.Bytes(nil))
+}
+
+func (s *RawSink) claimStored(ctx context.Context, folders folderSeq) error {
+	for folder, err := range folders {
+		if err == nil && folder.ID != (partition.ID{}) {
+			err = s.claimSpelling(ctx, folder.ID)
+		}
+		if err != nil && !errors.Is(err, ErrConflict) && !errors.Is(err, ErrUnreadable) {
+			return err
+		}
+	}
+	return nil
+}
+
+// claimSpelling returns ErrConflict if id would share a folder with another spelling.
+func (s *RawSink) claimSpelling(ctx context.Context, id partition.ID) error {
+	if !s.ignoresCase.Load() {
+		return nil
+	}
+	parts := id.Parts()
+	for d := partition.Source; d <= partition.QueryName; d++ {
+		name := spellingsRoot + "/" + strings.ToLower(path.Join(parts[:d+1]...)) + ".txt"
+		first, err := s.readOrCreate(ctx, name, []byte(parts[d]))
+		if err != nil {
+			return err
+		}
+		if string(first) != parts[d] {
+			return conflictError(fmt.Sprintf("%s %s differs only in letter case from %s, which came first, and the store's volume ignores case; send that spelling or another name",
+				d, partition.Quote(parts[d]), partition.Quote(string(first))))
+		}
+	}
+	return nil
+}
