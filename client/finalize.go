@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,25 +32,46 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta Metadata) (Finalize
 	}
 	defer verdicts.Unsubscribe() //nolint:errcheck // It fails only with the connection.
 
-	first, err := w.client.send(ctx, end)
+	first, early, err := w.queueEnd(ctx, end, verdicts)
 	if err != nil {
 		return Finalized{}, fmt.Errorf("sending the end of %s: %w", w.id, err)
 	}
-	// A verdict is missed if it comes while the connection is down, so the end is
-	// sent again, which has a worker repeat it.
-	for patience := 2 * time.Second; err == nil; patience = min(2*patience, 15*time.Second) {
-		var event events.Event
-		event, err = w.awaitVerdict(ctx, verdicts, first, patience)
+	if early != nil {
+		return w.conclude(*early)
+	}
+	for patience := 2 * time.Second; ; patience = min(2*patience, 15*time.Second) {
+		event, err := w.awaitVerdict(ctx, verdicts, first, patience)
 		if err == nil {
 			return w.conclude(event)
 		}
-		if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-			_, err = w.client.send(ctx, end)
+		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("%s: %w: %w", w.id, ErrNoVerdict, err)
+			w.endSpan("no_verdict", err)
+			return Finalized{}, err
 		}
+		// A verdict is missed if it comes while the connection is down, so the end is
+		// sent again, which has a worker repeat it. This does not wait for the stream,
+		// which may be full while the verdict is on its way.
+		_ = w.client.nc.PublishMsg(end) // The next may get through.
 	}
-	err = fmt.Errorf("%s: %w: %w", w.id, ErrNoVerdict, err)
-	w.endSpan("no_verdict", err)
-	return Finalized{}, err
+}
+
+// queueEnd sends the end until the stream acknowledges it, and returns its sequence. An
+// acknowledgement may be lost and the stream then be full, so it also returns if it
+// hears meanwhile that the partition is finalized.
+func (w *PartitionWriter) queueEnd(ctx context.Context, end *nats.Msg, verdicts *nats.Subscription) (sequence uint64, finalized *events.Event, err error) {
+	err = w.client.retry(ctx, "publishing", func() (err error) {
+		sequence, err = w.client.sendOnce(ctx, end)
+		if err == nil {
+			return nil
+		}
+		if event, silence := w.awaitVerdict(ctx, verdicts, math.MaxUint64, time.Millisecond); silence == nil {
+			finalized = &event
+			return nil
+		}
+		return err
+	})
+	return sequence, finalized, err
 }
 
 // End is Finalize without the wait: on nil the whole partition is queued, and the
@@ -59,7 +81,7 @@ func (w *PartitionWriter) End(ctx context.Context, meta Metadata) error {
 	if err != nil {
 		return err
 	}
-	if _, err := w.client.send(ctx, end); err != nil {
+	if err := w.client.send(ctx, end); err != nil {
 		return fmt.Errorf("sending the end of %s: %w", w.id, err)
 	}
 	w.close("", nil)
@@ -73,7 +95,7 @@ func (w *PartitionWriter) Abort(ctx context.Context) error {
 		return nil
 	}
 	w.ended = true
-	if _, err := w.client.send(ctx, w.message(events.Abort, nil)); err != nil {
+	if err := w.client.send(ctx, w.message(events.Abort, nil)); err != nil {
 		return fmt.Errorf("aborting %s: %w", w.id, err)
 	}
 	w.close(Aborted, errors.New("the extractor aborted the attempt"))

@@ -9,24 +9,27 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
-// send publishes a message that is safe to repeat until the stream acknowledges
-// it, and returns its sequence.
-func (c *Client) send(ctx context.Context, msg *nats.Msg) (uint64, error) {
-	var sequence uint64
-	err := c.retry(ctx, "publishing", func() error {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		ack, err := c.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-		if err != nil {
-			return explainPublish(err)
-		}
-		sequence = ack.Sequence
-		return nil
+// send publishes a message that is safe to repeat until the stream acknowledges it.
+func (c *Client) send(ctx context.Context, msg *nats.Msg) error {
+	return c.retry(ctx, "publishing", func() error {
+		_, err := c.sendOnce(ctx, msg)
+		return err
 	})
-	return sequence, err
+}
+
+// sendOnce returns the sequence under which the stream stored msg.
+func (c *Client) sendOnce(ctx context.Context, msg *nats.Msg) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	ack, err := c.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	if err != nil {
+		return 0, explainPublish(err)
+	}
+	return ack.Sequence, nil
 }
 
 func explainPublish(err error) error {
@@ -40,7 +43,7 @@ func explainPublish(err error) error {
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		return errors.New("the stream RAW does not answer; if it does not exist, start a worker or run sinkworker init")
 	default:
-		return err
+		return broker.Explain(err)
 	}
 }
 

@@ -113,10 +113,17 @@ func (l *loader) next(ctx context.Context) (jetstream.Msg, error) {
 	wait, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	msg, err := l.consumer.Next(jetstream.FetchContext(wait))
-	if errors.Is(err, nats.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
+	switch {
+	case errors.Is(err, nats.ErrTimeout): // The broker says that it has no event.
 		return nil, nil
+	case errors.Is(err, context.DeadlineExceeded):
+		// It said nothing. That the consumer is gone shows no other way if some client
+		// listens to requests such as this one.
+		l.consumer = nil
+		return nil, nil
+	default:
+		return msg, err
 	}
-	return msg, err
 }
 
 func (l *loader) attach(ctx context.Context) error {

@@ -165,7 +165,7 @@ func (w *PartitionWriter) Flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := w.client.send(ctx, msg); err != nil {
+	if err := w.client.send(ctx, msg); err != nil {
 		return fmt.Errorf("sending rows of %s: %w", w.id, err)
 	}
 	w.batch, w.sent = w.batch[:0], w.rows

@@ -109,7 +109,7 @@ func TestMetrics(t *testing.T) {
 	t.Run("no label is an extractor's to choose", func(t *testing.T) {
 		for name, labels := range series {
 			for _, label := range labelName.FindAllStringSubmatch(labels, -1) {
-				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "le"}, label[1]) {
+				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "asset", "le"}, label[1]) {
 					t.Errorf("%s has the label %s", name, label[1])
 				}
 			}

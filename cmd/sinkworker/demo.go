@@ -61,7 +61,15 @@ func (a *app) demo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	worker, _, err := a.newWorker(ctx, b)
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	meters, _, err := a.telemetry.StartMetrics(ctx)
+	if err != nil {
+		return usageError{err}
+	}
+	worker, err := a.newWorker(ctx, b, s, meters)
 	if err != nil {
 		return err
 	}

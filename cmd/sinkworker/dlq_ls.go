@@ -20,7 +20,7 @@ func (a *app) dlqLsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
 		Short:   "List dead letters",
-		Long:    "List dead letters in the order of their rejection: sequence, time, reason, size and subject.",
+		Long:    "List dead letters, first those in RAW_DLQ: sequence, time, reason, size and subject.",
 		Example: "  sinkworker dlq ls --long\n  sinkworker dlq ls --customer-id 1234567890 --reason missing_rows --json",
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.listLetters(ctx, opts) }),
@@ -32,7 +32,7 @@ func (a *app) dlqLsCommand() *cobra.Command {
 }
 
 func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
-	b, err := a.connectAsWorker()
+	letters, err := a.openLetters(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
 
 	const format = "%-16s  %-20s  %-17s  %9s  %s"
 	var listed int
-	for summary, err := range admin.Letters(ctx, b, opts.filter, seen.advance) {
+	for summary, err := range letters.List(ctx, opts.filter, seen.advance) {
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
-	"github.com/sinkworker/sinkworker/internal/broker"
 )
 
 type dlqReplayOptions struct {
@@ -25,7 +24,8 @@ sent. Each is removed once RAW has stored it. The first failure stops the replay
 and the same command takes it up again.
 
 Replay helps once the cause is gone, as when a gap has been filled. A message that
-is rejected again becomes a new letter, under the sequence printed for it.`,
+is rejected again becomes a new letter, under the sequence printed for it.
+A letter from before an abort of its partition is never sent.`,
 		Example: "  sinkworker dlq replay --customer-id 1234567890 --reason missing_rows\n  sinkworker dlq replay --all",
 		RunE:    a.job(func(ctx context.Context, args []string) error { return a.replayLetters(ctx, opts, args) }),
 	}
@@ -40,18 +40,18 @@ func (a *app) replayLetters(ctx context.Context, opts dlqReplayOptions, args []s
 	if err != nil {
 		return err
 	}
-	b, err := a.connectAsWorker()
+	letters, err := a.openLetters(ctx)
 	if err != nil {
 		return err
 	}
-	plan, err := a.planReplay(ctx, b, opts.filter, named)
+	plan, err := a.planReplay(ctx, letters, opts.filter, named)
 	if err != nil {
 		return err
 	}
 
 	sent := a.out.countItems("replaying", int64(plan.Len()))
 	defer sent.stop()
-	for r, err := range admin.Replay(ctx, b, plan) {
+	for r, err := range letters.Replay(ctx, plan) {
 		if err != nil {
 			return fmt.Errorf("stopped after %d of %s: %w", sent.done.Load(), plural(plan.Len(), "letter"), err)
 		}
@@ -61,6 +61,9 @@ func (a *app) replayLetters(ctx context.Context, opts dlqReplayOptions, args []s
 		}
 	}
 	sent.stop()
+	if plan.Aborted > 0 {
+		a.out.note("Left out %s from before an abort. Have the extractor send an aborted partition again.", plural(plan.Aborted, "letter"))
+	}
 	if plan.Len() == 0 {
 		a.out.note("No dead letters to replay.")
 	} else {
@@ -88,11 +91,11 @@ func (o dlqReplayOptions) namedSequences(args []string) ([]uint64, error) {
 	return sequences, nil
 }
 
-func (a *app) planReplay(ctx context.Context, b *broker.Broker, filter admin.LetterFilter, named []uint64) (admin.ReplayPlan, error) {
+func (a *app) planReplay(ctx context.Context, letters admin.DeadLetters, filter admin.LetterFilter, named []uint64) (admin.ReplayPlan, error) {
 	if len(named) > 0 {
-		return admin.PlanNamed(ctx, b, named)
+		return letters.PlanNamed(ctx, named)
 	}
 	seen := a.out.countItems("listing", unknownTotal)
 	defer seen.stop()
-	return admin.PlanFiltered(ctx, b, filter, seen.advance)
+	return letters.PlanFiltered(ctx, filter, seen.advance)
 }

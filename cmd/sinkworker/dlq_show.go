@@ -43,11 +43,11 @@ func (a *app) showLetter(ctx context.Context, opts dlqShowOptions, arg string) e
 	if err != nil {
 		return err
 	}
-	b, err := a.connectAsWorker()
+	letters, err := a.openLetters(ctx)
 	if err != nil {
 		return err
 	}
-	switch letter, err := admin.Letter(ctx, b, sequence); {
+	switch letter, err := letters.Get(ctx, sequence); {
 	case err != nil:
 		return err
 	case opts.body:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,27 +12,50 @@ import (
 )
 
 func (a *app) initCommand() *cobra.Command {
-	return &cobra.Command{
+	var upgrade bool
+	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Create the JetStream assets and exit",
 		Long: `Create the streams RAW, RAW_EVENTS and RAW_DLQ and the bucket RAW_STATE if they
 are missing, so that extractors can publish before any worker runs. Assets that
-exist are checked and left as they are.`,
-		Example: "  NATS_URL=nats://127.0.0.1:4222 NATS_REPLICAS=3 sinkworker init",
+exist are checked and left as they are.
+
+--upgrade also brings those of an earlier release up to date, such as by giving each
+a size. It needs a NATS user that may edit streams, drops no message, and is safe
+to repeat and to run while workers are at work.`,
+		Example: "  NATS_URL=nats://127.0.0.1:4222 NATS_REPLICAS=3 sinkworker init\n  sinkworker init --upgrade",
 		Args:    cobra.NoArgs,
-		RunE: a.action(func(ctx context.Context, _ []string) error {
-			b, err := a.connectAsWorker()
-			if err != nil {
-				return err
-			}
-			raw, err := a.ensureAssets(ctx, b)
-			if err != nil {
-				return err
-			}
-			return a.out.line("%s (%d shards), %s, %s and %s are ready.",
-				broker.RawStream, raw.Shards, broker.EventsStream, broker.DeadLettersStream, broker.StateBucket)
-		}),
+		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.initAssets(ctx, upgrade) }),
 	}
+	cmd.Flags().BoolVar(&upgrade, "upgrade", false, "edit streams that an earlier release created")
+	return cmd
+}
+
+func (a *app) initAssets(ctx context.Context, upgrade bool) error {
+	b, err := a.connectAsWorker()
+	if err != nil {
+		return err
+	}
+	raw, err := a.ensureAssets(ctx, b)
+	if err != nil {
+		return err
+	}
+	if upgrade {
+		changes, err := b.Upgrade(ctx, a.cfg.Assets())
+		for _, change := range changes {
+			err = errors.Join(err, a.out.line("%s", change))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	streams, err := b.Streams(ctx)
+	if err != nil {
+		return err
+	}
+	a.warnIfOutdated(streams)
+	return a.out.line("%s (%d shards), %s, %s and %s are ready.",
+		broker.RawStream, raw.Shards, broker.EventsStream, broker.DeadLettersStream, broker.StateBucket)
 }
 
 // ensureAssets allows a cluster that has only just started the time to elect a leader.

@@ -6,20 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"runtime/debug"
 	"runtime/pprof"
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/broker/embedded"
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
 )
 
@@ -58,7 +60,15 @@ func (a *app) run(ctx context.Context) error {
 	if !isEmbedded {
 		tuneGarbageCollector()
 	}
-	worker, metrics, err := a.newWorker(ctx, b)
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	meters, metrics, err := a.telemetry.StartMetrics(ctx)
+	if err != nil {
+		return usageError{err}
+	}
+	worker, err := a.newWorker(ctx, b, s, meters)
 	if err != nil {
 		return err
 	}
@@ -71,6 +81,8 @@ func (a *app) run(ctx context.Context) error {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
 	g.Go(func() error { return worker.Run(ctx) })
+	g.Go(func() error { return a.watchStreams(ctx, b, meters) })
+	g.Go(func() error { return a.expireLetters(ctx, deadletter.New(b, s.Store())) })
 	err = g.Wait()
 	if err == nil {
 		a.log.Info("stopped")
@@ -78,31 +90,21 @@ func (a *app) run(ctx context.Context) error {
 	return err
 }
 
-// newWorker checks the store, creates the assets, and returns a worker with the
-// handler of its metrics.
-func (a *app) newWorker(ctx context.Context, b *broker.Broker) (*consumer.Worker, http.Handler, error) {
-	s, err := a.openSink(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
+// newWorker checks the store, creates the assets, and returns a worker.
+func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, meters metric.MeterProvider) (*consumer.Worker, error) {
 	storeID, err := s.Prepare(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	raw, err := a.ensureAssets(ctx, b)
 	if err != nil {
-		return nil, nil, err
-	}
-	meters, metrics, err := a.telemetry.StartMetrics(ctx)
-	if err != nil {
-		return nil, nil, usageError{err}
+		return nil, err
 	}
 	a.log.Info("starting", "version", version(), "broker", broker.Redact(b.Conn().ConnectedUrl()), "store", s.URI(), "shards", raw.Shards)
-	worker, err := consumer.New(consumer.Config{
+	return consumer.New(consumer.Config{
 		Assets: a.cfg.Assets(), Concurrency: int(a.cfg.Concurrency),
 		CheckpointInterval: a.cfg.CheckpointInterval.Get(), GapTimeout: a.cfg.GapTimeout.Get(), LeaseTimeout: a.cfg.LeaseTimeout.Get(),
 	}, b, s, storeID, consumer.Telemetry{Log: a.log, Traces: a.telemetry.Traces, Meters: meters})
-	return worker, metrics, err
 }
 
 // connectOrEmbed starts a broker if none is named and none answers.

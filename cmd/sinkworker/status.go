@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
-	"github.com/sinkworker/sinkworker/internal/broker"
 )
 
 type statusOptions struct {
@@ -24,9 +23,10 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show workers, shards, backlog, unfinished partitions and dead letters",
-		Long: `Show the workers, who has the shards, the backlog and its age, the unfinished
-partitions in the store, and the number of dead letters. It needs no worker to be
-running, and fails only if the broker cannot tell.`,
+		Long: `Show the workers, who has the shards, the backlog and its age, what each stream
+holds and what keeps RAW from being trimmed, the unfinished partitions in the store,
+and the number of dead letters. It needs no worker to be running, and fails only if
+the broker cannot tell.`,
 		Example: "  sinkworker status\n  sinkworker status --json\n  sinkworker status --watch",
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.status(ctx, opts) }),
@@ -84,13 +84,9 @@ func describeStatus(r admin.Status) string {
 	fmt.Fprintf(table, "Workers\t%s\n", describeWorkers(r.LiveWorkers))
 	fmt.Fprintf(table, "Shards\t%d of %d have a live owner\n", r.Shards.Owned, r.Shards.Total)
 	fmt.Fprintf(table, "Backlog\t%s\n", describeBacklog(r.Backlog))
-	fmt.Fprintf(table, "Stream\t%s\n", describeStream(r.Stream))
+	writeStreams(table, r)
 	fmt.Fprintf(table, "Unfinished\t%s\n", describeUnfinished(r.Unfinished))
-	if r.DeadLetters == 0 {
-		fmt.Fprintln(table, "Dead letters\tnone")
-	} else {
-		fmt.Fprintf(table, "Dead letters\t%d; see `sinkworker dlq ls`\n", r.DeadLetters)
-	}
+	fmt.Fprintf(table, "Dead letters\t%s\n", describeDeadLetters(r))
 	if len(r.Workers) > 0 {
 		fmt.Fprintln(table, "\nWORKER\tHOST\tSTATE\tSEEN\tSHARDS\tOPEN\tBACKLOG\tSTORE")
 	}
@@ -114,14 +110,6 @@ func describeBacklog(b admin.BacklogStatus) string {
 		return "none"
 	}
 	return fmt.Sprintf("%s, the oldest %s old", plural(b.Messages, "message"), age(b.Age.Duration()))
-}
-
-func describeStream(s admin.StreamStatus) string {
-	held := fmt.Sprintf("%s holds %s", broker.RawStream, byteSize(s.Bytes))
-	if s.MaxBytes <= 0 {
-		return held
-	}
-	return held + " of " + byteSize(s.MaxBytes)
 }
 
 func describeUnfinished(u admin.UnfinishedStatus) string {

@@ -37,6 +37,23 @@ groups:
           summary: "The stream RAW is {{ $value | humanizePercentage }} full. A full one refuses extractors."
           runbook_url: docs/runbook.md#sinkworkerstreamfilling
 
+      - alert: SinkworkerAssetFilling
+        expr: >-
+          max by (job, asset) (sinkworker_asset_used_bytes{asset!="RAW"} / (sinkworker_asset_limit_bytes > 0)) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.asset }} is {{ $value | humanizePercentage }} full."
+          runbook_url: docs/runbook.md#sinkworkerassetfilling
+
+      - alert: SinkworkerAssetUnsized
+        expr: max by (job, asset) (sinkworker_asset_limit_bytes) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.asset }} has no size. Run sinkworker init --upgrade as the NATS admin."
+          runbook_url: docs/runbook.md#sinkworkerassetunsized
+
       - alert: SinkworkerStorageFailing
         expr: sum by (job, instance) (rate(sinkworker_storage_errors_total[3m])) > 0
         for: 5m

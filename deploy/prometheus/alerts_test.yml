@@ -12,6 +12,8 @@ tests:
       - {series: 'sinkworker_shards_owned{job="j", instance="b"}', values: 32+0x5 0 32+0x13}
       - {series: 'sinkworker_backlog_age_seconds{job="j", instance="a"}', values: 290+0x20}
       - {series: 'sinkworker_stream_usage_ratio{job="j", instance="a"}', values: 0.6+0x20}
+      - {series: 'sinkworker_asset_used_bytes{job="j", instance="a", asset="RAW_EVENTS"}', values: 80+0x20}
+      - {series: 'sinkworker_asset_limit_bytes{job="j", instance="a", asset="RAW_EVENTS"}', values: 100+0x20}
       - {series: 'sinkworker_storage_errors_total{job="j", instance="a"}', values: 0+0x5 9+0x14}
       - {series: 'sinkworker_broker_errors_total{job="j", instance="a"}', values: 0+0x5 9+0x14}
       - {series: 'sinkworker_partitions_total{job="j", outcome="finalized"}', values: 0+9x20}
@@ -36,6 +38,10 @@ tests:
       - {series: 'sinkworker_shards_owned{job="j", instance="a"}', values: 63+0x10}
       - {series: 'sinkworker_backlog_age_seconds{job="j", instance="a"}', values: 310+60x10}
       - {series: 'sinkworker_stream_usage_ratio{job="j", instance="a"}', values: 0.9+0x10}
+      - {series: 'sinkworker_asset_used_bytes{job="j", instance="a", asset="RAW_EVENTS"}', values: 95+0x10}
+      - {series: 'sinkworker_asset_limit_bytes{job="j", instance="a", asset="RAW_EVENTS"}', values: 100+0x10}
+      - {series: 'sinkworker_asset_used_bytes{job="j", instance="a", asset="RAW_DLQ"}', values: 95+0x10}
+      - {series: 'sinkworker_asset_limit_bytes{job="j", instance="a", asset="RAW_DLQ"}', values: 0+0x10}
       - {series: 'sinkworker_storage_errors_total{job="j", instance="a"}', values: 0+1x10}
       - {series: 'sinkworker_broker_errors_total{job="j", instance="a"}', values: 0+1x10}
       - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="invalid_row"}', values: 0+0x5 1+0x4}
@@ -47,6 +53,8 @@ tests:
           - {labels: '{alertname="SinkworkerShardsUnowned"}', value: 1}
           - {labels: '{alertname="SinkworkerBacklogOld"}', value: 1}
           - {labels: '{alertname="SinkworkerStreamFilling"}', value: 1}
+          - {labels: '{alertname="SinkworkerAssetFilling"}', value: 1}
+          - {labels: '{alertname="SinkworkerAssetUnsized"}', value: 1}
           - {labels: '{alertname="SinkworkerStorageFailing"}', value: 1}
           - {labels: '{alertname="SinkworkerBrokerFailing"}', value: 1}
           - {labels: '{alertname="SinkworkerRejections"}', value: 1}

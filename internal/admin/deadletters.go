@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -27,19 +29,59 @@ func (f LetterFilter) matches(summary events.LetterSummary) bool {
 	return f.Selector.Matches(id) && (f.Reason == "" || f.Reason == summary.Reason)
 }
 
-// Letters yields the dead letters that filter picks, in the order of their rejection.
-// So that a caller can show progress, it calls examined for each one that it looks at.
-func Letters(ctx context.Context, b *broker.Broker, filter LetterFilter, examined func()) iter.Seq2[events.LetterSummary, error] {
-	return only(b.DeadLetters(ctx), func(summary events.LetterSummary) bool {
+// DeadLetters is the dead letters that an operator can reach.
+type DeadLetters struct {
+	// NoStore, unless nil, says why the workers' store is out of reach. The letters are
+	// then only those in RAW_DLQ.
+	NoStore error
+
+	system  System
+	letters *deadletter.Letters
+}
+
+// DeadLetters finds out where to look for dead letters. Work on them needs only the
+// broker, so it may be done on a machine that lacks the store.
+func (s System) DeadLetters(ctx context.Context) DeadLetters {
+	if err := s.checkWorkersStore(ctx); err != nil {
+		return DeadLetters{err, s, deadletter.New(s.Broker, nil)}
+	}
+	return DeadLetters{nil, s, deadletter.New(s.Broker, s.Sink.Store())}
+}
+
+func (s System) checkWorkersStore(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	id, err := s.Sink.StoreID(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the ID of the store %s: %w", s.Sink.URI(), err)
+	}
+	state, err := s.Broker.State(ctx)
+	var latest broker.WorkerState
+	for _, worker := range state.Workers {
+		if worker.Revision > latest.Revision {
+			latest = worker
+		}
+	}
+	if latest.StoreID != "" && latest.StoreID != id {
+		return fmt.Errorf("the store %s is not the workers', which is %s", s.Sink.URI(), latest.StoreURI)
+	}
+	return err
+}
+
+// List yields the dead letters that filter picks, oldest first, and those in RAW_DLQ
+// before those in the store. So that a caller can show progress, it calls examined for
+// each one that it looks at.
+func (d DeadLetters) List(ctx context.Context, filter LetterFilter, examined func()) iter.Seq2[events.LetterSummary, error] {
+	return only(d.letters.List(ctx), func(summary events.LetterSummary) bool {
 		examined()
 		return filter.matches(summary)
 	})
 }
 
-// Letter returns a dead letter whole, or ErrNoLetter.
-func Letter(ctx context.Context, b *broker.Broker, sequence uint64) (events.DeadLetter, error) {
-	letter, err := b.DeadLetter(ctx, sequence)
-	if errors.Is(err, broker.ErrNoMessage) {
+// Get returns a dead letter whole, or ErrNoLetter.
+func (d DeadLetters) Get(ctx context.Context, sequence uint64) (events.DeadLetter, error) {
+	letter, err := d.letters.Get(ctx, sequence)
+	if errors.Is(err, deadletter.ErrNotFound) {
 		return letter, fmt.Errorf("%w %d; it may have been replayed or have expired, and `sinkworker dlq ls` lists the rest", ErrNoLetter, sequence)
 	} else if err != nil {
 		return letter, fmt.Errorf("dead letter %d: %w", sequence, err)

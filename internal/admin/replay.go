@@ -2,46 +2,94 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
+
+// ErrAborted means that a letter's partition was aborted after the message was sent. To
+// send it again would revive part of a fetch that was given up, and could finalize an
+// empty partition or mix two fetches.
+var ErrAborted = errors.New("its partition was aborted after it was sent; have the extractor send the partition again")
 
 // ReplayPlan is the dead letters to send again. It is settled before any is sent, so a
 // mistyped sequence sends nothing, and a letter that is rejected again is not sent twice.
-type ReplayPlan struct{ sequences []uint64 }
-
-// newReplayPlan puts letters in the order in which RAW first had them. That differs
-// from the order of rejection if some waited behind a gap.
-func newReplayPlan(sequences []uint64) ReplayPlan {
-	return ReplayPlan{slices.Compact(slices.Sorted(slices.Values(sequences)))}
+type ReplayPlan struct {
+	// Aborted counts the letters that were left out for ErrAborted.
+	Aborted   int
+	sequences []uint64
 }
 
 // Len returns the number of letters.
 func (p ReplayPlan) Len() int { return len(p.sequences) }
 
-// PlanNamed plans to replay letters by their sequences, all of which must exist.
-func PlanNamed(ctx context.Context, b *broker.Broker, sequences []uint64) (ReplayPlan, error) {
+// PlanNamed plans to replay letters by their sequences, all of which must exist and be
+// fit to replay.
+func (d DeadLetters) PlanNamed(ctx context.Context, sequences []uint64) (ReplayPlan, error) {
 	for _, sequence := range sequences {
-		if _, err := Letter(ctx, b, sequence); err != nil {
-			return ReplayPlan{}, err
-		}
-	}
-	return newReplayPlan(sequences), nil
-}
-
-// PlanFiltered plans to replay the letters that Letters yields.
-func PlanFiltered(ctx context.Context, b *broker.Broker, filter LetterFilter, examined func()) (ReplayPlan, error) {
-	var sequences []uint64
-	for summary, err := range Letters(ctx, b, filter, examined) {
+		letter, err := d.Get(ctx, sequence)
 		if err != nil {
 			return ReplayPlan{}, err
 		}
-		sequences = append(sequences, summary.Sequence)
+		if _, err := d.checkNotAborted(ctx, letter.LetterSummary); err != nil {
+			return ReplayPlan{}, err
+		}
 	}
-	return newReplayPlan(sequences), nil
+	return ReplayPlan{sequences: inSendingOrder(sequences)}, nil
+}
+
+// PlanFiltered plans to replay the letters that List yields.
+func (d DeadLetters) PlanFiltered(ctx context.Context, filter LetterFilter, examined func()) (ReplayPlan, error) {
+	var plan ReplayPlan
+	for summary, err := range d.List(ctx, filter, examined) {
+		if err != nil {
+			return ReplayPlan{}, err
+		}
+		switch _, err := d.checkNotAborted(ctx, summary); {
+		case errors.Is(err, ErrAborted):
+			plan.Aborted++
+		case err != nil:
+			return ReplayPlan{}, err
+		default:
+			plan.sequences = append(plan.sequences, summary.Sequence)
+		}
+	}
+	plan.sequences = inSendingOrder(plan.sequences)
+	return plan, nil
+}
+
+// inSendingOrder puts letters in the order in which RAW first had them. That differs
+// from the order of rejection if some waited behind a gap.
+func inSendingOrder(sequences []uint64) []uint64 {
+	return slices.Compact(slices.Sorted(slices.Values(sequences)))
+}
+
+// checkNotAborted returns ErrAborted, or else the last abort of the letter's partition
+// that RAW holds. It looks there first, since an abort leaves RAW only once it is staged.
+func (d DeadLetters) checkNotAborted(ctx context.Context, letter events.LetterSummary) (queued uint64, err error) {
+	id, _, invalid := events.ParseSubject(letter.Subject)
+	if invalid != nil {
+		return 0, nil // It can only be rejected again.
+	}
+	lastHandled := d.system.Sink.LastAbort
+	if d.NoStore != nil {
+		lastHandled = d.system.Broker.LastAnnouncedAbort
+	}
+	var handled uint64
+	if queued, err = d.system.Broker.LastAbort(ctx, id); err == nil {
+		handled, err = lastHandled(ctx, id)
+	}
+	if err == nil && max(queued, handled) > letter.Sequence {
+		err = ErrAborted
+	}
+	if err != nil {
+		return 0, fmt.Errorf("letter %d is kept: %w", letter.Sequence, err)
+	}
+	return queued, nil
 }
 
 // Replayed is a letter that is back in RAW.
@@ -52,15 +100,15 @@ type Replayed struct {
 }
 
 // Replay sends each letter to RAW, and then removes it. Whatever fails, a message is
-// left in RAW, in RAW_DLQ or in both. If ctx ends, it stops between two letters.
-func Replay(ctx context.Context, b *broker.Broker, plan ReplayPlan) iter.Seq2[Replayed, error] {
+// left in RAW, as a letter, or both. If ctx ends, it stops between two letters.
+func (d DeadLetters) Replay(ctx context.Context, plan ReplayPlan) iter.Seq2[Replayed, error] {
 	return func(yield func(Replayed, error) bool) {
 		for _, sequence := range plan.sequences {
 			if err := ctx.Err(); err != nil {
 				yield(Replayed{}, err)
 				return
 			}
-			replayed, err := replayOne(context.WithoutCancel(ctx), b, sequence)
+			replayed, err := d.replayOne(context.WithoutCancel(ctx), sequence)
 			if !yield(replayed, err) || err != nil {
 				return
 			}
@@ -68,17 +116,35 @@ func Replay(ctx context.Context, b *broker.Broker, plan ReplayPlan) iter.Seq2[Re
 	}
 }
 
-func replayOne(ctx context.Context, b *broker.Broker, sequence uint64) (Replayed, error) {
-	letter, err := Letter(ctx, b, sequence)
+func (d DeadLetters) replayOne(ctx context.Context, sequence uint64) (Replayed, error) {
+	letter, err := d.Get(ctx, sequence)
 	if err != nil {
 		return Replayed{}, err
 	}
-	stored, err := b.Replay(ctx, letter)
+	stored, err := d.send(ctx, letter)
 	if err != nil {
-		return Replayed{}, fmt.Errorf("%s did not acknowledge letter %d, which is kept: %w", broker.RawStream, sequence, err)
+		return Replayed{}, err
 	}
-	if err := b.DeleteDeadLetter(ctx, sequence); err != nil {
+	if err := d.letters.Delete(ctx, sequence); err != nil {
 		return Replayed{}, fmt.Errorf("letter %d was sent, but not removed: %w", sequence, err)
 	}
 	return Replayed{sequence, stored, letter.Subject}, nil
+}
+
+// send looks for an abort again, and once more if one comes or is trimmed meanwhile.
+func (d DeadLetters) send(ctx context.Context, letter events.DeadLetter) (uint64, error) {
+	const tries = 3
+	for try := 1; ; try++ {
+		lastAbort, err := d.checkNotAborted(ctx, letter.LetterSummary)
+		if err != nil {
+			return 0, err
+		}
+		stored, err := d.system.Broker.Replay(ctx, letter, lastAbort)
+		if err == nil {
+			return stored, nil
+		}
+		if !errors.Is(err, broker.ErrBusy) || try == tries {
+			return 0, fmt.Errorf("%s did not acknowledge letter %d, which is kept: %w", broker.RawStream, letter.Sequence, err)
+		}
+	}
 }

@@ -20,7 +20,12 @@ type Status struct {
 	Backlog     BacklogStatus    `json:"backlog"`
 	Stream      StreamStatus     `json:"stream"`
 	Unfinished  UnfinishedStatus `json:"unfinished"`
-	DeadLetters uint64           `json:"dead_letters"`
+	// DeadLetters includes StoredLetters.
+	DeadLetters   uint64        `json:"dead_letters"`
+	StoredLetters StoredLetters `json:"dead_letters_in_store"`
+	Assets        []AssetStatus `json:"assets"`
+	// Trim is null if no shard keeps a message in RAW.
+	Trim *TrimStatus `json:"trim"`
 }
 
 // WorkerStatus is a worker as of its last heartbeat.
@@ -48,7 +53,7 @@ type BacklogStatus struct {
 	Age      Seconds `json:"age_seconds"`
 }
 
-// StreamStatus says how full RAW is.
+// StreamStatus says how full a stream is.
 type StreamStatus struct {
 	Bytes    int64 `json:"bytes"`
 	MaxBytes int64 `json:"max_bytes"`
@@ -87,10 +92,20 @@ func (s System) Status(ctx context.Context) (Status, error) {
 	if err := r.addShards(ctx, b, state, raw.Shards); err != nil {
 		return Status{}, err
 	}
+	r.Assets, err = surveyAssets(ctx, b)
+	if err != nil {
+		return Status{}, err
+	}
+	r.Trim, err = surveyTrim(ctx, b, raw, state)
+	if err != nil {
+		return Status{}, err
+	}
 	r.DeadLetters, err = b.CountDeadLetters(ctx)
 	if err != nil {
 		return Status{}, err
 	}
+	r.StoredLetters = s.surveyStoredLetters(ctx)
+	r.DeadLetters += r.StoredLetters.Letters
 	r.Unfinished = surveyStore(ctx, s.Sink, raw.Now)
 	return r, ctx.Err()
 }

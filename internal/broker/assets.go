@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,93 +32,130 @@ var ErrUnusable = retry.Final(errors.New("unusable broker"))
 // Assets are the settings that apply when an asset is created.
 type Assets struct {
 	Replicas int
-	MaxBytes int64
 	Shards   int
+	// MaxBytes is the size of RAW.
+	MaxBytes int64
+	// EventsMaxBytes and DeadLettersMaxBytes are the sizes of RAW_EVENTS and RAW_DLQ.
+	// Zero leaves a size to follow MaxBytes and what the broker has room for.
+	EventsMaxBytes, DeadLettersMaxBytes int64
+}
+
+// asset is a stream as this release creates it.
+type asset struct {
+	jetstream.StreamConfig
+	// least is the size to which MaxBytes may shrink if the broker lacks room.
+	least int64
+	// chosen means that the size is the operator's, so it may not grow either.
+	chosen bool
+}
+
+// streams returns the assets in the order in which they claim the broker's disk. Those
+// that can make do with what is left come last.
+func (a Assets) streams(now time.Time) []asset {
+	const retention, duplicates = 14 * 24 * time.Hour, 2 * time.Minute
+	// Counting from the time of creation keeps sequences and revisions rising
+	// across a deleted stream and its successor, so an old one means nothing there.
+	first := uint64(now.UnixMicro())
+	return []asset{{least: stateBytes, StreamConfig: jetstream.StreamConfig{
+		Name: stateStream, Description: "Workers, and each shard's owner and checkpoint",
+		Subjects: []string{stateSubject(">")}, Replicas: a.Replicas, FirstSeq: first, MaxBytes: stateBytes,
+		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowDirect: true, AllowRollup: true, DenyDelete: true,
+	}}, {least: a.MaxBytes, chosen: true, StreamConfig: jetstream.StreamConfig{
+		Name: RawStream, Description: "What extractors send, until it is durable elsewhere",
+		Subjects: []string{rawSubjects}, SubjectTransform: new(shardTransform(a.Shards)),
+		Metadata: map[string]string{shardsKey: strconv.Itoa(a.Shards)},
+		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew, Duplicates: duplicates,
+	}}, {least: cmp.Or(a.EventsMaxBytes, MinEventsBytes), chosen: a.EventsMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
+		// To refuse new events would stop every partition, and announce can repeat old ones.
+		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
+		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>"},
+		Replicas: a.Replicas, MaxAge: retention, MaxBytes: a.eventsBytes(), Discard: jetstream.DiscardOld,
+		Duplicates: duplicates, AllowAtomicPublish: true,
+	}}, {least: cmp.Or(a.DeadLettersMaxBytes, minDeadLettersBytes), chosen: a.DeadLettersMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
+		Name: DeadLettersStream, Description: "Rejected messages, whole",
+		Subjects: []string{deadLetterPrefix + ">"}, Replicas: a.Replicas, MaxAge: retention,
+		MaxBytes: a.deadLettersBytes(), Discard: jetstream.DiscardNew, MaxMsgsPerSubject: 1,
+	}}}
 }
 
 // Ensure creates the assets that are missing and returns the state of RAW. It
-// changes none that exist, but fails with ErrUnusable if one is unsafe. Any number
-// of processes may call it at once.
+// changes none that exist, but fails with ErrUnusable if one is unsafe, or if the
+// broker has no room for a missing one. Any number of processes may call it at once.
 func (b *Broker) Ensure(ctx context.Context, assets Assets) (Raw, error) {
 	if err := checkVersion(b.nc.ConnectedServerVersion()); err != nil {
 		return Raw{}, err
 	}
-	// RAW comes last: once it takes rows, there is somewhere to report on them.
-	for _, cfg := range assets.streams(time.Now()) {
-		if err := b.ensureStream(ctx, cfg); err != nil {
-			return Raw{}, fmt.Errorf("stream %s: %w", cfg.Name, explain(err))
+	account, err := b.account(ctx, assets.Replicas)
+	if err != nil {
+		return Raw{}, err
+	}
+	b.standIns.Store(assets.standInSizes(account))
+
+	// The account was read first, so it has no reservation for a stream that is then
+	// found missing.
+	wanted := assets.streams(time.Now())
+	var missing []asset
+	for _, want := range wanted {
+		switch info, err := b.streamInfo(ctx, want.Name); {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			missing = append(missing, want)
+		case err != nil:
+			return Raw{}, err
+		default:
+			if err := b.adopt(info.Config); err != nil {
+				return Raw{}, err
+			}
+		}
+	}
+	if len(missing) > 0 && leastSum(missing) > account.room {
+		return Raw{}, tooLittleRoom(wanted, account.String())
+	}
+	for _, want := range missing {
+		if err := b.create(ctx, want); isNoRoom(err) {
+			return Raw{}, tooLittleRoom(wanted, refusal(want.Name, err))
+		} else if err != nil {
+			return Raw{}, err
 		}
 	}
 	return b.Raw(ctx)
 }
 
-func (b *Broker) ensureStream(ctx context.Context, cfg jetstream.StreamConfig) error {
-	stream, err := b.js.Stream(ctx, cfg.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
+func (b *Broker) streamInfo(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	stream, err := b.js.Stream(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", name, Explain(err))
+	}
+	return stream.CachedInfo(), nil
+}
+
+func (b *Broker) create(ctx context.Context, want asset) error {
+	failure := want.fit(func(size int64) error {
 		ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 		defer cancel()
-		if stream, err = b.js.CreateStream(ctx, cfg); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			stream, err = b.js.Stream(ctx, cfg.Name)
-		}
-	}
-	if err != nil {
+		cfg := want.StreamConfig
+		cfg.MaxBytes = size
+		_, err := b.js.CreateStream(ctx, cfg)
 		return err
-	}
-	switch got := stream.CachedInfo().Config; {
-	case cfg.Name == EventsStream:
-		b.events.enabled.Store(got.AllowAtomicPublish && got.Replicas <= 1)
-	case cfg.Name == stateStream && (!got.AllowDirect || got.MaxAge != 0):
-		return fmt.Errorf("%w: it must allow direct gets and have no age limit; change it back", ErrUnusable)
-	}
-	return nil
-}
-
-func (a Assets) streams(now time.Time) []jetstream.StreamConfig {
-	const retention, duplicates = 14 * 24 * time.Hour, 2 * time.Minute
-	// Counting from the time of creation keeps sequences and revisions rising
-	// across a deleted stream and its successor, so an old one means nothing there.
-	first := uint64(now.UnixMicro())
-	return []jetstream.StreamConfig{{
-		Name: stateStream, Description: "Workers, and each shard's owner and checkpoint",
-		Subjects: []string{stateSubject(">")}, Replicas: a.Replicas, FirstSeq: first,
-		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowDirect: true, AllowRollup: true, DenyDelete: true,
-	}, {
-		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
-		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>"},
-		Replicas: a.Replicas, MaxAge: retention, Duplicates: duplicates, AllowAtomicPublish: true,
-	}, {
-		Name: DeadLettersStream, Description: "Rejected messages, whole",
-		Subjects: []string{deadLetterPrefix + ">"}, Replicas: a.Replicas, MaxAge: retention, MaxMsgsPerSubject: 1,
-	}, {
-		Name: RawStream, Description: "What extractors send, until it is durable elsewhere",
-		Subjects: []string{rawSubjects}, SubjectTransform: new(shardTransform(a.Shards)),
-		Metadata: map[string]string{shardsKey: strconv.Itoa(a.Shards)},
-		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew, Duplicates: duplicates,
-	}}
-}
-
-// explain adds the remedy to the errors that a setting causes.
-func explain(err error) error {
-	const (
-		insufficientStorage = 10047
-		subjectsOverlap     = 10065
-		replicasUnsupported = 10074
-	)
-	if errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
-		return fmt.Errorf("%w; enable JetStream on the server and for the account", err)
-	}
-	var api *jetstream.APIError
-	if !errors.As(err, &api) {
-		return err
-	}
-	switch api.ErrorCode {
-	case insufficientStorage:
-		return fmt.Errorf("%w: %s; lower NATS_MAX_BYTES or raise the server's max_file_store", ErrUnusable, api.Description)
-	case subjectsOverlap:
-		return fmt.Errorf("%w: %s; give sinkworker a NATS account of its own", ErrUnusable, api.Description)
-	case replicasUnsupported:
-		return fmt.Errorf("%w: %s; set NATS_REPLICAS=1", ErrUnusable, api.Description)
+	})
+	// If another process came first, the failure is that the name or the room is taken.
+	info, err := b.streamInfo(ctx, want.Name)
+	switch {
+	case err == nil:
+		return b.adopt(info.Config)
+	case failure != nil:
+		return fmt.Errorf("stream %s: %w", want.Name, Explain(failure))
 	default:
 		return err
 	}
+}
+
+// adopt checks the settings of a stream that exists, and notes what they allow.
+func (b *Broker) adopt(cfg jetstream.StreamConfig) error {
+	switch {
+	case cfg.Name == EventsStream:
+		b.events.enabled.Store(cfg.AllowAtomicPublish && cfg.Replicas <= 1 && batchesAreSafe(cfg.Metadata[serverVersionKey]))
+	case cfg.Name == stateStream && (!cfg.AllowDirect || cfg.MaxAge != 0):
+		return fmt.Errorf("stream %s: %w: it must allow direct gets and have no age limit; change it back", stateStream, ErrUnusable)
+	}
+	return nil
 }

@@ -26,8 +26,8 @@ const (
 //
 // It has no goroutine. Whichever caller gets the turn sends all that is waiting.
 type batcher struct {
-	// enabled means that the stream takes batches and has no replicas. One that has
-	// shares its syncs by itself.
+	// enabled means that the stream takes batches safely and has no replicas. One that
+	// has shares its syncs by itself.
 	enabled atomic.Bool
 	turn    chan struct{}
 
@@ -42,7 +42,8 @@ type queuedMessage struct {
 
 // publishTogether is publish, perhaps in a batch with other callers' messages.
 func (b *Broker) publishTogether(ctx context.Context, q *batcher, msg *nats.Msg) error {
-	if !q.enabled.Load() {
+	// The server may have been replaced by an older one since the stream was looked at.
+	if !q.enabled.Load() || !batchesAreSafe(b.nc.ConnectedServerVersion()) {
 		_, err := b.publish(ctx, transferTimeout, msg)
 		return err
 	}

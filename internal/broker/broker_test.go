@@ -86,7 +86,7 @@ func TestSettingsThatCouldLoseRowsAreRefused(t *testing.T) {
 		"deny_purge":               func(c *jetstream.StreamConfig) { c.DenyPurge = true },
 		"no_ack":                   func(c *jetstream.StreamConfig) { c.NoAck = true },
 	} {
-		cfg := testAssets.streams(time.Now())[3]
+		cfg := testAssets.streams(time.Now())[1].StreamConfig
 		change(&cfg)
 		must(t, b.js.DeleteStream(t.Context(), RawStream))
 		_, err := b.js.CreateStream(t.Context(), cfg)

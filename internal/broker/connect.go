@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -128,12 +128,22 @@ type Broker struct {
 	nc     *nats.Conn
 	js     jetstream.JetStream
 	events batcher
+
+	// standIns is set by Ensure.
+	standIns atomic.Pointer[standInSizes]
+	// letterRoom and rejectionRoom are what rejections may still take of RAW_DLQ and
+	// of RAW_EVENTS.
+	letterRoom, rejectionRoom allowance
 }
 
 // New returns a Broker that uses nc.
 func New(nc *nats.Conn) (*Broker, error) {
 	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
-	return &Broker{nc: nc, js: js, events: batcher{turn: make(chan struct{}, 1)}}, err
+	b := &Broker{nc: nc, js: js, events: batcher{turn: make(chan struct{}, 1)}}
+	b.standIns.Store(&standInSizes{events: MinEventsBytes, deadLetters: minDeadLettersBytes})
+	b.letterRoom = newAllowance(b.measureLetterRoom)
+	b.rejectionRoom = newAllowance(b.measureRejectionRoom)
+	return b, err
 }
 
 // Conn returns the connection.
@@ -148,20 +158,7 @@ func (b *Broker) publish(ctx context.Context, timeout time.Duration, msg *nats.M
 	defer cancel()
 	ack, err := b.js.PublishMsg(ctx, msg, append(opts, jetstream.WithRetryAttempts(0))...)
 	if err != nil {
-		return 0, err
+		return 0, Explain(err)
 	}
 	return ack.Sequence, nil
-}
-
-// checkVersion refuses servers that can acknowledge, as a duplicate, a resent
-// message that they never stored.
-func checkVersion(version string) error {
-	var got [3]int
-	if _, err := fmt.Sscanf(version, "%d.%d.%d", &got[0], &got[1], &got[2]); err != nil {
-		return fmt.Errorf("the broker's version is unknown: %w", nats.ErrDisconnected)
-	}
-	if slices.Compare(got[:], []int{2, 12, 4}) < 0 {
-		return fmt.Errorf("%w: it is NATS %s, which can lose a resent message; upgrade it to 2.12.4 or later", ErrUnusable, version)
-	}
-	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,33 +22,67 @@ func chunkSubject(sequence uint64, index int) string {
 	return fmt.Sprintf("%s%d.%d", deadLetterPrefix, sequence, index)
 }
 
-// PutDeadLetter stores a rejected message in RAW_DLQ.
-func (b *Broker) PutDeadLetter(ctx context.Context, letter events.DeadLetter) error {
+// ErrNoRoom means that RAW_DLQ cannot take a dead letter.
+var ErrNoRoom = errors.New(DeadLettersStream + " is full")
+
+// AddDeadLetter stores a rejected message in RAW_DLQ, or returns ErrNoRoom. A stream
+// that is known to be full is not sent the letter.
+func (b *Broker) AddDeadLetter(ctx context.Context, letter events.DeadLetter) error {
+	chunkSize := int(b.nc.MaxPayload() / 2)
+	if fits, err := b.letterRoom.take(ctx, int64(letter.ChunkedSize(chunkSize))); err != nil {
+		return err
+	} else if !fits {
+		return ErrNoRoom
+	}
 	// The first chunk goes last, so that a letter that is listed is whole.
-	for index, chunk := range slices.Backward(letter.Chunks(int(b.nc.MaxPayload() / 2))) {
+	for index, chunk := range slices.Backward(letter.Chunks(chunkSize)) {
 		body, err := chunk.Encode()
 		if err != nil {
 			return err
 		}
-		if _, err := b.publish(ctx, transferTimeout, &nats.Msg{Subject: chunkSubject(letter.Sequence, index), Data: body}); err != nil {
+		_, err = b.publish(ctx, transferTimeout, &nats.Msg{Subject: chunkSubject(letter.Sequence, index), Data: body})
+		if hasCode(err, codeStreamFull, codeServerFull, codeAccountFull) {
+			b.letterRoom.exhaust(ctx)
+			return fmt.Errorf("%w: %w", ErrNoRoom, err)
+		} else if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (b *Broker) measureLetterRoom(ctx context.Context) (int64, error) {
+	info, err := b.streamInfo(ctx, DeadLettersStream)
+	if err != nil {
+		return 0, err
+	}
+	return sizeOr(info, b.standIns.Load().deadLetters) - int64(info.State.Bytes), nil
+}
+
+// DeadLetterCutoff returns a time such that dead letters stored before it are past the
+// age limit of RAW_DLQ. It is zero if there is no limit.
+func (b *Broker) DeadLetterCutoff(ctx context.Context) (time.Time, error) {
+	info, err := b.streamInfo(ctx, DeadLettersStream)
+	if err != nil || info.Config.MaxAge == 0 {
+		return time.Time{}, err
+	}
+	// Either clock may be wrong, and the earlier one deletes less.
+	now := slices.MinFunc([]time.Time{info.TimeStamp, time.Now()}, time.Time.Compare)
+	return now.Add(-info.Config.MaxAge), nil
+}
+
 // DeadLetters yields the summary of each dead letter that was stored before the
 // call, oldest first.
 func (b *Broker) DeadLetters(ctx context.Context) iter.Seq2[events.LetterSummary, error] {
 	return func(yield func(events.LetterSummary, error) bool) {
-		stream, err := b.js.Stream(ctx, DeadLettersStream)
+		info, err := b.streamInfo(ctx, DeadLettersStream)
 		if err != nil {
-			yield(events.LetterSummary{}, fmt.Errorf("stream %s: %w", DeadLettersStream, err))
+			yield(events.LetterSummary{}, err)
 			return
 		}
 		for next := uint64(1); ; {
 			stored, err := b.get(ctx, DeadLettersStream, getRequest{Sequence: next, NextFor: deadLetterPrefix + "*.0"})
-			if errors.Is(err, ErrNoMessage) || stored.Sequence > stream.CachedInfo().State.LastSeq {
+			if errors.Is(err, ErrNoMessage) || stored.Sequence > info.State.LastSeq {
 				return
 			}
 			var chunk events.Chunk
@@ -64,19 +99,7 @@ func (b *Broker) DeadLetters(ctx context.Context) iter.Seq2[events.LetterSummary
 
 // CountDeadLetters returns the number of dead letters.
 func (b *Broker) CountDeadLetters(ctx context.Context) (uint64, error) {
-	stream, err := b.js.Stream(ctx, DeadLettersStream)
-	if err != nil {
-		return 0, fmt.Errorf("stream %s: %w", DeadLettersStream, err)
-	}
-	// A new consumer is told how many messages match its filter.
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubject: deadLetterPrefix + "*.0", AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
-	})
-	if err != nil {
-		return 0, err
-	}
-	info := consumer.CachedInfo()
-	return info.NumPending, stream.DeleteConsumer(ctx, info.Name)
+	return b.count(ctx, DeadLettersStream, 1, deadLetterPrefix+"*.0")
 }
 
 // DeadLetter returns the letter of the message that had a sequence in RAW, or

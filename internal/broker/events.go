@@ -11,7 +11,7 @@ import (
 
 // Publish stores an event in RAW_EVENTS with the trace context of ctx. If the
 // stream has taken it within its duplicate window, only subscribers to the subject
-// hear it again.
+// hear it again. They alone also hear a rejection for which the stream has no room.
 func (b *Broker) Publish(ctx context.Context, event events.Event) error {
 	return b.publishEvent(ctx, event, nats.Header{jetstream.MsgIDHeader: {event.ID}})
 }
@@ -29,5 +29,51 @@ func (b *Broker) publishEvent(ctx context.Context, event events.Event, header na
 	if msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders); err != nil {
 		return err
 	}
+	if event.Rejected != nil {
+		if kept, err := b.keepsRejection(ctx, msg); err != nil {
+			return err
+		} else if !kept {
+			return b.publishUnkept(ctx, msg)
+		}
+	}
 	return b.publishTogether(ctx, &b.events, msg)
+}
+
+// A full RAW_EVENTS drops its oldest events. So that a flood of rejections cannot push
+// out finalized ones, it keeps rejections in only a part of its size.
+const (
+	rejectionsPart = 4
+	// rejectionBytes is what each counts for, since the broker can tell their number but
+	// not their size. Only a subject of absurd length makes a larger one.
+	rejectionBytes = 4 << 10
+)
+
+func (b *Broker) keepsRejection(ctx context.Context, msg *nats.Msg) (bool, error) {
+	if msg.Size()+batchHeaders > rejectionBytes {
+		return false, nil
+	}
+	return b.rejectionRoom.take(ctx, rejectionBytes)
+}
+
+func (b *Broker) measureRejectionRoom(ctx context.Context) (int64, error) {
+	info, err := b.streamInfo(ctx, EventsStream)
+	if err != nil {
+		return 0, err
+	}
+	share := sizeOr(info, b.standIns.Load().events) / rejectionsPart
+	if held := int64(info.State.Msgs) * rejectionBytes; held < share/2 {
+		return share - held, nil // There is room even if all are rejections.
+	}
+	rejections, err := b.count(ctx, EventsStream, 1, string(events.TypeRejected)+".>")
+	return share - int64(rejections)*rejectionBytes, err
+}
+
+// publishUnkept sends an event that subscribers hear and RAW_EVENTS refuses, because it
+// names another stream. The refusal shows that the broker has passed it on.
+func (b *Broker) publishUnkept(ctx context.Context, msg *nats.Msg) error {
+	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectStream("none"))
+	if hasCode(err, codeStreamMismatch) {
+		return nil
+	}
+	return err
 }

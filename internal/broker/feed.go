@@ -20,8 +20,11 @@ const (
 	descriptionHeader = "Description"
 
 	feedHeartbeat = 200 * time.Millisecond
-	feedSilence   = 2500 * time.Millisecond
-	pullExpiry    = 10 * time.Second
+	// After each feedSilence without a word, the broker is asked whether the consumer is
+	// alive. Even so it is given up after feedPatience, as the broker gives up an idle one.
+	feedSilence  = time.Second
+	feedPatience = 30 * time.Second
+	pullExpiry   = 10 * time.Second
 	// minPull is the bytes that one pull asks for. Less than two are outstanding,
 	// which is far below the 64 MiB at which the broker drops a connection.
 	minPull = 4 << 20
@@ -37,6 +40,7 @@ const (
 // a header named Status for one of the broker's, and drop it every time.
 type Feed struct {
 	nc       *nats.Conn
+	js       jetstream.JetStream
 	consumer string
 	sub      *nats.Subscription
 	inbox    chan *nats.Msg
@@ -46,6 +50,7 @@ type Feed struct {
 	delivered   uint64 // the consumer's sequence
 	position    uint64
 	silence     *time.Timer
+	reconnects  uint64 // the connection's count when the feed was opened
 }
 
 // OpenFeed starts to read the messages after a sequence, of the given shards or,
@@ -54,15 +59,18 @@ func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Fee
 	cfg := jetstream.ConsumerConfig{
 		Name:          "sinkworker-" + rand.Text(),
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: pullExpiry,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: feedPatience,
 	}
 	for _, shard := range shards {
-		cfg.FilterSubjects = append(cfg.FilterSubjects, shardFilter(shard))
+		cfg.FilterSubjects = append(cfg.FilterSubjects, shardFilters(shard)...)
 	}
 	if _, err := b.js.CreateConsumer(ctx, RawStream, cfg); err != nil {
-		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, err)
+		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, Explain(err))
 	}
-	f := &Feed{nc: b.nc, consumer: cfg.Name, position: after, pull: max(minPull, int(b.nc.MaxPayload())+64<<10), silence: time.NewTimer(feedSilence)}
+	f := &Feed{
+		nc: b.nc, js: b.js, consumer: cfg.Name, position: after, pull: max(minPull, int(b.nc.MaxPayload())+64<<10),
+		silence: time.NewTimer(feedSilence), reconnects: b.nc.Stats().Reconnects,
+	}
 	f.inbox = make(chan *nats.Msg, 2*minPull/minMessage)
 	var err error
 	if f.sub, err = b.nc.ChanSubscribe(b.nc.NewInbox(), f.inbox); err != nil {
@@ -121,16 +129,38 @@ func (f *Feed) Read(ctx context.Context, batch []events.Message) ([]events.Messa
 	return batch, ctx.Err()
 }
 
+// await returns the next delivery or heartbeat. Those of a busy broker can be seconds
+// late, because it sends nothing for a stream while it stores a queue of its messages.
 func (f *Feed) await(ctx context.Context) (*nats.Msg, error) {
-	f.silence.Reset(feedSilence)
-	select {
-	case msg := <-f.inbox:
-		return msg, nil
-	case <-f.silence.C:
-		return nil, errors.New("the consumer's heartbeat has stopped")
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	for range feedPatience / feedSilence {
+		f.silence.Reset(feedSilence)
+		select {
+		case msg := <-f.inbox:
+			return msg, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-f.silence.C:
+		}
+		if err := f.checkAlive(ctx); err != nil && len(f.inbox) == 0 {
+			return nil, fmt.Errorf("the consumer's heartbeat has stopped: %w", err)
+		}
 	}
+	return nil, fmt.Errorf("the consumer has sent nothing for %s", feedPatience)
+}
+
+// checkAlive returns nil if the consumer has something to send, or a pull to answer.
+func (f *Feed) checkAlive(ctx context.Context) error {
+	if !f.nc.IsConnected() || f.nc.Stats().Reconnects != f.reconnects {
+		return nats.ErrDisconnected // Deliveries may have been lost with the connection.
+	}
+	consumer, err := f.js.Consumer(ctx, RawStream, f.consumer)
+	if err != nil {
+		return err
+	}
+	if info := consumer.CachedInfo(); info.NumWaiting == 0 && info.Delivered.Consumer == f.delivered {
+		return errors.New("it has no pull")
+	}
+	return nil
 }
 
 func (f *Feed) refill() error {

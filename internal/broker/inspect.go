@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,14 +18,49 @@ func (b *Broker) Pending(ctx context.Context, shard int, after uint64) (messages
 	} else if err != nil {
 		return 0, time.Time{}, err
 	}
-	// A new consumer is told how many messages match its filter.
-	consumer, err := b.js.CreateConsumer(ctx, RawStream, jetstream.ConsumerConfig{
-		FilterSubject: shardFilter(shard), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first.Sequence,
+	messages, err = b.count(ctx, RawStream, first.Sequence, shardFilters(shard)...)
+	return messages, first.Time, err
+}
+
+// count returns how many of a stream's messages, from a sequence on, match the filters.
+// The broker tells that to a new consumer.
+func (b *Broker) count(ctx context.Context, stream string, from uint64, filters ...string) (uint64, error) {
+	consumer, err := b.js.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{
+		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
 	})
 	if err != nil {
-		return 0, time.Time{}, err
+		return 0, fmt.Errorf("counting messages of %s: %w", stream, Explain(err))
 	}
 	info := consumer.CachedInfo()
-	return info.NumPending, first.Time, b.js.DeleteConsumer(ctx, RawStream, info.Name)
+	return info.NumPending, b.js.DeleteConsumer(ctx, stream, info.Name)
+}
+
+// Stream is how much of the broker's disk an asset takes.
+type Stream struct {
+	Name string
+	// MaxBytes is 0 if the stream has no size.
+	Bytes, MaxBytes int64
+	// Span is the age of its oldest message, or 0 if it has none.
+	Span time.Duration
+	// Outdated says what Upgrade would mend.
+	Outdated []string
+}
+
+// Streams describes each asset.
+func (b *Broker) Streams(ctx context.Context) ([]Stream, error) {
+	var streams []Stream
+	for _, want := range (Assets{}).streams(time.Time{}) {
+		info, err := b.streamInfo(ctx, want.Name)
+		if err != nil {
+			return nil, err
+		}
+		s := Stream{Name: want.title(), Bytes: int64(info.State.Bytes), MaxBytes: max(info.Config.MaxBytes, 0)}
+		if info.State.Msgs > 0 {
+			s.Span = info.TimeStamp.Sub(info.State.FirstTime)
+		}
+		_, s.Outdated = want.update(info.Config)
+		streams = append(streams, s)
+	}
+	return streams, nil
 }

@@ -9,13 +9,13 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 )
 
-// splitShard undoes shardTransform. The shard is -1 if the subject has none.
+// splitShard undoes shardTransform.
 func splitShard(stored string) (shard int, subject string) {
 	rest, hasPrefix := strings.CutPrefix(stored, shardPrefix)
 	number, subject, _ := strings.Cut(rest, ".")
 	shard, err := strconv.Atoi(number)
 	if !hasPrefix || err != nil {
-		return -1, stored
+		return strayShard, stored
 	}
 	return shard, subject
 }

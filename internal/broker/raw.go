@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -29,7 +30,21 @@ func shardTransform(shards int) jetstream.SubjectTransformConfig {
 	}
 }
 
-func shardFilter(shard int) string { return shardPrefix + strconv.Itoa(shard) + ".>" }
+// The broker stores a subject that has * or > as a token without transforming it. Such
+// a message belongs to strayShard, whose owner rejects it.
+const (
+	strayFilter = "raw.>"
+	strayShard  = 0
+)
+
+// shardFilters returns the filters that match a shard's messages.
+func shardFilters(shard int) []string {
+	filters := []string{shardPrefix + strconv.Itoa(shard) + ".>"}
+	if shard == strayShard {
+		filters = append(filters, strayFilter)
+	}
+	return filters
+}
 
 // Raw is the state of the stream RAW, as its leader saw it at one moment.
 type Raw struct {
@@ -50,11 +65,10 @@ type Raw struct {
 // Raw returns the state of RAW. It fails with ErrUnusable if the stream's
 // settings could lose rows or stall.
 func (b *Broker) Raw(ctx context.Context) (Raw, error) {
-	stream, err := b.js.Stream(ctx, RawStream)
+	info, err := b.streamInfo(ctx, RawStream)
 	if err != nil {
-		return Raw{}, fmt.Errorf("stream %s: %w", RawStream, explain(err))
+		return Raw{}, err
 	}
-	info := stream.CachedInfo()
 	cfg, state := info.Config, info.State
 	shards, problems := checkRaw(cfg)
 	if problems != nil {
@@ -137,9 +151,18 @@ func (b *Broker) Message(ctx context.Context, sequence uint64) (events.Message, 
 // NextMessage returns the shard's first message after a sequence, or
 // ErrNoMessage. It is for reports, and never a reason to pass over a message.
 func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (events.Message, error) {
-	stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: shardFilter(shard)})
-	if err != nil {
-		return events.Message{}, err
+	var next storedMessage
+	for _, filter := range shardFilters(shard) {
+		switch stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: filter}); {
+		case errors.Is(err, ErrNoMessage):
+		case err != nil:
+			return events.Message{}, err
+		case next.Sequence == 0 || stored.Sequence < next.Sequence:
+			next = stored
+		}
 	}
-	return stored.message(), nil
+	if next.Sequence == 0 {
+		return events.Message{}, ErrNoMessage
+	}
+	return next.message(), nil
 }

@@ -15,17 +15,57 @@ import (
 
 // This file is what an operator sends to RAW.
 
+// abortFilter matches the subject under which RAW holds a partition's aborts.
+func abortFilter(id partition.ID) string {
+	return shardPrefix + "*." + events.Subject(id, events.Abort)
+}
+
+// LastAbort returns the sequence of the partition's latest abort that RAW holds, or 0.
+func (b *Broker) LastAbort(ctx context.Context, id partition.ID) (uint64, error) {
+	stored, err := b.get(ctx, RawStream, getRequest{LastFor: abortFilter(id)})
+	if errors.Is(err, ErrNoMessage) {
+		return 0, nil
+	}
+	return stored.Sequence, err
+}
+
+// LastAnnouncedAbort returns the sequence in RAW of the partition's latest abort whose
+// event RAW_EVENTS holds, or 0.
+func (b *Broker) LastAnnouncedAbort(ctx context.Context, id partition.ID) (last uint64, err error) {
+	for next := uint64(1); ; {
+		stored, err := b.get(ctx, EventsStream, getRequest{Sequence: next, NextFor: events.TypeRejected.Subject(id)})
+		if errors.Is(err, ErrNoMessage) {
+			return last, nil
+		} else if err != nil {
+			return 0, err
+		}
+		event, _ := events.ParseEvent(stored.Data) // What is no event is no abort.
+		if r := event.Rejected; r != nil && r.Message == events.Abort && r.Reason == events.Aborted {
+			last = max(last, r.Sequence)
+		}
+		next = stored.Sequence + 1
+	}
+}
+
 // Replay sends a dead letter to RAW again, and returns its new sequence. After an
 // error it may or may not be stored, and RAW drops a repeat within its duplicate
-// window, unless the letter is too large for one more header.
-func (b *Broker) Replay(ctx context.Context, letter events.DeadLetter) (uint64, error) {
-	const idRoom = 64
+// window. It is ErrBusy if LastAbort would no longer return lastAbort. A letter that is
+// too large for more headers has neither protection.
+func (b *Broker) Replay(ctx context.Context, letter events.DeadLetter, lastAbort uint64) (uint64, error) {
+	const headerRoom = 192 // Besides a copy of the subject.
 	msg := &nats.Msg{Subject: letter.Subject, Header: letter.ReplayHeader(), Data: letter.Body}
 	var opts []jetstream.PublishOpt
-	if int64(msg.Size()-len(msg.Subject)+idRoom) <= b.nc.MaxPayload() {
+	if int64(msg.Size()+headerRoom) <= b.nc.MaxPayload() {
 		opts = append(opts, jetstream.WithMsgID(fmt.Sprintf("replay-%d", letter.Sequence)))
+		if id, _, invalid := events.ParseSubject(letter.Subject); invalid == nil {
+			opts = append(opts, jetstream.WithExpectLastSequenceForSubject(lastAbort, abortFilter(id)))
+		}
 	}
-	return b.publish(ctx, transferTimeout, msg, opts...)
+	sequence, err := b.publish(ctx, transferTimeout, msg, opts...)
+	if isWrongLastSequence(err) {
+		return 0, ErrBusy
+	}
+	return sequence, err
 }
 
 // QuietPoint is a moment at which all of a partition's messages had taken durable effect.
@@ -65,8 +105,7 @@ func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int
 		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}},
 	}
 	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(quiet.last, partitionFilter(quiet.id)))
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok &&
-		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
+	if isWrongLastSequence(err) {
 		return ErrBusy
 	}
 	return err

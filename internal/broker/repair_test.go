@@ -45,9 +45,9 @@ func TestAMessageThatComesAfterAQuietPointStopsTheAbort(t *testing.T) {
 func TestALetterThatIsReplayedTwiceIsStoredOnce(t *testing.T) {
 	b, _ := start(t)
 	letter := events.DeadLetter{LetterSummary: events.LetterSummary{Sequence: 1, Subject: events.Subject(sentTo, events.Rows)}, Body: []byte("{}")}
-	first, err := b.Replay(t.Context(), letter)
+	first, err := b.Replay(t.Context(), letter, 0)
 	must(t, err)
-	if second, err := b.Replay(t.Context(), letter); err != nil || second != first {
+	if second, err := b.Replay(t.Context(), letter, 0); err != nil || second != first {
 		t.Errorf("it is stored as %d, and then as %d, %v", first, second, err)
 	}
 }
@@ -57,7 +57,7 @@ func TestALetterOfTheLargestSizeIsReplayed(t *testing.T) {
 	for room := range int64(4) {
 		body := bytes.Repeat([]byte("x"), int(b.nc.MaxPayload()-32*room))
 		summary := events.LetterSummary{Sequence: 1<<63 + uint64(room), Subject: events.Subject(sentTo, events.Rows)}
-		sequence, err := b.Replay(t.Context(), events.DeadLetter{LetterSummary: summary, Body: body})
+		sequence, err := b.Replay(t.Context(), events.DeadLetter{LetterSummary: summary, Body: body}, 0)
 		must(t, err)
 		if msg, err := b.Message(t.Context(), sequence); err != nil || !bytes.Equal(msg.Body, body) {
 			t.Errorf("of %d bytes, RAW has %d, %v", len(body), len(msg.Body), err)

@@ -33,6 +33,8 @@ type Config struct {
 	Key          string   `env:"NATS_KEY"`
 	Replicas     replicas `env:"NATS_REPLICAS" envDefault:"1"`
 	MaxBytes     size     `env:"NATS_MAX_BYTES" envDefault:"4GiB"`
+	EventsBytes  size     `env:"NATS_EVENTS_MAX_BYTES"`
+	LettersBytes size     `env:"NATS_DLQ_MAX_BYTES"`
 	Shards       shards   `env:"SINK_SHARDS" envDefault:"64"`
 
 	Backend           storeKind   `env:"RAW_SINK" envDefault:"filesystem"`
@@ -95,6 +97,7 @@ func (c Config) check() error {
 		{c.isObject() && (c.AccessKeyID == "") != (c.SecretAccessKey == ""), "set both RAW_SINK_ACCESS_KEY_ID and RAW_SINK_SECRET_ACCESS_KEY, or neither"},
 		{(c.Cert == "") != (c.Key == ""), "set both NATS_CERT and NATS_KEY, or neither"},
 		{c.Password != "" && c.User == "", "NATS_PASSWORD needs NATS_USER"},
+		{c.EventsBytes != 0 && c.EventsBytes < broker.MinEventsBytes, "NATS_EVENTS_MAX_BYTES must be at least 1MiB, to hold the largest events"},
 	} {
 		if rule.broken {
 			errs = append(errs, errors.New(rule.remedy))
@@ -127,7 +130,10 @@ func (c Config) Broker() (broker.Config, error) {
 
 // Assets returns the settings for JetStream assets that have to be created.
 func (c Config) Assets() broker.Assets {
-	return broker.Assets{Replicas: int(c.Replicas), MaxBytes: int64(c.MaxBytes), Shards: int(c.Shards)}
+	return broker.Assets{
+		Replicas: int(c.Replicas), Shards: int(c.Shards),
+		MaxBytes: int64(c.MaxBytes), EventsMaxBytes: int64(c.EventsBytes), DeadLettersMaxBytes: int64(c.LettersBytes),
+	}
 }
 
 // Sink returns the store's settings.

@@ -92,7 +92,7 @@ func (t *table) deliver(messages []events.Message, position uint64) bool {
 }
 
 func (t *table) route(sh *shard, msg *events.Message) {
-	subject := msg.Subject[:max(len(msg.Subject)-len(msg.Kind)-1, 0)]
+	subject := msg.Partition()
 	e := sh.partitions[subject]
 	switch {
 	case e != nil && e.shed.from != 0:

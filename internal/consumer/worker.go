@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
@@ -101,6 +102,12 @@ func isFatal(err error) bool {
 	return errors.Is(err, broker.ErrUnusable) || errors.Is(err, errCannotJoin)
 }
 
+// brokerOutlet is the real outlet.
+type brokerOutlet struct {
+	*broker.Broker
+	*deadletter.Letters
+}
+
 // session is a worker's time with one incarnation of the stream.
 type session struct {
 	*Worker
@@ -126,7 +133,7 @@ func (w *Worker) runSession(ctx context.Context) error {
 	// one by one answers each in time.
 	const concurrentPublishes = 256
 	s := &session{Worker: w, origin: raw.Origin, shards: raw.Shards, table: newTable(&services{
-		sink: w.sink, outlet: w.broker, origin: raw.Origin, gapTimeout: w.GapTimeout,
+		sink: w.sink, outlet: brokerOutlet{w.broker, deadletter.New(w.broker, w.sink.Store())}, origin: raw.Origin, gapTimeout: w.GapTimeout,
 		storage: newGate(w.storageCalls, w.Concurrency), publishing: newGate(w.brokerCalls, concurrentPublishes),
 		inflaters: newInflaters(), log: w.log, instruments: w.instruments,
 	})}

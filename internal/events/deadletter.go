@@ -62,6 +62,19 @@ func (l DeadLetter) Chunks(size int) []Chunk {
 	return chunks
 }
 
+// ChunkedSize estimates, without copying the letter, the bytes of its chunks as the
+// broker stores them. It errs on the high side.
+func (l DeadLetter) ChunkedSize(chunkSize int) int {
+	const framing = 256 // A chunk's other fields, and the broker's record of it.
+	original := len(l.Subject) + len(l.Body)
+	for name, values := range l.Header {
+		for _, value := range values {
+			original += len(name) + len(": \r\n") + len(value)
+		}
+	}
+	return original + (original/chunkSize+1)*(len(l.Subject)+len(l.Detail)+framing)
+}
+
 // Encode returns the body of the chunk's message.
 func (c Chunk) Encode() ([]byte, error) {
 	line, err := marshalLine(c)

@@ -6,7 +6,9 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -125,10 +127,21 @@ func (e Event) Encode(maxSize int) ([]byte, error) {
 
 func encodeEvent[Data Finalized | Rejected](e Event, data *Data) ([]byte, error) {
 	line, err := marshalLine(cloudEvent[*Data]{
-		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: e.Partition().Path(),
+		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: cloudString(e.Partition().Path()),
 		Time: e.Time.UTC().Truncate(time.Millisecond), DataContentType: "application/json", Data: data,
 	})
 	return bytes.TrimSuffix(line, []byte{'\n'}), err
+}
+
+// cloudString replaces what CloudEvents forbids in an attribute: control characters and
+// Unicode's noncharacters. A rejected subject can hold any.
+func cloudString(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.In(r, unicode.Cc, unicode.Noncharacter_Code_Point) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
 }
 
 // marshalLine leaves <, > and & as they were written, unlike json.Marshal.

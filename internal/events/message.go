@@ -40,3 +40,13 @@ func (m *Message) Interpret() {
 		m.Defect = Reject(InvalidHeader, "the headers are malformed; send them through a NATS client library")
 	}
 }
+
+// Partition returns what the subjects of one partition's messages share: all but the
+// last token. If that is a wildcard it stays, and makes the partition an invalid one of
+// its own, since the broker did not put the message in the real partition's shard.
+func (m *Message) Partition() string {
+	if m.Kind == "*" || m.Kind == ">" {
+		return m.Subject
+	}
+	return m.Subject[:max(len(m.Subject)-len(m.Kind)-1, 0)]
+}

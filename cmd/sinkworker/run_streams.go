@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/sched"
+)
+
+// warnIfOutdated logs each stream that `init --upgrade` would edit.
+func (a *app) warnIfOutdated(streams []broker.Stream) {
+	for _, s := range streams {
+		if s.Outdated != nil {
+			a.log.Warn("a stream is outdated; "+upgradeAdvice, "stream", s.Name, "it", strings.Join(s.Outdated, " and "))
+		}
+	}
+}
+
+// watchStreams keeps the gauges of the assets until ctx ends, and warns once of outdated
+// ones. It leaves failures of the broker to the worker to report.
+func (a *app) watchStreams(ctx context.Context, b *broker.Broker, meters metric.MeterProvider) error {
+	var latest atomic.Pointer[[]broker.Stream]
+	meter := meters.Meter("github.com/sinkworker/sinkworker/internal/broker")
+	gauge := func(name, unit, description string, value func(broker.Stream) float64) error {
+		_, err := meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description),
+			metric.WithFloat64Callback(func(_ context.Context, o metric.Float64Observer) error {
+				if streams := latest.Load(); streams != nil {
+					for _, s := range *streams {
+						o.Observe(value(s), metric.WithAttributes(attribute.String("asset", s.Name)))
+					}
+				}
+				return nil
+			}))
+		return err
+	}
+	if err := errors.Join(
+		gauge("sinkworker.asset.used", "By", "Bytes that a JetStream asset holds.", func(s broker.Stream) float64 { return float64(s.Bytes) }),
+		gauge("sinkworker.asset.limit", "By", "Size of a JetStream asset, or 0 if it has none.", func(s broker.Stream) float64 { return float64(s.MaxBytes) }),
+	); err != nil {
+		return err
+	}
+	// The only error is that ctx has ended.
+	_ = sched.Every(ctx, sched.System{}, 10*time.Second, func() error {
+		if streams, err := b.Streams(ctx); err == nil && latest.Swap(&streams) == nil {
+			a.warnIfOutdated(streams)
+		}
+		return nil
+	})
+	return nil
+}
+
+// expireLetters deletes old dead letters from the store until ctx ends. For several
+// workers to do so is harmless.
+func (a *app) expireLetters(ctx context.Context, letters *deadletter.Letters) error {
+	// The only error is that ctx has ended.
+	_ = sched.Every(ctx, sched.System{}, time.Hour, func() error {
+		if err := letters.Expire(ctx); err != nil && ctx.Err() == nil {
+			a.log.Warn("could not delete expired dead letters from the store", "error", err)
+		}
+		return nil
+	})
+	return nil
+}

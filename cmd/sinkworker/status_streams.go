@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+)
+
+const upgradeAdvice = "run `sinkworker init --upgrade` as the NATS admin"
+
+// writeStreams adds the rows about the broker's disk to the status table.
+func writeStreams(table io.Writer, r admin.Status) {
+	var outdated []string
+	for _, s := range r.Assets {
+		held := fmt.Sprintf("%s holds %s", s.Name, byteSize(s.Bytes))
+		if s.MaxBytes > 0 {
+			held += " of " + byteSize(s.MaxBytes)
+		}
+		fmt.Fprintf(table, "Stream\t%s\n", held)
+		if s.Outdated != nil {
+			outdated = append(outdated, s.Name+" "+strings.Join(s.Outdated, " and "))
+		}
+	}
+	if outdated != nil {
+		fmt.Fprintf(table, "Warning\t%s; %s\n", strings.Join(outdated, ", "), upgradeAdvice)
+	}
+	if r.Trim != nil {
+		fmt.Fprintf(table, "Trim\t%s\n", printable(describeTrim(*r.Trim)))
+	}
+}
+
+func describeTrim(t admin.TrimStatus) string {
+	shard := fmt.Sprintf("waits for shard %d (%s)", t.Shard, cmp.Or(t.Worker, "no owner"))
+	if t.Message == nil {
+		return shard + ", which has yet to move its checkpoint"
+	}
+	return fmt.Sprintf("%s, whose oldest needed message is %s old, of %s", shard, age(t.Message.Age.Duration()), t.Message.Path)
+}
+
+func describeDeadLetters(r admin.Status) string {
+	const hint = "; see `sinkworker dlq ls`"
+	switch stored := r.StoredLetters; {
+	case stored.Error != "":
+		return fmt.Sprintf("%d, not counting any in the store: %s", r.DeadLetters, printable(stored.Error))
+	case stored.Letters > 0:
+		return fmt.Sprintf("%d, of which %d (%s) did not fit RAW_DLQ and are in the store%s", r.DeadLetters, stored.Letters, byteSize(stored.Bytes), hint)
+	case r.DeadLetters > 0:
+		return fmt.Sprint(r.DeadLetters, hint)
+	default:
+		return "none"
+	}
+}

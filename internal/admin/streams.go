@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// AssetStatus says how full one of the JetStream assets is.
+type AssetStatus struct {
+	Name string `json:"name"`
+	// MaxBytes is 0 if the stream has no size.
+	StreamStatus
+	// Age is that of its oldest message.
+	Age Seconds `json:"age_seconds"`
+	// Outdated says what `sinkworker init --upgrade` would mend.
+	Outdated []string `json:"outdated,omitempty"`
+}
+
+// TrimStatus is the shard with the lowest checkpoint, past which RAW cannot be trimmed.
+type TrimStatus struct {
+	Shard int `json:"shard"`
+	// Worker is empty if the shard has no owner.
+	Worker string `json:"worker"`
+	// Message is the oldest that the shard still needs, or null if it needs none.
+	Message *NeededMessage `json:"message"`
+}
+
+// NeededMessage is a message of RAW whose effect is not yet durable elsewhere.
+type NeededMessage struct {
+	// Location is as the subject spells it, so it may be invalid.
+	Location
+	Sequence uint64  `json:"sequence"`
+	Age      Seconds `json:"age_seconds"`
+}
+
+// StoredLetters is the dead letters that did not fit RAW_DLQ, and are in the store.
+type StoredLetters struct {
+	Letters uint64 `json:"letters"`
+	Bytes   int64  `json:"bytes"`
+	// Error means that they could not be counted.
+	Error string `json:"error,omitempty"`
+}
+
+func surveyAssets(ctx context.Context, b *broker.Broker) ([]AssetStatus, error) {
+	streams, err := b.Streams(ctx)
+	var assets []AssetStatus
+	for _, s := range streams {
+		assets = append(assets, AssetStatus{s.Name, StreamStatus{s.Bytes, s.MaxBytes}, inSeconds(s.Span), s.Outdated})
+	}
+	return assets, err
+}
+
+// surveyTrim returns nil if no shard keeps a message in RAW.
+func surveyTrim(ctx context.Context, b *broker.Broker, raw broker.Raw, state broker.State) (*TrimStatus, error) {
+	// Of shards with equal checkpoints, as when none has been read, the oldest message tells.
+	lowest := raw.Last
+	for shard := range raw.Shards {
+		lowest = min(lowest, max(state.Shards[shard].Checkpoint, raw.First-1))
+	}
+	if lowest == raw.Last {
+		return nil, nil
+	}
+	var trim *TrimStatus
+	for shard := range raw.Shards {
+		lease := state.Shards[shard]
+		if lease.Checkpoint > lowest {
+			continue
+		}
+		if trim == nil {
+			trim = &TrimStatus{Shard: shard, Worker: lease.Worker}
+		}
+		msg, err := b.NextMessage(ctx, shard, lowest)
+		if errors.Is(err, broker.ErrNoMessage) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if trim.Message == nil || msg.Sequence < trim.Message.Sequence {
+			id, _, _ := events.ParseSubject(msg.Subject) // It spells out even an invalid identity.
+			trim = &TrimStatus{shard, lease.Worker, &NeededMessage{Locate(id), msg.Sequence, inSeconds(raw.Now.Sub(msg.Time))}}
+		}
+		if msg.Sequence == lowest+1 {
+			break
+		}
+	}
+	return trim, nil
+}
+
+// surveyStoredLetters reports a failure rather than failing, like surveyStore.
+func (s System) surveyStoredLetters(ctx context.Context) StoredLetters {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	letters, bytes, err := deadletter.New(s.Broker, s.Sink.Store()).CountInStore(ctx)
+	if err != nil {
+		return StoredLetters{Error: err.Error()}
+	}
+	return StoredLetters{Letters: letters, Bytes: bytes}
+}
