@@ -112,7 +112,9 @@ func (a *app) openSystem(ctx context.Context) (admin.System, error) {
 
 // openSink returns the sink that the environment names.
 func (a *app) openSink(ctx context.Context) (*sink.RawSink, error) {
-	s, err := backend.Open(ctx, a.cfg.Sink())
+	cfg := a.cfg.Sink()
+	cfg.Log = a.log
+	s, err := backend.Open(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
@@ -42,7 +43,8 @@ type Discarded struct {
 }
 
 // Discard sends each idle partition an abort for its staged attempt, on which a worker
-// drops the rows for good. It yields every staged partition that it looks at.
+// drops the rows for good. It yields every staged partition that it looks at. It
+// fails on any store but the workers' own, since only that shows what is idle.
 func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Discarded, error] {
 	return func(yield func(Discarded, error) bool) {
 		raw, err := s.Broker.Raw(ctx)
@@ -50,10 +52,14 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 			yield(Discarded{}, err)
 			return
 		}
+		checkOriginal := sync.OnceValue(func() error { return s.checkOriginal(ctx) })
 		oneByOne(s.Sink.ListUnfinished(ctx, req.Selector), func(u sink.Unfinished) (Discarded, error) {
 			d := Discarded{Incomplete: staged(u), Action: NotIdle, Idle: raw.Now.Sub(u.LastStaged)}
 			if d.Idle < req.OlderThan {
 				return d, nil
+			}
+			if err := checkOriginal(); err != nil {
+				return Discarded{}, err
 			}
 			action, err := s.abortIfUnchanged(ctx, u, req.Send)
 			if err != nil {

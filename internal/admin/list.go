@@ -101,7 +101,7 @@ func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selector
 				return
 			}
 		}
-		for folder, err := range s.Walk(ctx, sel) {
+		for folder, err := range s.WalkReadable(ctx, sel) {
 			if err != nil {
 				yield(Incomplete{}, err)
 				return

@@ -116,7 +116,7 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 		case "413":
 			// Workers in a restart loop leave more heartbeats than a listing can hold.
 			// Those that are alive write theirs again at once.
-			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards}
+			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards - 1} // One is for storeKey.
 			return State{}, errors.Join(fmt.Errorf("%s has over %d keys", StateBucket, maxListed), b.purge(ctx, stateStream, crowded))
 		default:
 			return State{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
@@ -151,7 +151,7 @@ func addToListing(s State, msg *nats.Msg) error {
 }
 
 // decodeState leaves state as it is if the key has been deleted.
-func decodeState[T ShardState | WorkerState](key string, value []byte, state *T) error {
+func decodeState[T ShardState | WorkerState | rawstate.Store](key string, value []byte, state *T) error {
 	if len(value) == 0 {
 		return nil
 	}

@@ -38,6 +38,24 @@ func (s *RawSink) Prepare(ctx context.Context) (string, error) {
 	return id, s.prepareSpellings(ctx)
 }
 
+// Identify returns the store's ID, and a fingerprint that a copy of the store does not
+// share. It writes nothing, and fails if the store was never prepared.
+func (s *RawSink) Identify(ctx context.Context) (id, fingerprint string, err error) {
+	file, err := s.readFile(ctx, store.IDFile)
+	if err != nil {
+		return "", "", fmt.Errorf("reading the store's ID: %w", err)
+	}
+	if id, err = s.parseID(file); err != nil {
+		return "", "", err
+	}
+	files, ok := s.store.(store.Fingerprinter)
+	if !ok {
+		return id, s.URI(), nil
+	}
+	fingerprint, err = files.Fingerprint(ctx, store.IDFile)
+	return id, fingerprint, err
+}
+
 func (s *RawSink) parseID(file []byte) (string, error) {
 	var identity storeIdentity
 	if err := json.Unmarshal(file, &identity); err != nil || identity.ID == "" {

@@ -88,6 +88,23 @@ func (s *RawSink) Walk(ctx context.Context, sel partition.Selector) iter.Seq2[Fo
 	}
 }
 
+// WalkReadable is Walk, but passes over what cannot be listed, with a warning.
+func (s *RawSink) WalkReadable(ctx context.Context, sel partition.Selector) iter.Seq2[Folder, error] {
+	return s.readable(s.Walk(ctx, sel))
+}
+
+func (s *RawSink) readable(folders folderSeq) folderSeq {
+	return func(yield func(Folder, error) bool) {
+		for folder, err := range folders {
+			if errors.Is(err, ErrUnreadable) {
+				s.passOver(folder.Path, err)
+			} else if !yield(folder, err) {
+				return
+			}
+		}
+	}
+}
+
 // partitionFolder returns the folder that a file counts towards, or "" if the
 // file is the sink's own.
 func partitionFolder(name string) string {

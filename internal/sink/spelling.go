@@ -33,7 +33,7 @@ func (s *RawSink) prepareSpellings(ctx context.Context) error {
 	if _, err := s.readFile(ctx, spellingsComplete); !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	for _, folders := range []folderSeq{s.Walk(ctx, partition.Selector{}), s.stagingFolders(ctx)} {
+	for _, folders := range []folderSeq{s.WalkReadable(ctx, partition.Selector{}), s.stagingFolders(ctx)} {
 		if err := s.claimStored(ctx, folders); err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (s *RawSink) claimStored(ctx context.Context, folders folderSeq) error {
 		if err == nil && folder.ID != (partition.ID{}) {
 			err = s.claimSpelling(ctx, folder.ID)
 		}
-		if err != nil && !errors.Is(err, ErrConflict) && !errors.Is(err, ErrUnreadable) {
+		if err != nil && !errors.Is(err, ErrConflict) {
 			return err
 		}
 	}

@@ -57,11 +57,8 @@ func (st *staging) unfinished(id partition.ID) Unfinished {
 // over what cannot be listed.
 func (s *RawSink) stagingFolders(ctx context.Context) folderSeq {
 	return func(yield func(Folder, error) bool) {
-		for folder, err := range s.folders(ctx, stagingRoot, stagingFolder) {
-			if errors.Is(err, ErrUnreadable) {
-				s.passOver(folder.Path, err)
-				continue
-			} else if err != nil {
+		for folder, err := range s.readable(s.folders(ctx, stagingRoot, stagingFolder)) {
+			if err != nil {
 				yield(Folder{}, err)
 				return
 			}

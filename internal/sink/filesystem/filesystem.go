@@ -134,6 +134,17 @@ func (s *Store) Delete(ctx context.Context, names ...string) error {
 	return nil
 }
 
+// Fingerprint implements store.Fingerprinter. It leaves out the device and the path,
+// which differ among the machines that mount a volume, so a snapshot of a whole volume
+// passes for the original.
+func (s *Store) Fingerprint(_ context.Context, name string) (string, error) {
+	info, err := os.Stat(s.path(name))
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint(inode(info), " ", info.ModTime().Unix()), nil
+}
+
 // URI implements store.Store.
 func (s *Store) URI(name string) string {
 	u := url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(s.root), name)}

@@ -193,6 +193,20 @@ func (s *Store) Delete(ctx context.Context, names ...string) error {
 	return group.Wait()
 }
 
+// Fingerprint implements store.Fingerprinter. It leaves out the endpoint, since one
+// store can have several.
+func (s *Store) Fingerprint(ctx context.Context, name string) (string, error) {
+	var object *s3.HeadObjectOutput
+	err := s.retry(ctx, func() (err error) {
+		object, err = s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
+		return translate(err)
+	})
+	if err != nil {
+		return "", s.about("look at", name, err)
+	}
+	return fmt.Sprint(s.URI(name), " ", aws.ToTime(object.LastModified).Unix()), nil
+}
+
 // URI returns s3://bucket/key, with nothing escaped, as S3 clients expect it.
 func (s *Store) URI(name string) string { return "s3://" + s.bucket + "/" + s.key(name) }
 

@@ -73,6 +73,13 @@ type Store interface {
 	URI(name string) string
 }
 
+// Fingerprinter is a Store that can tell a file from a copy of it.
+type Fingerprinter interface {
+	// Fingerprint returns a text that is the same for whoever reaches this very file,
+	// by whatever route, and differs for a copy.
+	Fingerprint(ctx context.Context, name string) (string, error)
+}
+
 // File describes a stored file.
 type File struct {
 	Name     string
