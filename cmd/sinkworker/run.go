@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/broker/embedded"
 	"github.com/sinkworker/sinkworker/internal/config"
@@ -22,6 +23,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
 )
 
@@ -60,6 +62,9 @@ func (a *app) run(ctx context.Context) error {
 	if !isEmbedded {
 		tuneGarbageCollector()
 	}
+	if err := a.fitDescriptors(isEmbedded); err != nil {
+		return err
+	}
 	s, err := a.openSink(ctx)
 	if err != nil {
 		return err
@@ -81,6 +86,10 @@ func (a *app) run(ctx context.Context) error {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
 	g.Go(func() error { return worker.Run(ctx) })
+	g.Go(func() error {
+		admin.System{Broker: b, Sink: s}.RememberStore(ctx, worker.Ready)
+		return nil
+	})
 	g.Go(func() error { return a.watchStreams(ctx, b, meters) })
 	g.Go(func() error { return a.expireLetters(ctx, deadletter.New(b, s.Store())) })
 	err = g.Wait()
@@ -90,13 +99,17 @@ func (a *app) run(ctx context.Context) error {
 	return err
 }
 
-// newWorker checks the store, creates the assets, and returns a worker.
+// newWorker creates the assets, checks the store, and returns a worker.
 func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, meters metric.MeterProvider) (*consumer.Worker, error) {
-	storeID, err := s.Prepare(ctx)
+	raw, err := a.ensureAssets(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	raw, err := a.ensureAssets(ctx, b)
+	system := admin.System{Broker: b, Sink: s}
+	if err := system.CheckMounted(ctx, a.cfg.ReplaceStore); err != nil {
+		return nil, err
+	}
+	storeID, err := s.Prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -105,6 +118,24 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, 
 		Assets: a.cfg.Assets(), Concurrency: int(a.cfg.Concurrency),
 		CheckpointInterval: a.cfg.CheckpointInterval.Get(), GapTimeout: a.cfg.GapTimeout.Get(), LeaseTimeout: a.cfg.LeaseTimeout.Get(),
 	}, b, s, storeID, consumer.Telemetry{Log: a.log, Traces: a.telemetry.Traces, Meters: meters})
+}
+
+// fitDescriptors lowers the concurrency to what the limit on open files allows.
+func (a *app) fitDescriptors(isEmbedded bool) error {
+	forBroker := 0
+	if isEmbedded {
+		forBroker = 32
+	}
+	wanted := int(a.cfg.Concurrency)
+	fitted, err := backend.FitConcurrency(wanted, forBroker)
+	if err != nil {
+		return err
+	}
+	if fitted < wanted {
+		a.log.Warn("the limit on open files allows less than SINK_CONCURRENCY; raise it, as with ulimit -n", "wanted", wanted, "using", fitted)
+		a.cfg = a.cfg.WithConcurrency(fitted)
+	}
+	return nil
 }
 
 // connectOrEmbed starts a broker if none is named and none answers.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
@@ -64,7 +65,12 @@ func (s System) CheckMounted(ctx context.Context, replaces string) error {
 	if !strings.HasPrefix(s.Sink.URI(), "file:") {
 		return nil
 	}
-	known, err := s.workersStore(ctx)
+	var known rawstate.Store
+	// A cluster may be electing a leader.
+	err := retry.Policy{Tries: 15}.Do(ctx, func() (err error) {
+		known, err = s.workersStore(ctx)
+		return err
+	})
 	if err != nil || known.URI != s.Sink.URI() || known.ID == replaces {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 )
 
 // Config is the environment. An empty variable counts as unset.
@@ -49,6 +50,9 @@ type Config struct {
 	ConditionalWrites required    `env:"RAW_SINK_CONDITIONAL_WRITES" envDefault:"required"`
 	Compression       codec.Codec `env:"RAW_SINK_COMPRESSION" envDefault:"none"`
 	ScratchDir        string      `env:"SINK_SCRATCH_DIR"`
+	ScratchMaxBytes   size        `env:"SINK_SCRATCH_MAX_BYTES"`
+	// ReplaceStore is the ID of a lost store, in whose folder a worker may start another.
+	ReplaceStore string `env:"SINK_REPLACE_STORE"`
 
 	CheckpointInterval Duration    `env:"SINK_CHECKPOINT_INTERVAL" envDefault:"30s"`
 	GapTimeout         Duration    `env:"SINK_GAP_TIMEOUT" envDefault:"60s"`
@@ -152,7 +156,7 @@ func (c Config) Sink() backend.Config {
 			// The spare ones keep a busy worker's sweeps and readiness checks going.
 			Connections: int(c.Concurrency) + 4,
 		},
-		Options: sink.Options{Compression: c.Compression, ScratchDir: c.ScratchDir},
+		Options: sink.Options{Compression: c.Compression, ScratchDir: c.ScratchDir, Limits: spool.Limits{Disk: int64(c.ScratchMaxBytes)}},
 	}
 }
 
@@ -161,3 +165,9 @@ func (c Config) Level() slog.Level { return slog.Level(c.LogLevel) }
 
 // Get returns d as the standard library's type.
 func (d Duration) Get() time.Duration { return time.Duration(d) }
+
+// WithConcurrency returns c as if SINK_CONCURRENCY were n.
+func (c Config) WithConcurrency(n int) Config {
+	c.Concurrency = concurrency(n)
+	return c
+}
