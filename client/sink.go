@@ -8,7 +8,9 @@ import (
 	"iter"
 	"os"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/config"
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
@@ -77,6 +79,36 @@ func openSink(ctx context.Context, cfg backend.Config) (*Sink, error) {
 // ListPartitions returns the run IDs of a key's finalized partitions, oldest first.
 func (s *Sink) ListPartitions(ctx context.Context, key Key) ([]RunID, error) {
 	return s.sink.ListPartitions(ctx, key)
+}
+
+// Selection picks partitions. An empty value matches any.
+type Selection struct {
+	Key
+	// RunID may be LatestRun.
+	RunID RunID
+	// FromDate and ToDate are the first and the last logical date, as YYYY-MM-DD.
+	FromDate, ToDate string
+}
+
+// LatestRun stands in a Selection for one run: the newest that has a partition,
+// finished or not, among those that the rest of the selection picks.
+const LatestRun RunID = partition.LatestRun
+
+func (s Selection) internal() partition.Selection {
+	exact := partition.Selector(ID{Key: s.Key, RunID: s.RunID}.Parts())
+	return partition.Selection{Selector: exact, FromDate: s.FromDate, ToDate: s.ToDate}
+}
+
+// Walk yields the finalized partitions that sel picks, a key's runs together and oldest
+// first. It enters only the folders that can hold one. An error ends it.
+func (s *Sink) Walk(ctx context.Context, sel Selection) iter.Seq2[ID, error] {
+	return func(yield func(ID, error) bool) {
+		for folder, err := range admin.Finalized(ctx, s.sink, sel.internal(), false) {
+			if !yield(folder.ID, err) {
+				return
+			}
+		}
+	}
 }
 
 // OpenPartition returns a reader of a finalized partition, or ErrNotFound.

@@ -43,6 +43,10 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	if err != nil {
 		return err
 	}
+	sel, err = a.resolveLatest(ctx, system.Sink, sel)
+	if err != nil {
+		return err
+	}
 	announced := a.out.countItems("announcing", unknownTotal)
 	defer announced.stop()
 
@@ -66,7 +70,7 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	switch n := announced.done.Load(); {
 	case passedOver > 0:
 		return fmt.Errorf("announced %s, and passed over %d with damage", plural(n, "partition"), passedOver)
-	case n == 0 && sel != partition.Selector{}:
+	case n == 0 && sel != partition.Selection{}:
 		return errNoMatch(system.Sink)
 	default:
 		a.out.note("Announced %s.", plural(n, "partition"))

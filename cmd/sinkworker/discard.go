@@ -47,11 +47,15 @@ func (a *app) discard(ctx context.Context, opts discardOptions, args []string) e
 	if err != nil {
 		return err
 	}
+	sel, err = a.resolveLatest(ctx, system.Sink, sel)
+	if err != nil {
+		return err
+	}
 	seen := a.out.countItems("examining", unknownTotal)
 	defer seen.stop()
 
 	tally := map[admin.DiscardAction]int{}
-	for d, err := range system.Discard(ctx, admin.DiscardRequest{Selector: sel, OlderThan: opts.olderThan, Send: opts.yes}) {
+	for d, err := range system.Discard(ctx, admin.DiscardRequest{Selection: sel, OlderThan: opts.olderThan, Send: opts.yes}) {
 		if err != nil {
 			return err
 		}

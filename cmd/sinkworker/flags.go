@@ -31,6 +31,9 @@ func (f dimensionFlag) Set(value string) error {
 		value = partition.BareCustomerID(value)
 	}
 	*f.value = value
+	if f.dimension == partition.Run && value == partition.LatestRun {
+		return nil
+	}
 	return f.dimension.Validate(value)
 }
 

@@ -53,6 +53,10 @@ func (a *app) ls(ctx context.Context, opts lsOptions, args []string) error {
 	if err != nil {
 		return err
 	}
+	sel, err = a.resolveLatest(ctx, s, sel)
+	if err != nil {
+		return err
+	}
 	listed := a.out.countItems("listing", unlessPiped(unknownTotal))
 	defer listed.stop()
 	l := lister{lsOptions: opts, out: a.out, sink: s, listed: listed}
@@ -77,7 +81,7 @@ type lister struct {
 	listed *progress
 }
 
-func (l lister) listPaths(ctx context.Context, sel partition.Selector) error {
+func (l lister) listPaths(ctx context.Context, sel partition.Selection) error {
 	for folder, err := range admin.Finalized(ctx, l.sink, sel, l.latest) {
 		if err != nil {
 			return err
@@ -95,7 +99,7 @@ const (
 	incompleteFormat = "%-11s  " + detailsFormat
 )
 
-func (l lister) listDetails(ctx context.Context, sel partition.Selector) error {
+func (l lister) listDetails(ctx context.Context, sel partition.Selection) error {
 	var unreadable int
 	for d, err := range admin.ListDetails(ctx, l.sink, sel, l.latest) {
 		if err != nil {
@@ -119,7 +123,7 @@ func (l lister) listDetails(ctx context.Context, sel partition.Selector) error {
 	return nil
 }
 
-func (l lister) listIncomplete(ctx context.Context, sel partition.Selector) error {
+func (l lister) listIncomplete(ctx context.Context, sel partition.Selection) error {
 	for p, err := range admin.ListIncomplete(ctx, l.sink, sel) {
 		if err != nil {
 			return err

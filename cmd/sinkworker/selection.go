@@ -2,41 +2,62 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // selection is the flags that pick partitions.
-type selection partition.Selector
+type selection partition.Selection
 
 func (s *selection) addTo(cmd *cobra.Command) {
-	for i := range s {
-		d := partition.Dimension(i)
-		cmd.Flags().Var(dimensionFlag{d, &s[d]}, flagName(d.String()), "only partitions with this "+d.String())
+	for d := range partition.Run {
+		cmd.Flags().Var(dimensionFlag{d, &s.Selector[d]}, flagName(d.String()), "only partitions with this "+d.String())
 	}
+	cmd.Flags().Var(dimensionFlag{partition.Run, &s.Selector[partition.Run]}, "run-id", "only partitions with this run_id; latest is the newest run among those selected")
+	cmd.Flags().Var(dimensionFlag{partition.LogicalDate, &s.FromDate}, "from-date", "only partitions of this logical_date or a later one")
+	cmd.Flags().Var(dimensionFlag{partition.LogicalDate, &s.ToDate}, "to-date", "only partitions of this logical_date or an earlier one")
 }
 
-// within narrows the selection to the PREFIX in args, if there is one.
-func (s selection) within(args []string) (partition.Selector, error) {
-	if len(args) == 0 {
-		return partition.Selector(s), nil
-	}
-	sel, err := partition.ParsePrefix(args[0])
-	if err != nil {
-		return sel, badPath(args[0], err)
-	}
-	for i, value := range s {
-		if d := partition.Dimension(i); value != "" && sel[d] != "" && value != sel[d] {
-			return sel, misuse("--%s is %s, but the prefix has %s; give one of them", flagName(d.String()), value, sel[d])
+// within narrows the selection to the PREFIX in args, if there is one, and checks it.
+func (s selection) within(args []string) (partition.Selection, error) {
+	sel := partition.Selection(s)
+	if len(args) > 0 {
+		prefix, err := partition.ParsePrefix(args[0])
+		if err != nil {
+			return sel, badPath(args[0], err)
 		}
-		sel[i] = cmp.Or(sel[i], value)
+		for i, value := range s.Selector {
+			if d := partition.Dimension(i); value != "" && prefix[d] != "" && value != prefix[d] {
+				return sel, misuse("--%s is %s, but the prefix has %s; give one of them", flagName(d.String()), value, prefix[d])
+			}
+			sel.Selector[i] = cmp.Or(prefix[i], value)
+		}
+	}
+	if err := sel.Validate(); err != nil {
+		return sel, usageError{err}
 	}
 	return sel, nil
+}
+
+// resolveLatest finds the run that --run-id latest stands for in the store.
+func (a *app) resolveLatest(ctx context.Context, s *sink.RawSink, sel partition.Selection) (partition.Selection, error) {
+	resolved, err := admin.ResolveLatest(ctx, s, sel)
+	a.noteLatest(sel, resolved)
+	return resolved, err
+}
+
+// noteLatest says which run --run-id latest turned out to be.
+func (a *app) noteLatest(asked, resolved partition.Selection) {
+	if resolved != asked {
+		a.out.note("The latest run is %s.", resolved.Selector[partition.Run])
+	}
 }
 
 // badPath suggests the path that was meant, if the shell's completion added the

@@ -41,6 +41,10 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	if err != nil {
 		return err
 	}
+	sel, err = a.resolveLatest(ctx, s, sel)
+	if err != nil {
+		return err
+	}
 	verified := a.out.countItems("verifying", unknownTotal)
 	defer verified.stop()
 
@@ -61,7 +65,7 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	switch {
 	case tally[admin.Damaged] > 0:
 		return fmt.Errorf("found damage: %s", summary)
-	case len(tally) == 0 && sel != partition.Selector{}:
+	case len(tally) == 0 && sel != partition.Selection{}:
 		return errNoMatch(s)
 	}
 	a.out.note("Verified %s: %s, in %s", plural(verified.done.Load(), "partition"), summary, s.URI())

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 type watchOptions struct {
@@ -30,7 +31,10 @@ func (a *app) watchCommand() *cobra.Command {
 
 With --durable the broker remembers what has been printed under that name: a new
 name starts from the oldest event that is kept, and a known one resumes where it
-stopped. A name keeps the selection that it was first used with.`,
+stopped. A name keeps the selection that it was first used with.
+
+--count counts events of any kind, and without --durable only new ones. To wait until
+a partition is finalized, use sinkworker wait.`,
 		Example: "  sinkworker watch --customer-id 1234567890\n  sinkworker watch --durable audit --json --count 1",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.action(func(ctx context.Context, args []string) error { return a.watch(ctx, opts, args) }),
@@ -57,22 +61,29 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 	if err != nil {
 		return err
 	}
+	sel, err = a.resolveLatestToWatch(ctx, sel)
+	if err != nil {
+		return err
+	}
 	// The default inbox is the one that extractors' and loaders' credentials allow.
 	b, err := a.connect(nats.PermissionErrOnSubscribe(true))
 	if err != nil {
 		return err
 	}
-	filter := events.AnyType.Filter(sel)
+	filter := events.AnyType.Filter(sel.Selector)
 	var next eventSource
 	if opts.durable == "" {
 		next, err = a.liveEvents(b.Conn(), filter)
 	} else {
-		next, err = a.durableEvents(ctx, b.JetStream(), opts.durable, filter)
+		next, err = a.durableEvents(ctx, b.JetStream(), opts.durable, sel)
 	}
 	if err != nil {
 		return err
 	}
 	a.out.note("Watching %s", filter)
+	if opts.count > 0 && opts.durable == "" && a.out.watched {
+		a.out.note("This counts new events, rejections too. To wait until partitions are finalized, use `sinkworker wait`.")
+	}
 
 	for printed := uint(0); opts.count == 0 || printed < opts.count; {
 		body, done, err := next(ctx)
@@ -87,6 +98,10 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 			done()
 			continue
 		}
+		if !sel.InRange(event.Partition().LogicalDate) {
+			done()
+			continue
+		}
 		if err := a.printEvent(event, body, opts.asJSON); err != nil {
 			return err
 		}
@@ -94,6 +109,22 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 		done()
 	}
 	return nil
+}
+
+// resolveLatestToWatch opens the store only for --run-id latest.
+func (a *app) resolveLatestToWatch(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
+	if !sel.WantsLatest() {
+		return sel, nil
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return sel, err
+	}
+	sel, err = a.resolveLatest(ctx, s, sel)
+	if err == nil && sel.WantsLatest() {
+		err = errNoMatch(s)
+	}
+	return sel, err
 }
 
 // liveEvents needs no JetStream permission, and misses what happens while the

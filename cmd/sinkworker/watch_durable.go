@@ -10,6 +10,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
@@ -19,8 +21,8 @@ const durableWait = 5 * time.Second
 
 // durableEvents reads RAW_EVENTS through a named consumer, and outlasts outages.
 // Only one event is ever unacknowledged, so a later run resumes in order.
-func (a *app) durableEvents(ctx context.Context, js jetstream.JetStream, name, filter string) (eventSource, error) {
-	consumer, err := attach(ctx, js, name, filter)
+func (a *app) durableEvents(ctx context.Context, js jetstream.JetStream, name string, sel partition.Selection) (eventSource, error) {
+	consumer, err := attach(ctx, js, name, sel)
 	if err != nil {
 		return nil, err
 	}
@@ -62,11 +64,15 @@ func nextEvent(ctx context.Context, consumer jetstream.Consumer, name string) (j
 
 // attach refuses a consumer with another filter. A loader's always has one, so
 // watching never takes its events.
-func attach(ctx context.Context, js jetstream.JetStream, name, filter string) (jetstream.Consumer, error) {
+func attach(ctx context.Context, js jetstream.JetStream, name string, sel partition.Selection) (jetstream.Consumer, error) {
+	filter := events.AnyType.Filter(sel.Selector)
+	// A filter cannot hold a range of dates, so the consumer's metadata does.
+	const fromKey, toKey = "sinkworker.from_date", "sinkworker.to_date"
 	consumer, err := js.Consumer(ctx, broker.EventsStream, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		consumer, err = js.CreateConsumer(ctx, broker.EventsStream, jetstream.ConsumerConfig{
 			Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
+			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate},
 		})
 	}
 	if err != nil {
@@ -74,6 +80,9 @@ func attach(ctx context.Context, js jetstream.JetStream, name, filter string) (j
 	}
 	if existing := consumer.CachedInfo().Config.FilterSubject; existing != filter {
 		return nil, misuse("--durable %s exists with the filter %q, which is a loader's or another selection's; use a new name", name, existing)
+	}
+	if first := consumer.CachedInfo().Config.Metadata; first[fromKey] != sel.FromDate || first[toKey] != sel.ToDate {
+		return nil, misuse("--durable %s exists with another range of dates; use a new name", name)
 	}
 	return consumer, nil
 }

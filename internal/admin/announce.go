@@ -23,7 +23,7 @@ type Announcement struct {
 
 // Announce publishes the finalized events of the partitions that sel picks again or,
 // with latest, only that of each key's last run.
-func (s System) Announce(ctx context.Context, sel partition.Selector, latest bool) iter.Seq2[Announcement, error] {
+func (s System) Announce(ctx context.Context, sel partition.Selection, latest bool) iter.Seq2[Announcement, error] {
 	prepared := overlap(ctx, Finalized(ctx, s.Sink, sel, latest), s.prepareAnnouncement)
 	return oneByOne(prepared, func(next Announcement) (Announcement, error) {
 		if next.Damage != nil {

@@ -28,7 +28,7 @@ const (
 
 // DiscardRequest says which unfinished partitions have been given up.
 type DiscardRequest struct {
-	Selector partition.Selector
+	Selection partition.Selection
 	// OlderThan is how long ago their rows must have been staged.
 	OlderThan time.Duration
 	// Send has the aborts sent. Without it nothing changes.
@@ -53,7 +53,7 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 			return
 		}
 		checkOriginal := sync.OnceValue(func() error { return s.checkOriginal(ctx) })
-		oneByOne(s.Sink.ListUnfinished(ctx, req.Selector), func(u sink.Unfinished) (Discarded, error) {
+		oneByOne(ListUnfinished(ctx, s.Sink, req.Selection), func(u sink.Unfinished) (Discarded, error) {
 			d := Discarded{Incomplete: staged(u), Action: NotIdle, Idle: raw.Now.Sub(u.LastStaged)}
 			if d.Idle < req.OlderThan {
 				return d, nil

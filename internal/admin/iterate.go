@@ -85,3 +85,32 @@ func only[Item any](items iter.Seq2[Item, error], keep func(Item) bool) iter.Seq
 		}
 	}
 }
+
+// flatten yields the items of each batch in turn, and any error.
+func flatten[Item any](batches iter.Seq2[[]Item, error]) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		for batch, err := range batches {
+			if err != nil {
+				yield(*new(Item), err)
+				return
+			}
+			for _, item := range batch {
+				if !yield(item, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// collect returns the items, or the first error.
+func collect[Item any](items iter.Seq2[Item, error]) ([]Item, error) {
+	var all []Item
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
+}

@@ -13,8 +13,8 @@ import (
 
 // Finalized yields the folders of the finalized partitions that sel picks or, with
 // latest, only that of each key's last run.
-func Finalized(ctx context.Context, s *sink.RawSink, sel partition.Selector, latest bool) iter.Seq2[sink.Folder, error] {
-	all := only(s.Walk(ctx, sel), sink.Folder.Finalized)
+func Finalized(ctx context.Context, s *sink.RawSink, sel partition.Selection, latest bool) iter.Seq2[sink.Folder, error] {
+	all := only(Walk(ctx, s, sel), sink.Folder.Finalized)
 	if !latest {
 		return all
 	}
@@ -50,7 +50,7 @@ type Details struct {
 }
 
 // ListDetails reads the metadata of the partitions that Finalized yields.
-func ListDetails(ctx context.Context, s *sink.RawSink, sel partition.Selector, latest bool) iter.Seq2[Details, error] {
+func ListDetails(ctx context.Context, s *sink.RawSink, sel partition.Selection, latest bool) iter.Seq2[Details, error] {
 	return overlap(ctx, Finalized(ctx, s, sel, latest), func(ctx context.Context, folder sink.Folder) (Details, error) {
 		return readDetails(ctx, s, folder)
 	})
@@ -94,14 +94,19 @@ func staged(u sink.Unfinished) Incomplete {
 
 // ListIncomplete yields the staged partitions that sel picks, and then those that
 // have only a payload.
-func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selector) iter.Seq2[Incomplete, error] {
+func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selection) iter.Seq2[Incomplete, error] {
 	return func(yield func(Incomplete, error) bool) {
-		for u, err := range s.ListUnfinished(ctx, sel) {
+		sel, err := ResolveLatest(ctx, s, sel)
+		if err != nil {
+			yield(Incomplete{}, err)
+			return
+		}
+		for u, err := range ListUnfinished(ctx, s, sel) {
 			if !yield(staged(u), err) || err != nil {
 				return
 			}
 		}
-		for folder, err := range s.WalkReadable(ctx, sel) {
+		for folder, err := range (descent{s, sel, s.WalkReadable}).walk(ctx) {
 			if err != nil {
 				yield(Incomplete{}, err)
 				return

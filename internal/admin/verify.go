@@ -28,10 +28,8 @@ type Finding struct {
 
 // Verify reads each partition that sel picks whole. If sel is only a prefix, it also
 // reports the folders below that which are no partition's.
-func Verify(ctx context.Context, s *sink.RawSink, sel partition.Selector) iter.Seq2[Finding, error] {
-	prefix, _ := partition.ParsePrefix(sel.Dir()) // Walk reports an invalid selector.
-	folders := only(s.Walk(ctx, sel), func(folder sink.Folder) bool { return prefix == sel || folder.ID != partition.ID{} })
-	return overlap(ctx, folders, func(ctx context.Context, folder sink.Folder) (Finding, error) {
+func Verify(ctx context.Context, s *sink.RawSink, sel partition.Selection) iter.Seq2[Finding, error] {
+	return overlap(ctx, Walk(ctx, s, sel), func(ctx context.Context, folder sink.Folder) (Finding, error) {
 		switch problems, err := s.Verify(ctx, folder); {
 		case err != nil:
 			return Finding{}, fmt.Errorf("%q: %w", folder.Path, err)

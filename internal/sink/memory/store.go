@@ -127,6 +127,19 @@ func (s *Store) List(ctx context.Context, dir string) iter.Seq2[store.File, erro
 	}
 }
 
+// Subfolders implements store.Store.
+func (s *Store) Subfolders(ctx context.Context, dir string) ([]string, error) {
+	prefix := strings.TrimPrefix(dir+"/", "/")
+	var names []string
+	for _, f := range s.below(prefix) {
+		if name, _, nested := strings.Cut(f.name[len(prefix):], "/"); nested {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), ctx.Err()
+}
+
 // Sync implements store.Store.
 func (s *Store) Sync(ctx context.Context, _ string) error { return ctx.Err() }
 

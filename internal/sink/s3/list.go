@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -21,19 +22,12 @@ var errListingStuck = errors.New("the store announces more files and gives no wa
 // they were emptied.
 func (s *Store) List(ctx context.Context, dir string) iter.Seq2[store.File, error] {
 	return func(yield func(store.File, error) bool) {
-		input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: aws.String(s.folder(dir))}
 		var previous map[string]bool // the keys of the page before, which a page may overlap
-		for {
-			var page *s3.ListObjectsV2Output
-			err := s.retry(ctx, func() (err error) {
-				page, err = s.client.ListObjectsV2(ctx, input)
-				return translate(err)
-			})
+		for page, err := range s.pages(ctx, dir, nil) {
 			if err != nil {
-				yield(store.File{}, s.about("list", dir, err))
+				yield(store.File{}, err)
 				return
 			}
-
 			seen := make(map[string]bool, len(page.Contents))
 			for _, object := range page.Contents {
 				key := aws.ToString(object.Key)
@@ -47,16 +41,50 @@ func (s *Store) List(ctx context.Context, dir string) iter.Seq2[store.File, erro
 					return
 				}
 			}
+			previous = seen
+		}
+	}
+}
 
-			if !aws.ToBool(page.IsTruncated) {
+// Subfolders implements store.Store, with one request for each 1,000.
+func (s *Store) Subfolders(ctx context.Context, dir string) ([]string, error) {
+	var names []string
+	for page, err := range s.pages(ctx, dir, aws.String("/")) {
+		if err != nil {
+			return nil, err
+		}
+		for _, folder := range page.CommonPrefixes {
+			name := strings.TrimPrefix(aws.ToString(folder.Prefix), s.folder(dir))
+			names = append(names, strings.TrimSuffix(name, "/"))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// pages yields the store's answers to a listing of dir.
+func (s *Store) pages(ctx context.Context, dir string, delimiter *string) iter.Seq2[*s3.ListObjectsV2Output, error] {
+	return func(yield func(*s3.ListObjectsV2Output, error) bool) {
+		input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: aws.String(s.folder(dir)), Delimiter: delimiter}
+		for {
+			var page *s3.ListObjectsV2Output
+			err := s.retry(ctx, func() (err error) {
+				page, err = s.client.ListObjectsV2(ctx, input)
+				return translate(err)
+			})
+			if err != nil {
+				yield(nil, s.about("list", dir, err))
+				return
+			}
+			if !yield(page, nil) || !aws.ToBool(page.IsTruncated) {
 				return
 			}
 			next := aws.ToString(page.NextContinuationToken)
 			if next == "" || next == aws.ToString(input.ContinuationToken) {
-				yield(store.File{}, s.about("list", dir, errListingStuck))
+				yield(nil, s.about("list", dir, errListingStuck))
 				return
 			}
-			input.ContinuationToken, previous = &next, seen
+			input.ContinuationToken = &next
 		}
 	}
 }

@@ -51,6 +51,14 @@ func (s intercepted) List(ctx context.Context, dir string) iter.Seq2[store.File,
 	}
 }
 
+func (s intercepted) Subfolders(ctx context.Context, dir string) (names []string, err error) {
+	err = s.hook(Call{"Subfolders", dir, nil, func() (err error) {
+		names, err = s.Store.Subfolders(ctx, dir)
+		return err
+	}})
+	return names, err
+}
+
 func (s intercepted) Sync(ctx context.Context, dir string) error {
 	return s.hook(Call{"Sync", dir, nil, func() error { return s.Store.Sync(ctx, dir) }})
 }

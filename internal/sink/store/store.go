@@ -62,6 +62,10 @@ type Store interface {
 	// the caller may go on past ErrUnreadable.
 	List(ctx context.Context, dir string) iter.Seq2[File, error]
 
+	// Subfolders returns the names of the folders directly in dir, sorted and
+	// each once. It may include some that hold no file. A missing dir has none.
+	Subfolders(ctx context.Context, dir string) ([]string, error)
+
 	// Sync makes the files now visible in dir survive a crash, whoever created
 	// them and however that process ended.
 	Sync(ctx context.Context, dir string) error
