@@ -17,21 +17,21 @@ import (
 func (a *app) dlqCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dlq",
-		Short: "List, show and replay rejected messages",
+		Short: "List, show, replay and drop rejected messages",
 		Long: `Every rejected message is kept whole for 14 days, as a dead letter: in RAW_DLQ or,
 while that is full, in the store. It is named by the sequence that it had in RAW,
 which its rejected event also gives.`,
 		Example: "  sinkworker dlq ls\n  sinkworker dlq replay --reason missing_rows",
 		Args:    cobra.NoArgs,
-		RunE:    func(*cobra.Command, []string) error { return errors.New("dlq needs a command: ls, show or replay") },
+		RunE:    func(*cobra.Command, []string) error { return errors.New("dlq needs a command: ls, show, replay or rm") },
 	}
-	cmd.AddCommand(a.dlqLsCommand(), a.dlqShowCommand(), a.dlqReplayCommand())
+	cmd.AddCommand(a.dlqLsCommand(), a.dlqShowCommand(), a.dlqReplayCommand(), a.dlqRmCommand())
 	return cmd
 }
 
 // addLetterFlags adds the flags that pick dead letters.
 func addLetterFlags(cmd *cobra.Command, filter *admin.LetterFilter) {
-	(*selection)(&filter.Selector).addTo(cmd)
+	(*selection)(&filter.Selection).addTo(cmd)
 	cmd.Flags().Func("reason", "only letters rejected for this `REASON`, such as missing_rows", func(reason string) error {
 		filter.Reason = events.Reason(reason)
 		if !slices.Contains(events.Reasons, filter.Reason) {
@@ -39,6 +39,51 @@ func addLetterFlags(cmd *cobra.Command, filter *admin.LetterFilter) {
 		}
 		return nil
 	})
+}
+
+// letterChoice is how a command that changes letters is told which.
+type letterChoice struct {
+	filter admin.LetterFilter
+	all    bool
+}
+
+func (c *letterChoice) addTo(cmd *cobra.Command, verb string) {
+	addLetterFlags(cmd, &c.filter)
+	cmd.Flags().BoolVar(&c.all, "all", false, verb+" every letter")
+}
+
+// namedSequences checks that letters are picked in exactly one way.
+func (c letterChoice) namedSequences(args []string, verb string) ([]uint64, error) {
+	switch named, filtered := len(args) > 0, c.filter != (admin.LetterFilter{}); {
+	case !named && !filtered && !c.all:
+		return nil, misuse("say which letters to %s: sequences, flags such as --reason, or --all", verb)
+	case named && (filtered || c.all), filtered && c.all:
+		return nil, misuse("pick the letters in one way only: sequences, flags such as --reason, or --all")
+	}
+	var sequences []uint64
+	for _, arg := range args {
+		sequence, err := parseSequence(arg)
+		if err != nil {
+			return nil, err
+		}
+		sequences = append(sequences, sequence)
+	}
+	return sequences, nil
+}
+
+// selectLetters is openLetters for a command with a filter, which it checks and resolves.
+func (a *app) selectLetters(ctx context.Context, filter *admin.LetterFilter) (admin.DeadLetters, error) {
+	asked, err := selection(filter.Selection).within(nil)
+	if err != nil {
+		return admin.DeadLetters{}, err
+	}
+	letters, err := a.openLetters(ctx)
+	if err != nil {
+		return letters, err
+	}
+	filter.Selection, err = letters.ResolveLatest(ctx, asked)
+	a.noteLatest(asked, filter.Selection)
+	return letters, err
 }
 
 func parseSequence(text string) (uint64, error) {

@@ -32,7 +32,7 @@ func (a *app) dlqLsCommand() *cobra.Command {
 }
 
 func (a *app) listLetters(ctx context.Context, opts dlqLsOptions) error {
-	letters, err := a.openLetters(ctx)
+	letters, err := a.selectLetters(ctx, &opts.filter)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 type dlqReplayOptions struct {
-	filter      admin.LetterFilter
-	all, asJSON bool
+	letterChoice
+	asJSON bool
 }
 
 func (a *app) dlqReplayCommand() *cobra.Command {
@@ -29,18 +29,17 @@ A letter from before an abort of its partition is never sent.`,
 		Example: "  sinkworker dlq replay --customer-id 1234567890 --reason missing_rows\n  sinkworker dlq replay --all",
 		RunE:    a.job(func(ctx context.Context, args []string) error { return a.replayLetters(ctx, opts, args) }),
 	}
-	addLetterFlags(cmd, &opts.filter)
-	cmd.Flags().BoolVar(&opts.all, "all", false, "replay every letter")
+	opts.addTo(cmd, "replay")
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
 }
 
 func (a *app) replayLetters(ctx context.Context, opts dlqReplayOptions, args []string) error {
-	named, err := opts.namedSequences(args)
+	named, err := opts.namedSequences(args, "replay")
 	if err != nil {
 		return err
 	}
-	letters, err := a.openLetters(ctx)
+	letters, err := a.selectLetters(ctx, &opts.filter)
 	if err != nil {
 		return err
 	}
@@ -70,25 +69,6 @@ func (a *app) replayLetters(ctx context.Context, opts dlqReplayOptions, args []s
 		a.out.note("Replayed %s. Any that is rejected again returns to `sinkworker dlq ls` under its new sequence.", plural(plan.Len(), "letter"))
 	}
 	return nil
-}
-
-// namedSequences checks that letters are picked in exactly one way.
-func (o dlqReplayOptions) namedSequences(args []string) ([]uint64, error) {
-	switch named, filtered := len(args) > 0, o.filter != (admin.LetterFilter{}); {
-	case !named && !filtered && !o.all:
-		return nil, misuse("say which letters to replay: sequences, flags such as --reason, or --all")
-	case named && (filtered || o.all), filtered && o.all:
-		return nil, misuse("pick the letters in one way only: sequences, flags such as --reason, or --all")
-	}
-	var sequences []uint64
-	for _, arg := range args {
-		sequence, err := parseSequence(arg)
-		if err != nil {
-			return nil, err
-		}
-		sequences = append(sequences, sequence)
-	}
-	return sequences, nil
 }
 
 func (a *app) planReplay(ctx context.Context, letters admin.DeadLetters, filter admin.LetterFilter, named []uint64) (admin.ReplayPlan, error) {

@@ -33,8 +33,7 @@ With --durable the broker remembers what has been printed under that name: a new
 name starts from the oldest event that is kept, and a known one resumes where it
 stopped. A name keeps the selection that it was first used with.
 
---count counts events of any kind, and without --durable only new ones. To wait until
-a partition is finalized, use sinkworker wait.`,
+--count counts events of any kind, and without --durable only new ones.`,
 		Example: "  sinkworker watch --customer-id 1234567890\n  sinkworker watch --durable audit --json --count 1",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.action(func(ctx context.Context, args []string) error { return a.watch(ctx, opts, args) }),
@@ -81,9 +80,6 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 		return err
 	}
 	a.out.note("Watching %s", filter)
-	if opts.count > 0 && opts.durable == "" && a.out.watched {
-		a.out.note("This counts new events, rejections too. To wait until partitions are finalized, use `sinkworker wait`.")
-	}
 
 	for printed := uint(0); opts.count == 0 || printed < opts.count; {
 		body, done, err := next(ctx)

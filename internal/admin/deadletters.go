@@ -19,14 +19,18 @@ var ErrNoLetter = errors.New("there is no dead letter")
 
 // LetterFilter picks dead letters. Its zero value picks all.
 type LetterFilter struct {
-	Selector partition.Selector
-	Reason   events.Reason
+	Selection partition.Selection
+	Reason    events.Reason
 }
 
 func (f LetterFilter) matches(summary events.LetterSummary) bool {
+	return f.Selection.Matches(letterID(summary)) && (f.Reason == "" || f.Reason == summary.Reason)
+}
+
+func letterID(summary events.LetterSummary) partition.ID {
 	id, _, _ := events.ParseSubject(summary.Subject) // It spells out even an invalid identity.
 	id.CustomerID = partition.BareCustomerID(id.CustomerID)
-	return f.Selector.Matches(id) && (f.Reason == "" || f.Reason == summary.Reason)
+	return id
 }
 
 // DeadLetters is the dead letters that an operator can reach.
@@ -68,6 +72,31 @@ func (s System) checkWorkersStore(ctx context.Context) error {
 	return err
 }
 
+// ResolveLatest is the function of that name for letters. A run counts even if all that
+// it sent was rejected. The reason has no part in the choice.
+func (d DeadLetters) ResolveLatest(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
+	if err := sel.Validate(); err != nil || !sel.WantsLatest() {
+		return sel, err
+	}
+	resolved := sel
+	if d.NoStore == nil {
+		var err error
+		if resolved, err = ResolveLatest(ctx, d.system.Sink, sel); err != nil {
+			return sel, err
+		}
+	}
+	for summary, err := range d.List(ctx, LetterFilter{Selection: sel.AnyRun()}, func() {}) {
+		if err != nil {
+			return sel, err
+		}
+		run := string(letterID(summary).RunID)
+		if partition.Run.Validate(run) == nil && (resolved.WantsLatest() || run > resolved.Selector[partition.Run]) {
+			resolved.Selector[partition.Run] = run
+		}
+	}
+	return resolved, nil
+}
+
 // List yields the dead letters that filter picks, oldest first, and those in RAW_DLQ
 // before those in the store. So that a caller can show progress, it calls examined for
 // each one that it looks at.
@@ -87,6 +116,31 @@ func (d DeadLetters) Get(ctx context.Context, sequence uint64) (events.DeadLette
 		return letter, fmt.Errorf("dead letter %d: %w", sequence, err)
 	}
 	return letter, nil
+}
+
+// Remove drops a dead letter for good, from RAW_DLQ and from the store.
+func (d DeadLetters) Remove(ctx context.Context, sequence uint64) error {
+	if err := d.letters.Delete(ctx, sequence); err != nil {
+		return fmt.Errorf("dead letter %d: %w", sequence, err)
+	}
+	return nil
+}
+
+// Pick returns the letters with some sequences, all of which must exist, or without any
+// sequence those that List yields.
+func (d DeadLetters) Pick(ctx context.Context, sequences []uint64, filter LetterFilter, examined func()) ([]events.LetterSummary, error) {
+	if len(sequences) == 0 {
+		return collect(d.List(ctx, filter, examined))
+	}
+	var picked []events.LetterSummary
+	for _, sequence := range inSendingOrder(sequences) {
+		letter, err := d.Get(ctx, sequence)
+		if err != nil {
+			return nil, err
+		}
+		picked = append(picked, letter.LetterSummary)
+	}
+	return picked, nil
 }
 
 // ReadableBody returns a letter's body with its Content-Encoding undone, if it has one
