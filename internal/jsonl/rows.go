@@ -89,11 +89,11 @@ func scanRows(body []byte) (Rows, error) {
 	return rows, nil
 }
 
-// ScanObject checks the one object that begins at data[start], by the rules for a row.
-// It returns the position after the object or, with an error, that of the offending byte.
-func ScanObject(data []byte, start int) (end int, err error) {
+// ScanValue checks the one JSON value that begins at data[start], by the rules for a row.
+// It returns the position after the value or, with an error, that of the offending byte.
+func ScanValue(data []byte, start int) (end int, err error) {
 	s := scanner{data: data}
-	return s.object(start)
+	return s.value(s.at(start), start, 0)
 }
 
 func (r *Rows) add(row []byte, compact bool) {

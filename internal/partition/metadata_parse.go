@@ -95,18 +95,23 @@ func ParseFields(data []byte) ([]Field, error) {
 	if err := checkObject(data); err != nil {
 		return nil, err
 	}
-	// The object is valid, so the decoder cannot fail. Values refer to one copy of it.
-	data = bytes.Clone(data)
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), verbatim...)
+	// The object is valid, so no scan can fail. Values refer to one copy of it.
+	rest := bytes.Clone(data[bytes.IndexByte(data, '{')+1:])
 	next := func() []byte {
-		value, _ := decoder.ReadValue()
-		end := int(decoder.InputOffset())
-		return data[end-len(value) : end : end]
+		for rest[0] <= ' ' || rest[0] == ',' || rest[0] == ':' {
+			rest = rest[1:]
+		}
+		if rest[0] == '}' {
+			return nil
+		}
+		end, _ := jsonl.ScanValue(rest, 0)
+		value := rest[:end:end]
+		rest = rest[end:]
+		return value
 	}
-	_, _ = decoder.ReadToken()
 	fields, seen := make([]Field, 0, 16), make(map[string]bool, 16)
-	for decoder.PeekKind() == '"' {
-		name := unquote(next())
+	for quoted := next(); quoted != nil; quoted = next() {
+		name := unquote(quoted)
 		if seen[name] {
 			return nil, fmt.Errorf("the metadata has the field %s twice; send it once", Quote(name))
 		}
@@ -123,7 +128,7 @@ func checkObject(data []byte) error {
 	if !bytes.HasPrefix(object, []byte("{")) {
 		return errors.New("the metadata is not a JSON object; send one, in UTF-8")
 	}
-	end, err := jsonl.ScanObject(data, len(data)-len(object))
+	end, err := jsonl.ScanValue(data, len(data)-len(object))
 	if err != nil {
 		return fmt.Errorf("metadata, byte %d: %w", end, err)
 	}

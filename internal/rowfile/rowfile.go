@@ -52,19 +52,33 @@ func (e *Error) Unwrap() error { return e.Cause }
 // follows them.
 func Rows(file io.Reader) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
-		start := Position{1, 1}
-		text, err := NewTextReader(file)
-		if err != nil {
-			yield(Row{}, &Error{start, err})
-			return
+		err := eachObject(file, func(s *splitter) error { return s.yieldRow(yield) })
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(Row{}, err)
 		}
-		defer text.Close()
-		s := splitter{text: bufio.NewReaderSize(text, 64<<10), at: start}
-		for {
-			row, err := s.next()
-			if errors.Is(err, errEnd) || !yield(row, err) || err != nil {
-				return
-			}
+	}
+}
+
+// errStopped means that the caller wants no more rows.
+var errStopped = errors.New("stopped")
+
+// eachObject calls read at the start of each of a file's outermost objects.
+func eachObject(file io.Reader, read func(*splitter) error) error {
+	start := Position{1, 1}
+	text, err := NewTextReader(file)
+	if err != nil {
+		return &Error{start, err}
+	}
+	defer text.Close()
+	s := &splitter{text: bufio.NewReaderSize(text, 64<<10), at: start}
+	for {
+		if err := s.seekObject(); errors.Is(err, errEnd) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := read(s); err != nil {
+			return err
 		}
 	}
 }

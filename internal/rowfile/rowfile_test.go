@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"testing"
@@ -25,9 +26,11 @@ const (
 	bom    = "\uFEFF"
 )
 
-func read(file io.Reader) ([]string, error) {
+func read(file io.Reader) ([]string, error) { return collect(rowfile.Rows(file)) }
+
+func collect(all iter.Seq2[rowfile.Row, error]) ([]string, error) {
 	var rows []string
-	for row, err := range rowfile.Rows(file) {
+	for row, err := range all {
 		if err != nil {
 			return rows, err
 		}
@@ -249,4 +252,17 @@ func expectedRows(file []byte) (rows []string, ok bool) {
 		}
 	}
 	return rows, true
+}
+
+func BenchmarkSmallRows(b *testing.B) {
+	const rows = 10_000
+	file := strings.Repeat(`{"campaign_id":"1234567","campaign_name":"Brand","clicks":120,"cost_micros":4500000,"ctr":0.0321}`+"\n", rows)
+	b.SetBytes(int64(len(file)))
+	for b.Loop() {
+		for _, err := range rowfile.Rows(strings.NewReader(file)) {
+			if err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
 }

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -35,27 +33,25 @@ type splitter struct {
 	text  *bufio.Reader
 	at    Position // of the next byte
 	place place
-	// decoder finds where a row ends.
-	decoder jsontext.Decoder
 }
 
-// next returns a row, errEnd or an *Error.
-func (s *splitter) next() (Row, error) {
+// seekObject moves to the { of the next object. It fails with errEnd or an *Error.
+func (s *splitter) seekObject() error {
 	for {
 		c, err := s.skipSpace()
 		switch {
 		case errors.Is(err, io.EOF) && s.place.inArray():
-			return Row{}, &Error{s.at, errors.New("the file stops before the ] that closes its array; copy or export it again")}
+			return &Error{s.at, errors.New("the file stops before the ] that closes its array; copy or export it again")}
 		case errors.Is(err, io.EOF):
-			return Row{}, errEnd
+			return errEnd
 		case err != nil:
-			return Row{}, &Error{s.at, err}
+			return &Error{s.at, err}
 		case c == '{' && (s.place == atStart || s.place == afterObject):
 			s.place = afterObject
-			return s.object()
+			return nil
 		case c == '{' && (s.place == afterOpening || s.place == afterComma):
 			s.place = afterElement
-			return s.object()
+			return nil
 		case c == '[' && (s.place == atStart || s.place == afterArray):
 			s.place = afterOpening
 		case c == ',' && s.place == afterElement:
@@ -63,7 +59,7 @@ func (s *splitter) next() (Row, error) {
 		case c == ']' && (s.place == afterOpening || s.place == afterElement):
 			s.place = afterArray
 		default:
-			return Row{}, &Error{s.at, s.unexpected()}
+			return &Error{s.at, s.unexpected()}
 		}
 		s.skip([]byte{c})
 	}
@@ -100,11 +96,22 @@ func (s *splitter) skip(text []byte) {
 	_, _ = s.text.Discard(len(text))
 }
 
+// excerpt returns the start of what comes next, for a message.
+func (s *splitter) excerpt() string {
+	line := s.restOfLine()
+	return string(line[:min(len(line), 40)])
+}
+
+// restOfLine returns up to 200 bytes of it, and leaves them unread.
+func (s *splitter) restOfLine() []byte {
+	line, _, _ := bytes.Cut(s.peek(200), []byte{'\n'})
+	return bytes.TrimSpace(line)
+}
+
 // unexpected says why what comes next cannot stand there.
 func (s *splitter) unexpected() error {
-	line, _, _ := bytes.Cut(s.peek(200), []byte{'\n'})
-	line = bytes.TrimSpace(line)
-	found := partition.Quote(string(line[:min(len(line), 40)]))
+	found := partition.Quote(s.excerpt())
+	line := s.restOfLine()
 	starts := func(prefix string) bool { return bytes.HasPrefix(line, []byte(prefix)) }
 	switch {
 	case s.place == afterElement:
