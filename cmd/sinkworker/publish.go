@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"os"
 	"time"
 
@@ -14,11 +16,13 @@ import (
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
 )
 
 type publishOptions struct {
 	describe       metadataFlags
+	rowsAt         string
 	timeout        time.Duration
 	noWait, asJSON bool
 }
@@ -35,16 +39,21 @@ The file may hold JSON Lines, pretty-printed objects or a JSON array, in UTF-8 o
 UTF-16, plain or compressed with gzip or zstd. If it is broken, or on Ctrl-C, the
 attempt is aborted. Sending the same rows under the same run ID again succeeds.
 
+With --rows-at, each object is a batch of an API's reply, and that field holds its
+rows. A batch without the field has none, and one with the field "error" fails.
+
 Flags override the fields of --metadata, which may be a stored metadata.json. Its
 record_count and payload_sha256, if it has them, must match the rows.`,
 		Example: `  sinkworker publish rows.jsonl --customer-id 123-456-7890 \
     --query-name campaign_daily --logical-date 2024-06-01 --run-id now \
     --api-version v16 --query-hash 9f2c
-  sinkworker publish payload.jsonl --metadata metadata.json`,
+  sinkworker publish payload.jsonl --metadata metadata.json
+  sinkworker publish search-stream.json --rows-at results --metadata metadata.json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: a.action(func(ctx context.Context, args []string) error { return a.publish(ctx, opts, args) }),
 	}
 	opts.describe.addTo(cmd)
+	cmd.Flags().StringVar(&opts.rowsAt, "rows-at", "", "the `FIELD` of each object that holds the rows: results, for Google Ads' searchStream")
 	addDurationFlag(cmd, &opts.timeout, "timeout", 5*time.Minute, "longest wait for the broker or the verdict; 0 for no limit")
 	cmd.Flags().BoolVar(&opts.noWait, "no-wait", false, "exit once the partition is queued")
 	addJSONFlag(cmd, &opts.asJSON)
@@ -56,6 +65,7 @@ func (a *app) publish(ctx context.Context, opts publishOptions, args []string) e
 	if err != nil {
 		return usageError{err}
 	}
+	meta.warnOfHyphens(a.out)
 	in, err := openInput(args)
 	if err != nil {
 		return err
@@ -112,15 +122,28 @@ func (p publication) sendRows(ctx context.Context, in input) error {
 	limit := newWaitLimit(ctx, p.timeout)
 	defer limit.release()
 
-	for row, err := range rowfile.Rows(in.reader(ctx, sent)) {
+	for row, err := range p.rows(in.reader(ctx, sent)) {
 		if err != nil {
 			return fmt.Errorf("%s, %w", in.name, err)
+		}
+		if p.rowsAt == "" && p.writer.Rows() == 0 && rowfile.IsBatch(row.JSON) {
+			p.out.note("This looks like a reply of Google Ads' searchStream, and each of its batches is sent as one row. To send the rows in them, add --rows-at results.")
 		}
 		if err := limit.do(func(ctx context.Context) error { return p.writer.WriteJSON(ctx, row.JSON) }); err != nil {
 			return fmt.Errorf("%s, %s: %w", in.name, row.Start, err)
 		}
 	}
+	if p.rowsAt != "" && p.writer.Rows() == 0 {
+		p.out.note("No object of %s has rows in the field %s, so the partition is empty.", in.name, partition.Quote(p.rowsAt))
+	}
 	return in.confirmEnd(ctx)
+}
+
+func (p publication) rows(file io.Reader) iter.Seq2[rowfile.Row, error] {
+	if p.rowsAt == "" {
+		return rowfile.Rows(file)
+	}
+	return rowfile.RowsAt(file, p.rowsAt)
 }
 
 func (p publication) queue(ctx context.Context, meta client.Metadata) error {

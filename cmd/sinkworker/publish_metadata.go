@@ -24,16 +24,18 @@ type metadataFlags struct {
 	values map[string]*string
 }
 
+const googleAds = "google_ads"
+
 // describedFields are the fields that have a flag.
 var describedFields = []struct {
 	name, usage, fallback string
 	required              bool
 }{
-	{name: "source", usage: "`NAME` of the upstream system", fallback: "google_ads"},
+	{name: "source", usage: "`NAME` of the upstream system", fallback: googleAds},
 	{name: "customer_id", usage: "the customer's `ID`; hyphens are dropped", required: true},
 	{name: "query_name", usage: "`NAME` of the query", required: true},
 	{name: "logical_date", usage: "the `DATE` that the rows are about, as YYYY-MM-DD", required: true},
-	{name: "run_id", usage: "the run's `INSTANT`, as YYYY-MM-DDTHH:MM:SS.mmmZ, or now", required: true},
+	{name: "run_id", usage: "the run's `INSTANT`, in RFC 3339 and no finer than a millisecond, or now", required: true},
 	{name: "api_version", usage: "`VERSION` of the upstream API, such as v16", required: true},
 	{name: "query_hash", usage: "`HASH` of the query as it was run"},
 	{name: "query_signature", usage: "`TEXT` that identifies the query, in place of --query-hash"},
@@ -57,6 +59,17 @@ type description struct {
 	partition.Metadata
 	// counted tells a record_count of 0 from none.
 	counted bool
+	// givenCustomerID still has its hyphens.
+	givenCustomerID string
+}
+
+// warnOfHyphens says that they were dropped, unless the source is Google Ads, where they
+// are only for show.
+func (d description) warnOfHyphens(out *console) {
+	if d.ID.Source != googleAds && d.givenCustomerID != d.ID.CustomerID {
+		out.note("Warning: the customer ID %s is stored as %s. If %s has IDs that differ only in their hyphens, write those as _.",
+			d.givenCustomerID, d.ID.CustomerID, d.ID.Source)
+	}
 }
 
 func (d description) checkCount(rows int64) error {
@@ -92,11 +105,15 @@ func (f *metadataFlags) resolve(now time.Time) (description, error) {
 		return description{}, fmt.Errorf("missing %s; give each as a flag, or as a field of --metadata", strings.Join(missing, ", "))
 	}
 
+	d := description{counted: all.has("record_count")}
+	d.givenCustomerID, _ = all.text("customer_id")
+	if extractedAt, ok := all.text("extracted_at"); ok {
+		all.setText("extracted_at", asUTC(extractedAt))
+	}
 	id, err := all.normalizeIdentity(now)
 	if err != nil {
 		return description{}, err
 	}
-	d := description{counted: all.has("record_count")}
 	if !d.counted {
 		all = append(all, partition.Field{Name: "record_count", Value: []byte("0")})
 	}
@@ -142,6 +159,13 @@ func (all fields) index(name string) int {
 
 func (all fields) has(name string) bool { return all.index(name) >= 0 }
 
+// text returns a field's value, if it is there and is a string.
+func (all fields) text(name string) (value string, ok bool) {
+	i := all.index(name)
+	ok = i >= 0 && all[i].Value[0] == '"' && json.Unmarshal(all[i].Value, &value) == nil
+	return value, ok
+}
+
 func (all *fields) setText(name, value string) {
 	if i := all.index(name); i >= 0 {
 		(*all)[i].Value = jsonString(value)
@@ -156,14 +180,17 @@ func (all *fields) normalizeIdentity(now time.Time) (partition.ID, error) {
 	var parts partition.Parts
 	for i := range parts {
 		d := partition.Dimension(i)
-		if err := json.Unmarshal((*all)[all.index(d.String())].Value, &parts[d]); err != nil {
+		value, ok := all.text(d.String())
+		if !ok {
 			return partition.ID{}, fmt.Errorf("--metadata: %s is not a string; put it in quotes", d)
 		}
-		switch {
-		case d == partition.CustomerID:
-			parts[d] = partition.BareCustomerID(parts[d])
-		case d == partition.Run && parts[d] == "now":
-			parts[d] = string(partition.NewRunID(now))
+		if d == partition.Run && value == "now" {
+			value = string(partition.NewRunID(now))
+		}
+		var err error
+		parts[d], err = asStored(d, value)
+		if err != nil {
+			return partition.ID{}, err
 		}
 		all.setText(d.String(), parts[d])
 	}
