@@ -144,8 +144,8 @@ func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subsc
 			return events.Event{}, err
 		}
 		event, err := events.ParseEvent(msg.Data)
-		if err != nil {
-			continue // A later release may have more types of event.
+		if err != nil || event.Deleted != nil {
+			continue // A later release may have more types of event, and a deletion is no verdict.
 		}
 		// Rejected rows are not the verdict: those of a retry are all rejected if the
 		// partition is stored already, and its end still succeeds.

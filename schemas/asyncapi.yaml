@@ -47,6 +47,11 @@ channels:
     parameters: *identity
     messages:
       rejected: {$ref: "#/components/messages/rejected"}
+  deleted:
+    address: partition.deleted.{source}.{customer_id}.{query_name}.{logical_date}.{run_id}
+    parameters: *identity
+    messages:
+      deleted: {$ref: "#/components/messages/deleted"}
 
 operations:
   receiveRows:
@@ -69,6 +74,10 @@ operations:
     action: send
     channel: {$ref: "#/channels/rejected"}
     summary: Report a rejection, at least once, through the stream RAW_EVENTS.
+  sendDeleted:
+    action: send
+    channel: {$ref: "#/channels/deleted"}
+    summary: Report that `sinkworker delete` has removed a partition, at least once, through the stream RAW_EVENTS.
 
 components:
   parameters:
@@ -142,6 +151,10 @@ components:
       contentType: application/cloudevents+json
       headers: {$ref: "#/components/schemas/eventHeaders"}
       payload: {$ref: ./partition-rejected.schema.json}
+    deleted:
+      contentType: application/cloudevents+json
+      headers: {$ref: "#/components/schemas/eventHeaders"}
+      payload: {$ref: ./partition-deleted.schema.json}
 
   schemas:
     attempt:

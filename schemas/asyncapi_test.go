@@ -21,7 +21,7 @@ func TestAsyncAPIPassesTheOfficialParserAndNamesTheRealSubjects(t *testing.T) {
 	}
 	want := strings.Join([]string{
 		events.Subject(id, events.Rows), events.Subject(id, events.End), events.Subject(id, events.Abort),
-		events.TypeFinalized.Subject(id), events.TypeRejected.Subject(id), "",
+		events.TypeFinalized.Subject(id), events.TypeRejected.Subject(id), events.TypeDeleted.Subject(id), "",
 	}, "\n")
 	if addresses != want {
 		t.Errorf("the channels are\n%swant\n%s", addresses, want)

@@ -27,7 +27,7 @@ func (a *app) watchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [PREFIX]",
 		Short: "Print events as they happen",
-		Long: `Print partition.finalized and partition.rejected events from now on, until Ctrl-C.
+		Long: `Print finalized, rejected and deleted events from now on, until Ctrl-C.
 
 With --durable the broker remembers what has been printed under that name: a new
 name starts from the oldest event that is kept, and a known one resumes where it
@@ -147,6 +147,8 @@ func (a *app) printEvent(event events.Event, body []byte, asJSON bool) error {
 	var summary string
 	if f := event.Finalized; f != nil {
 		summary = fmt.Sprintf("finalized  %s  %s, %s", f.ID, plural(f.RecordCount, "row"), byteSize(f.PayloadBytes))
+	} else if d := event.Deleted; d != nil {
+		summary = fmt.Sprintf("deleted    %s  by %s: %s", d.ID, d.By, d.Reason)
 	} else {
 		summary = fmt.Sprintf("rejected   %s  %s", event.Rejected.ID, event.Rejected.Rejection)
 	}

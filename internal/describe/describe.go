@@ -16,6 +16,6 @@ func Finalized(ctx context.Context, reader *sink.PartitionReader) (events.Finali
 		ID: reader.ID(), Attempt: reader.Attempt(), Path: reader.ID().Path(),
 		RecordCount: reader.Metadata().RecordCount, Metadata: reader.MetadataObject(),
 		PayloadBytes: files.PayloadBytes, PayloadSHA256: files.PayloadSHA256,
-		PayloadURI: files.PayloadURI, MetadataURI: files.MetadataURI,
+		PayloadURI: files.PayloadURI, MetadataURI: files.MetadataURI, MetadataSHA256: reader.MetadataSHA256(),
 	}, err
 }

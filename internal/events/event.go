@@ -20,6 +20,7 @@ type Type string
 const (
 	TypeFinalized Type = "partition.finalized"
 	TypeRejected  Type = "partition.rejected"
+	TypeDeleted   Type = "partition.deleted"
 	// AnyType is for filters.
 	AnyType Type = "partition.*"
 )
@@ -39,6 +40,8 @@ type Finalized struct {
 	PayloadSHA256 string `json:"payload_sha256"`
 	PayloadURI    string `json:"payload_uri"`
 	MetadataURI   string `json:"metadata_uri"`
+	// MetadataSHA256 is of metadata.json as it is stored. Earlier releases left it out.
+	MetadataSHA256 string `json:"metadata_sha256,omitempty"`
 	// Metadata is the content of metadata.json. If that would make the event too
 	// large for the broker, it is an empty object and MetadataOmitted is set.
 	Metadata        json.RawMessage `json:"metadata"`
@@ -59,13 +62,24 @@ type Rejected struct {
 	Sequence uint64 `json:"sequence"`
 }
 
-// Event is one event. Exactly one of Finalized and Rejected is set.
+// Deleted is the data of a partition.deleted event.
+type Deleted struct {
+	partition.ID
+	// Path is the folder that the partition had, relative to the store's root.
+	Path   string    `json:"path"`
+	Reason string    `json:"reason"`
+	By     string    `json:"deleted_by"`
+	At     time.Time `json:"deleted_at"`
+}
+
+// Event is one event. Exactly one of Finalized, Rejected and Deleted is set.
 type Event struct {
 	// ID is the same each time the same thing is announced.
 	ID        string
 	Time      time.Time
 	Finalized *Finalized
 	Rejected  *Rejected
+	Deleted   *Deleted
 }
 
 // NewFinalized returns the event that announces a partition.
@@ -79,20 +93,34 @@ func NewRejected(data Rejected, now time.Time) Event {
 	return Event{ID: fmt.Sprintf("%d-%s", data.Sequence, data.Reason), Time: now, Rejected: &data}
 }
 
+// NewDeleted returns the event that announces a deletion.
+func NewDeleted(data Deleted, now time.Time) Event {
+	sum := sha256.Sum256([]byte(data.Path + "\ndeleted"))
+	return Event{ID: hex.EncodeToString(sum[:16]), Time: now, Deleted: &data}
+}
+
 // Type returns the event's type.
 func (e Event) Type() Type {
-	if e.Finalized != nil {
+	switch {
+	case e.Finalized != nil:
 		return TypeFinalized
+	case e.Deleted != nil:
+		return TypeDeleted
+	default:
+		return TypeRejected
 	}
-	return TypeRejected
 }
 
 // Partition returns the partition that the event is about.
 func (e Event) Partition() partition.ID {
-	if e.Finalized != nil {
+	switch {
+	case e.Finalized != nil:
 		return e.Finalized.ID
+	case e.Deleted != nil:
+		return e.Deleted.ID
+	default:
+		return e.Rejected.ID
 	}
-	return e.Rejected.ID
 }
 
 // Subject returns the subject on which the event is published.
@@ -116,6 +144,9 @@ func (e Event) Encode(maxSize int) ([]byte, error) {
 	if e.Rejected != nil {
 		return encodeEvent(e, e.Rejected)
 	}
+	if e.Deleted != nil {
+		return encodeEvent(e, e.Deleted)
+	}
 	body, err := encodeEvent(e, e.Finalized)
 	if err != nil || len(body) <= maxSize {
 		return body, err
@@ -125,7 +156,7 @@ func (e Event) Encode(maxSize int) ([]byte, error) {
 	return encodeEvent(e, &brief)
 }
 
-func encodeEvent[Data Finalized | Rejected](e Event, data *Data) ([]byte, error) {
+func encodeEvent[Data Finalized | Rejected | Deleted](e Event, data *Data) ([]byte, error) {
 	line, err := marshalLine(cloudEvent[*Data]{
 		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: cloudString(e.Partition().Path()),
 		Time: e.Time.UTC().Truncate(time.Millisecond), DataContentType: "application/json", Data: data,
@@ -168,6 +199,9 @@ func ParseEvent(body []byte) (Event, error) {
 	case TypeRejected:
 		e.Rejected = new(Rejected)
 		err = json.Unmarshal(wire.Data, e.Rejected)
+	case TypeDeleted:
+		e.Deleted = new(Deleted)
+		err = json.Unmarshal(wire.Data, e.Deleted)
 	default:
 		err = fmt.Errorf("its type is %s", partition.Quote(string(wire.Type)))
 	}

@@ -46,6 +46,9 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta partition.Metadata,
 	}
 	// From here the payload may be a link to the spool, which must not grow.
 	w.closed = errFinalizing
+	if w.since.IsZero() {
+		w.since = w.sink.scheduler.Now()
+	}
 	reader, err := w.createFiles(ctx, planned)
 	switch {
 	case err == nil || errors.Is(err, ErrFinalized):
@@ -93,6 +96,9 @@ func (w *PartitionWriter) describe(meta partition.Metadata, payload payloadFile,
 }
 
 func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (*PartitionReader, error) {
+	if err := w.refuseIfDeleted(ctx, w.hasStaging || w.late()); err != nil {
+		return nil, err
+	}
 	placed, err := w.placePayload(ctx, r.meta.PayloadSHA256)
 	if err != nil {
 		return nil, err
@@ -103,6 +109,9 @@ func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (
 			return nil, err
 		}
 	}
+	if err := w.refuseIfDeleted(ctx, w.late()); err != nil {
+		return nil, err
+	}
 	name := w.id.Path() + "/" + partition.MetadataFile
 	err = w.sink.store.Create(ctx, name, store.Bytes(r.file))
 	if errors.Is(err, store.ErrExists) {
@@ -111,6 +120,9 @@ func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (
 		if err == nil && !bytes.Equal(stored, r.file) {
 			err = ErrFinalized
 		}
+	}
+	if err == nil {
+		err = w.refuseIfDeleted(ctx, w.late())
 	}
 	if err != nil {
 		return nil, err

@@ -27,7 +27,8 @@ type Resumed struct {
 // WritePartition returns a writer that continues from the partition's latest
 // checkpoint, if it has one. It reads no rows to do so. ErrFinalized means that
 // the partition is finalized, and durably so. ErrConflict means that the store cannot
-// tell id from another, and that nothing about id may be written or believed.
+// tell id from another, or as ErrDeleted that the partition is gone for good, and that
+// nothing about id may be written or believed.
 func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*PartitionWriter, Resumed, error) {
 	if err := id.Validate(); err != nil {
 		return nil, Resumed{}, err
@@ -54,6 +55,9 @@ func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {
 	st, err := w.sink.listStaging(ctx, w.id)
 	if err != nil {
 		return Resumed{}, err
+	}
+	if st.deleted() {
+		return Resumed{}, ErrDeleted
 	}
 	if err := w.lookInFolder(ctx); err != nil || len(st.files) == 0 {
 		return Resumed{}, err

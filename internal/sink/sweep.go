@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"math"
 	"path"
 	"slices"
 	"strings"
@@ -33,7 +32,7 @@ func (s *RawSink) ListUnfinished(ctx context.Context, sel partition.Selector) it
 				yield(Unfinished{}, err)
 				return
 			}
-			if !sel.Matches(folder.ID) {
+			if listed, _ := parseStaging(folder.Files); !sel.Matches(folder.ID) || listed.deleted() {
 				continue
 			}
 			st, finalized, err := s.examine(ctx, folder)
@@ -122,7 +121,7 @@ func (s *RawSink) ClearStaging(ctx context.Context, id partition.ID) error {
 	if err != nil || len(st.files) == 0 {
 		return err
 	}
-	return s.store.Delete(ctx, st.namesUpTo(math.MaxUint64)...)
+	return s.store.Delete(ctx, st.namesUpTo(deletedPosition-1)...)
 }
 
 // ClearAborted deletes what the Abort at position dropped. Call it only once no
@@ -171,6 +170,10 @@ func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (S
 			return Swept{}, err
 		}
 		st, err := s.parseStaging(folder.Files)
+		if st.deleted() {
+			s.sweepDeleted(ctx, folder.ID, st, since)
+			continue
+		}
 		if err == nil && (st.aborted > 0 || !st.newest.Before(since)) {
 			st, err = s.sweepPartition(ctx, folder, settled)
 		}
@@ -194,8 +197,8 @@ func (s *RawSink) sweepPartition(ctx context.Context, staged Folder, settled uin
 		if err := s.store.Sync(ctx, staged.ID.Path()); err != nil {
 			return st, err
 		}
-		return staging{}, s.store.Delete(ctx, st.namesUpTo(math.MaxUint64)...)
-	case st.aborted <= settled:
+		return staging{}, s.store.Delete(ctx, st.namesUpTo(deletedPosition-1)...)
+	case st.aborted <= settled && !st.deleted():
 		return st, s.clearAborted(ctx, staged.ID, st, st.aborted)
 	default:
 		return st, nil

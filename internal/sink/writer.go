@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash"
 	"io"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -41,6 +42,8 @@ type PartitionWriter struct {
 	payloads []string
 	// placed is the payload file once Finalize knows it to hold these rows.
 	placed payloadFile
+	// since is when the caller last knew that no other writer had the partition.
+	since time.Time
 }
 
 var newline = []byte{'\n'}

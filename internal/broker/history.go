@@ -1,0 +1,147 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// This file reads what the streams hold, and changes nothing.
+
+// EventStream returns the state of RAW_EVENTS.
+func (b *Broker) EventStream(ctx context.Context) (events.Stream, error) {
+	info, err := b.streamInfo(ctx, EventsStream)
+	if err != nil {
+		return events.Stream{}, err
+	}
+	if info.Cluster != nil && info.Cluster.Leader == "" && info.Config.Replicas > 1 {
+		return events.Stream{}, fmt.Errorf("stream %s has no leader", EventsStream) // A follower answered.
+	}
+	stream := events.Stream{Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq}
+	if info.State.Msgs > 0 {
+		stream.LastStored = info.State.LastTime
+	}
+	return stream, nil
+}
+
+// KeepsDeletions returns nil if RAW_EVENTS takes partition.deleted events.
+func (b *Broker) KeepsDeletions(ctx context.Context) error {
+	info, err := b.streamInfo(ctx, EventsStream)
+	if err == nil && !slices.Contains(info.Config.Subjects, string(events.TypeDeleted)+".>") {
+		err = fmt.Errorf("stream %s does not keep %s events; run `sinkworker init --upgrade` as a NATS user who may edit streams", EventsStream, events.TypeDeleted)
+	}
+	return err
+}
+
+// Events yields, in order, the messages of RAW_EVENTS from first to last that match a
+// filter. It takes a request for each, and no consumer, so any user who may look can call it.
+func (b *Broker) Events(ctx context.Context, filter string, first, last uint64) iter.Seq2[events.Stored, error] {
+	return func(yield func(events.Stored, error) bool) {
+		for next := max(first, 1); next <= last; {
+			m, err := b.get(ctx, EventsStream, getRequest{Sequence: next, NextFor: filter})
+			if errors.Is(err, ErrNoMessage) || m.Sequence > last {
+				return
+			}
+			if !yield(events.Stored{Sequence: m.Sequence, Time: m.Time, Subject: m.Subject, Body: m.Data}, err) || err != nil {
+				return
+			}
+			next = m.Sequence + 1
+		}
+	}
+}
+
+// AllEvents is Events without a filter, for a worker. It reads a long stretch through a
+// consumer. That may be on a replica that lags, so the leader is asked for the rest.
+func (b *Broker) AllEvents(ctx context.Context, first, last uint64) iter.Seq2[events.Stored, error] {
+	const worthAConsumer = 64
+	return func(yield func(events.Stored, error) bool) {
+		next := max(first, 1)
+		if next+worthAConsumer < last {
+			for stored := range b.consumeEvents(ctx, next, last) {
+				if !yield(stored, nil) {
+					return
+				}
+				next = stored.Sequence + 1
+			}
+		}
+		b.Events(ctx, ">", next, last)(yield)
+	}
+}
+
+// consumeEvents stops quietly at any failure, and at a delivery that went missing.
+func (b *Broker) consumeEvents(ctx context.Context, first, last uint64) iter.Seq[events.Stored] {
+	const fetchBytes = 4 << 20
+	return func(yield func(events.Stored) bool) {
+		consumer, err := b.js.CreateConsumer(ctx, EventsStream, jetstream.ConsumerConfig{
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
+			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 10 * time.Second,
+		})
+		if err != nil {
+			return
+		}
+		defer b.js.DeleteConsumer(ctx, EventsStream, consumer.CachedInfo().Name) //nolint:errcheck // It expires.
+		messages, err := consumer.Messages(jetstream.PullMaxBytes(max(fetchBytes, 2*int(b.nc.MaxPayload()))))
+		if err != nil {
+			return
+		}
+		defer messages.Stop()
+		for delivered := uint64(1); ctx.Err() == nil; delivered++ {
+			msg, err := messages.Next(jetstream.NextMaxWait(time.Second))
+			if err != nil {
+				return
+			}
+			meta, err := msg.Metadata()
+			if err != nil || meta.Sequence.Consumer != delivered || meta.Sequence.Stream > last {
+				return
+			}
+			stored := events.Stored{Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Subject: msg.Subject(), Body: msg.Data()}
+			if !yield(stored) || stored.Sequence == last || meta.NumPending == 0 {
+				return
+			}
+		}
+	}
+}
+
+// Queued returns the valid partitions that sel picks and of which RAW holds messages,
+// whether or not a worker has handled those.
+func (b *Broker) Queued(ctx context.Context, sel partition.Selector) ([]partition.ID, error) {
+	stream, err := b.js.Stream(ctx, RawStream)
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", RawStream, Explain(err))
+	}
+	filter := events.Type(shardPrefix + "*.raw").Filter(sel)
+	if !strings.HasSuffix(filter, ">") {
+		filter += ".*"
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, err
+	}
+	var ids []partition.ID
+	for _, stored := range slices.Sorted(maps.Keys(info.State.Subjects)) {
+		_, subject := splitShard(stored)
+		if id, _, invalid := events.ParseSubject(subject); invalid == nil {
+			ids = append(ids, id)
+		}
+	}
+	return slices.Compact(ids), nil
+}
+
+// LastMessage returns a partition's last message in RAW, or ErrNoMessage.
+func (b *Broker) LastMessage(ctx context.Context, id partition.ID) (events.Message, error) {
+	stored, err := b.get(ctx, RawStream, getRequest{LastFor: partitionFilter(id)})
+	if err != nil {
+		return events.Message{}, err
+	}
+	return stored.message(), nil
+}

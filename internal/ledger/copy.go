@@ -1,0 +1,135 @@
+package ledger
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// This file is how a recorder copies RAW_EVENTS.
+
+// copyEvents records the events that the ledger has yet to take in, unless its last file
+// is younger than rest. While there are none it makes no request of the store.
+func (r *Recorder) copyEvents(ctx context.Context, rest time.Duration) error {
+	stream, err := r.events.EventStream(ctx)
+	if err != nil {
+		return err
+	}
+	// Another worker's scan is watched, so that this one can take it over.
+	if seen := r.seen.Load(); seen.Events.isEndOf(stream) && seen.Scan.Since == 0 {
+		return nil
+	}
+	v, err := r.look(ctx)
+	if err != nil || r.age(v.tip.Written) < rest {
+		return err
+	}
+	// Another worker may have gone further since, which must not look like a stream that went back.
+	if stream, err = r.events.EventStream(ctx); err != nil {
+		return err
+	}
+	for from := v.tip.Events; !from.isEndOf(stream); {
+		b, err := r.readBatch(ctx, v, stream)
+		if err != nil {
+			return err
+		}
+		if err := r.record(ctx, from, b); err != nil {
+			return err
+		}
+		if v, err = r.look(ctx); err != nil || !v.tip.Events.equal(b.end) {
+			return err // If another worker is at it too, it has the rest.
+		}
+		from = b.end
+	}
+	return nil
+}
+
+func (p position) equal(other position) bool {
+	return p.Created.Equal(other.Created) && p.Sequence == other.Sequence && p.Stored.Equal(other.Stored)
+}
+
+func (p position) isEndOf(stream events.Stream) bool {
+	sameEvent := p.Stored.IsZero() || stream.LastStored.IsZero() || p.Stored.Equal(stream.LastStored)
+	return p.Created.Equal(stream.Created) && p.Sequence == stream.Last && sameEvent
+}
+
+// batch is what a stretch of the stream says.
+type batch struct {
+	entries []Entry
+	end     position
+	// lost means that events before end are gone unread.
+	lost bool
+}
+
+// readBatch reads on from the view's position, or from the start of a stream that is not
+// the one that the position came from.
+func (r *Recorder) readBatch(ctx context.Context, v *View, stream events.Stream) (batch, error) {
+	after, unbroken := v.LastEvent(stream)
+	b := batch{end: position{Created: stream.Created, Sequence: after}, lost: !unbroken}
+	// The event at the position is read again, as evidence that the stream has not gone back.
+	for stored, err := range r.events.AllEvents(ctx, max(after, stream.First), stream.Last) {
+		if err != nil {
+			return batch{}, err
+		}
+		if stored.Sequence == after {
+			if known := v.tip.Events.Stored; !known.IsZero() && !known.Equal(stored.Time) {
+				return batch{end: position{Created: stream.Created}, lost: true}, nil
+			}
+			continue
+		}
+		b.lost = b.lost || stored.Sequence != b.end.Sequence+1
+		b.end.Sequence, b.end.Stored = stored.Sequence, stored.Time.UTC()
+		if e, ok := r.entryOf(stored); ok {
+			b.entries = append(b.entries, e)
+		}
+		if len(b.entries) == batchEntries {
+			return b, nil
+		}
+	}
+	if b.end.Sequence != stream.Last {
+		b.end, b.lost = position{Created: stream.Created, Sequence: stream.Last}, true
+	}
+	return b, nil
+}
+
+// entryOf returns the entry for a finalized event. It has no Contents, and so is read from
+// the files, if the event is from a release that gave no digest of the metadata, or names
+// files that may be another store's.
+func (r *Recorder) entryOf(stored events.Stored) (Entry, bool) {
+	if !strings.HasPrefix(stored.Subject, string(events.TypeFinalized)+".") {
+		return Entry{}, false
+	}
+	event, err := events.ParseEvent(stored.Body)
+	if err != nil || event.Finalized == nil || event.Finalized.Validate() != nil {
+		return Entry{}, false
+	}
+	f := event.Finalized
+	e := Entry{Action: Finalized, ID: f.ID, Time: event.Time}
+	if f.MetadataURI == r.sink.Store().URI(f.ID.Path()+"/"+partition.MetadataFile) {
+		e.Contents = Contents{f.RecordCount, f.PayloadBytes, f.PayloadSHA256, f.MetadataSHA256}
+	}
+	return e, true
+}
+
+// record appends a batch that was read on from a position.
+func (r *Recorder) record(ctx context.Context, from position, b batch) error {
+	var filled Filled
+	entries, err := r.writer.complete(ctx, r.sink, b.entries, &filled)
+	if err != nil {
+		return err
+	}
+	r.report(ctx, filled)
+	_, err = r.writer.append(ctx, entries, func(p *progress, number uint64) bool {
+		if !p.Events.equal(from) {
+			return false // Another worker was first, and its position stands.
+		}
+		p.Events = b.end
+		if b.lost {
+			p.Scan = scan{Since: number}
+		}
+		return true
+	})
+	return err
+}

@@ -1,0 +1,172 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// A row is a partition's latest entry, as a page of the index has it. Rows are searched
+// and merged by their keys alone, so most are never parsed.
+type row struct{ key, entry string }
+
+// keyOf puts the run first, so that a run's partitions sort together and runs by time.
+func keyOf(id partition.ID) string {
+	return string(id.RunID) + "/" + id.Source + "/" + id.CustomerID + "/" + id.QueryName + "/" + id.LogicalDate
+}
+
+func idOf(key string) partition.ID {
+	var parts partition.Parts
+	run, rest, _ := strings.Cut(key, "/")
+	copy(parts[:], strings.Split(rest, "/"))
+	parts[partition.Run] = run
+	return parts.ID()
+}
+
+func runOf(key string) partition.RunID {
+	run, _, _ := strings.Cut(key, "/")
+	return partition.RunID(run)
+}
+
+func (r row) parse() (Entry, error) {
+	var e Entry
+	if err := json.Unmarshal([]byte(r.entry), &e); err != nil {
+		return Entry{}, fmt.Errorf("%w: %w", ErrIndex, err)
+	}
+	return e, nil
+}
+
+func search(rows []row, key string) (int, bool) {
+	return slices.BinarySearchFunc(rows, key, func(r row, key string) int { return strings.Compare(r.key, key) })
+}
+
+// rowsOf returns, sorted, the last of each partition's entries.
+func rowsOf(entries []Entry) ([]row, error) {
+	rows := make([]row, 0, len(entries))
+	for _, e := range slices.Backward(entries) {
+		entry, err := json.Marshal(e)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, row{keyOf(e.ID), string(entry)})
+	}
+	slices.SortStableFunc(rows, func(a, b row) int { return strings.Compare(a.key, b.key) })
+	return slices.CompactFunc(rows, func(a, b row) bool { return a.key == b.key }), nil
+}
+
+// merge joins two sorted lists. Where both have a key, the newer row stays.
+func merge(older, newer []row) []row {
+	merged := make([]row, 0, len(older)+len(newer))
+	for _, r := range newer {
+		i, replaces := search(older, r.key)
+		merged = append(append(merged, older[:i]...), r)
+		if replaces {
+			i++
+		}
+		older = older[i:]
+	}
+	return append(merged, older...)
+}
+
+// A page holds up to maxPageRows, and ends with a run once it has minPageRows.
+const minPageRows, maxPageRows = 1024, 4096
+
+// paginate cuts sorted rows into pages.
+func paginate(rows []row) [][]row {
+	var pages [][]row
+	for len(rows) > 0 {
+		// Even shares leave each page room to grow.
+		shares := (len(rows) + maxPageRows - 1) / maxPageRows
+		end := (len(rows) + shares - 1) / shares
+		for i := minPageRows; i < min(len(rows), maxPageRows); i++ {
+			if runOf(rows[i].key) != runOf(rows[i-1].key) {
+				end = i
+				break
+			}
+		}
+		pages, rows = append(pages, rows[:end]), rows[end:]
+	}
+	return pages
+}
+
+// page is what the catalog says of a file of rows.
+type page struct {
+	// Name has the number of the catalog that it was written for, and its rows' SHA-256.
+	Name string `json:"name"`
+	// First and Last are keys.
+	First string `json:"first"`
+	Last  string `json:"last"`
+	// Tally is set if all rows are of one run.
+	Tally *Tally `json:"tally,omitempty"`
+}
+
+func pageName(number uint64, text []byte) string {
+	return fmt.Sprintf("%012d.%s.tsv.zst", number, digest(text))
+}
+
+func writePage(ctx context.Context, s store.Store, number uint64, rows []row) (page, error) {
+	var text, content bytes.Buffer
+	for _, r := range rows {
+		fmt.Fprintf(&text, "%s\t%s\n", r.key, r.entry)
+	}
+	p := page{Name: pageName(number, text.Bytes()), First: rows[0].key, Last: rows[len(rows)-1].key}
+	if run := runOf(p.First); run == runOf(p.Last) {
+		p.Tally = &Tally{Run: run}
+		for _, r := range rows {
+			e, err := r.parse()
+			if err != nil {
+				return page{}, err
+			}
+			p.Tally.Count(e)
+		}
+	}
+	if err := codec.Zstd.Compress(&content, &text); err != nil {
+		return page{}, err
+	}
+	return p, createOnce(ctx, s, pagesDir+"/"+p.Name, content.Bytes())
+}
+
+func (p page) read(ctx context.Context, s store.Store) ([]row, error) {
+	content, err := readAll(ctx, s, pagesDir+"/"+p.Name)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("%w: %w", ErrIndex, err)
+	} else if err != nil {
+		return nil, err
+	}
+	text, err := decompress(content)
+	if err != nil || pageName(leadingNumber(p.Name), text) != p.Name {
+		return nil, fmt.Errorf("%w: page %s has changed", ErrIndex, p.Name)
+	}
+	rows := make([]row, 0, bytes.Count(text, []byte{'\n'}))
+	for line := range strings.Lines(string(text)) {
+		key, entry, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+		rows = append(rows, row{key, entry})
+	}
+	return rows, nil
+}
+
+func decompress(content []byte) ([]byte, error) {
+	r, err := codec.Zstd.NewReader(bytes.NewReader(content))
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(r)
+}
+
+// createOnce creates a file for which one that is found in its place serves as well.
+func createOnce(ctx context.Context, s store.Store, name string, content []byte) error {
+	if err := s.Create(ctx, name, store.Bytes(content)); !errors.Is(err, store.ErrExists) {
+		return err
+	}
+	return nil
+}

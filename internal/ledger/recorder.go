@@ -1,0 +1,190 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// Events is a way to read RAW_EVENTS. Its calls try once.
+type Events interface {
+	EventStream(ctx context.Context) (events.Stream, error)
+	// AllEvents yields, in order, the messages that the stream holds from first to last.
+	AllEvents(ctx context.Context, first, last uint64) iter.Seq2[events.Stored, error]
+}
+
+// Recorder is a worker's job of keeping the ledger. It copies RAW_EVENTS and, whenever
+// events may have been lost, scans the store for what they told of.
+//
+// Every worker runs one, and none needs a lease: a recorder that finds a fresh file at
+// the end of the chain leaves the work to whoever wrote that.
+type Recorder struct {
+	sink      *sink.RawSink
+	events    Events
+	scheduler sched.Scheduler
+	interval  time.Duration
+	log       *slog.Logger
+	writer    *Writer
+
+	// seen is the end of the chain as last seen.
+	seen atomic.Pointer[tip]
+	// scanning is the Since of the scan that this recorder has claimed, or 0.
+	scanning atomic.Uint64
+}
+
+// NewRecorder returns a recorder that has each event in the ledger within interval.
+func NewRecorder(s *sink.RawSink, e Events, scheduler sched.Scheduler, interval time.Duration, log *slog.Logger) *Recorder {
+	r := &Recorder{sink: s, events: e, scheduler: scheduler, interval: interval, log: log, writer: NewWriter(s.Store(), scheduler)}
+	r.seen.Store(new(tip))
+	return r
+}
+
+// Run works until ctx ends, and outlasts any failure.
+func (r *Recorder) Run(ctx context.Context) {
+	group, ctx := sched.NewGroup(ctx, r.scheduler)
+	scanDue := sched.NewSignal()
+	group.Go(func() error {
+		return r.repeat(ctx, "could not add to the ledger", func() error {
+			defer scanDue.Send()
+			return errors.Join(r.copyEvents(ctx, r.interval/2), r.renewClaim(ctx))
+		}, func() error {
+			// Chance keeps workers that started together from racing for each file.
+			return sched.Sleep(ctx, r.scheduler, r.interval/8+time.Duration(r.scheduler.Random(int64(r.interval/8)+1)))
+		})
+	})
+	group.Go(func() error {
+		return r.repeat(ctx, "could not scan the store for the ledger",
+			func() error { return r.scanIfDue(ctx) },
+			func() error { return r.scheduler.Wait(ctx, scanDue) })
+	})
+	_ = group.Wait() // Both end only with ctx.
+}
+
+// repeat calls work and pause in turn until pause fails. It logs the first of a series of
+// work's failures, and then one a minute.
+func (r *Recorder) repeat(ctx context.Context, failure string, work, pause func() error) error {
+	var logged time.Time
+	for {
+		switch err := work(); {
+		case err == nil:
+			logged = time.Time{}
+		case ctx.Err() == nil && r.scheduler.Now().Sub(logged) >= time.Minute:
+			logged = r.scheduler.Now()
+			r.log.WarnContext(ctx, failure+"; trying again", "error", err)
+		}
+		if err := pause(); err != nil {
+			return err
+		}
+	}
+}
+
+// Flush records every event that is published by now, and leaves any scan to another
+// worker. Call it after Run has returned and the worker has published its last event.
+func (r *Recorder) Flush(ctx context.Context) error {
+	if err := r.copyEvents(ctx, 0); err != nil {
+		return err
+	}
+	if r.scanning.Load() == 0 {
+		return nil
+	}
+	return r.updateScan(ctx, func(s *scan) { s.Claimed = time.Time{} })
+}
+
+// age is the distance of t from now, in either direction, since clocks differ and step.
+func (r *Recorder) age(t time.Time) time.Duration { return r.scheduler.Now().Sub(t).Abs() }
+
+func (r *Recorder) look(ctx context.Context) (*View, error) {
+	v, err := r.writer.View(ctx)
+	if err == nil {
+		r.seen.Store(new(v.tip))
+	}
+	return v, err
+}
+
+// scanIfDue scans the store if the ledger calls for that, and no other worker is at it.
+func (r *Recorder) scanIfDue(ctx context.Context) error {
+	mine := r.scanning.Load()
+	isFree := func(s scan) bool { return s.Since != 0 && (s.Since == mine || r.age(s.Claimed) > 4*r.interval) }
+	if !isFree(r.seen.Load().Scan) {
+		return nil
+	}
+	var claimed uint64
+	_, err := r.writer.append(ctx, nil, func(p *progress, _ uint64) bool {
+		claimed = 0
+		if !isFree(p.Scan) {
+			return false
+		}
+		claimed = p.Scan.Since
+		if claimed != mine {
+			p.Scan.Claimed = r.writer.now()
+		}
+		return claimed != mine
+	})
+	if err != nil {
+		return err
+	}
+	r.scanning.Store(claimed)
+	if claimed != 0 {
+		if err := r.scan(ctx); err != nil {
+			return err
+		}
+	}
+	_, err = r.look(ctx)
+	return err
+}
+
+func (r *Recorder) scan(ctx context.Context) error {
+	filled, err := r.writer.Fill(ctx, r.sink, r.sink.Walk(ctx, partition.Selector{}))
+	if err != nil {
+		return err
+	}
+	r.report(ctx, filled)
+	if err := r.updateScan(ctx, func(s *scan) { *s = scan{} }); err != nil {
+		return err
+	}
+	r.scanning.Store(0)
+	return nil
+}
+
+func (r *Recorder) report(ctx context.Context, filled Filled) {
+	if filled.Recorded > 0 {
+		r.log.InfoContext(ctx, "added partitions to the ledger that were in the store already", "partitions", filled.Recorded)
+	}
+	if filled.PassedOver > 0 {
+		r.log.WarnContext(ctx, "left damaged or unreadable partitions out of the ledger; see sinkworker verify", "partitions", filled.PassedOver, "first", filled.Cause)
+	}
+}
+
+// renewClaim keeps others from starting the scan that this recorder is at.
+func (r *Recorder) renewClaim(ctx context.Context) error {
+	if s := r.seen.Load().Scan; s.Since == 0 || s.Since != r.scanning.Load() || r.age(s.Claimed) < 2*r.interval {
+		return nil
+	}
+	if err := r.updateScan(ctx, func(s *scan) { s.Claimed = r.writer.now() }); err != nil {
+		return err
+	}
+	_, err := r.look(ctx)
+	return err
+}
+
+// updateScan changes the scan that this recorder has claimed, unless a later loss of
+// events has called for another.
+func (r *Recorder) updateScan(ctx context.Context, change func(*scan)) error {
+	mine := r.scanning.Load()
+	_, err := r.writer.append(ctx, nil, func(p *progress, _ uint64) bool {
+		if mine == 0 || p.Scan.Since != mine {
+			return false
+		}
+		change(&p.Scan)
+		return true
+	})
+	return err
+}

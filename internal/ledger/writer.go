@@ -1,0 +1,156 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// batchEntries is the most entries in one file.
+const batchEntries = 8192
+
+// Writer adds to a ledger, beside any number of others. It is safe for concurrent use.
+type Writer struct {
+	scheduler sched.Scheduler
+	turn      sched.Limiter
+	// view is the ledger as last seen. It belongs to whoever has the turn.
+	view *View
+}
+
+// NewWriter returns a writer of the ledger in s, without touching the store.
+func NewWriter(s store.Store, scheduler sched.Scheduler) *Writer {
+	return &Writer{scheduler: scheduler, turn: sched.NewLimiter(scheduler, 1), view: &View{store: s}}
+}
+
+// Append returns, once they are durable, how many of entries were new. It leaves out a
+// repeat, and anything about a deleted partition, so it may be called again after an
+// error. A deletion takes its Contents from the partition's earlier entry.
+func (w *Writer) Append(ctx context.Context, entries []Entry) (added int, err error) {
+	for batch := range slices.Chunk(entries, batchEntries) {
+		n, err := w.append(ctx, batch, func(*progress, uint64) bool { return false })
+		if err != nil {
+			return added, err
+		}
+		added += n
+	}
+	return added, nil
+}
+
+// An update changes the progress that the file with a number is to carry, and reports
+// whether that is worth a file by itself. It is called again if the number is taken.
+type update func(p *progress, number uint64) bool
+
+func (w *Writer) append(ctx context.Context, entries []Entry, change update) (added int, err error) {
+	err = w.withView(ctx, func(v *View) error {
+		fresh, err := v.news(ctx, entries)
+		if err != nil {
+			return err
+		}
+		// Whoever wrote the last file may have died before syncing its name.
+		if v.tip.Number > 0 {
+			if err := v.store.Sync(ctx, path.Dir(fileName(v.tip.Number))); err != nil {
+				return err
+			}
+		}
+		h := header{Number: v.tip.Number + 1, Previous: v.tip.SHA256, Written: w.now(), progress: v.tip.progress}
+		if changed := change(&h.progress, h.Number); !changed && len(fresh) == 0 {
+			added = 0
+			return nil
+		}
+		f, content, err := encodeFile(h, fresh)
+		if err != nil {
+			return err
+		}
+		added = len(fresh)
+		return v.store.Create(ctx, f.Name(), store.Bytes(content))
+	})
+	return added, err
+}
+
+func (w *Writer) now() time.Time { return w.scheduler.Now().UTC().Truncate(time.Millisecond) }
+
+// withView calls use with the whole ledger as it is now, and again if another writer has
+// taken the next number, or if the index had to be rebuilt.
+func (w *Writer) withView(ctx context.Context, use func(*View) error) error {
+	if err := w.turn.Acquire(ctx); err != nil {
+		return err
+	}
+	defer w.turn.Release()
+	// Each lost race is another writer's progress, so only a broken store uses these up.
+	const tries = 100
+	var err error
+	suspectIndex := false
+	for range tries {
+		if err = w.catchUp(ctx); err == nil {
+			err = use(w.view)
+		}
+		switch {
+		case errors.Is(err, store.ErrExists):
+		case !errors.Is(err, ErrIndex):
+			return err
+		case !suspectIndex:
+			suspectIndex = true // Perhaps it was only replaced.
+		default:
+			suspectIndex = false
+			if err := dropIndex(ctx, w.view.store); err != nil {
+				return err
+			}
+		}
+	}
+	return fmt.Errorf("the ledger's next file cannot be written: %w", err)
+}
+
+// catchUp reads the chain to its end, folding it into the index as it goes.
+func (w *Writer) catchUp(ctx context.Context) error {
+	v, err := w.view.Refresh(ctx)
+	for err == nil && (len(v.tail) >= foldFiles || len(v.recent) >= foldEntries) {
+		if v, err = v.fold(ctx); err == nil {
+			_ = v.prune(ctx) // Unused files do no harm, and the next fold tries again.
+		}
+	}
+	if err == nil {
+		w.view = v
+	}
+	return err
+}
+
+// news returns those of entries that add to what the ledger says.
+func (v *View) news(ctx context.Context, entries []Entry) ([]Entry, error) {
+	ids := make([]partition.ID, len(entries))
+	for i, e := range entries {
+		ids[i] = e.ID
+	}
+	latest, err := v.Find(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	var fresh []Entry
+	for _, e := range entries {
+		known, isKnown := latest[e.ID]
+		if isKnown && (known.Action == Deleted || e.Action == Finalized) {
+			continue
+		}
+		if e.Action == Deleted {
+			e.Contents = known.Contents
+		}
+		e.Time = e.Time.UTC().Truncate(time.Millisecond)
+		latest[e.ID], fresh = e, append(fresh, e)
+	}
+	return fresh, nil
+}
+
+// View returns the whole ledger as it is now, after bringing the index up to date.
+func (w *Writer) View(ctx context.Context) (current *View, err error) {
+	err = w.withView(ctx, func(v *View) error {
+		current = v
+		return nil
+	})
+	return current, err
+}

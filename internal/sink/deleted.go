@@ -1,0 +1,112 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// A deleted partition keeps one file: an abort, in its staging, at a position that no
+// message reaches. A writer lists that folder anyway, so it costs others no request. And
+// a release that knows nothing of deletion takes every message for a replay from before
+// the abort, and so leaves the partition deleted too.
+const deletedPosition = math.MaxInt64
+
+// ErrDeleted means that an operator deleted the partition. It is also an ErrConflict.
+var ErrDeleted error = conflictError("the partition was deleted, and stays so; use a new run ID")
+
+func (st *staging) deleted() bool { return st.aborted == deletedPosition }
+
+// MarkDeleted keeps every later writer from the partition, for good.
+func (s *RawSink) MarkDeleted(ctx context.Context, id partition.ID) error {
+	if err := id.Validate(); err != nil {
+		return err
+	}
+	return s.createOnce(ctx, stagingDir(id)+"/"+abortName(deletedPosition), store.Bytes(nil))
+}
+
+// IsDeleted reports whether MarkDeleted has been called on the partition.
+func (s *RawSink) IsDeleted(ctx context.Context, id partition.ID) (bool, error) {
+	files, err := s.listStaged(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	st, err := parseStaging(files)
+	return st.deleted(), err
+}
+
+// RemoveDeleted removes the files and the staged rows of a partition that is marked as
+// deleted, and returns how many files that was. It refuses any other.
+func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) (int, error) {
+	files, err := s.listStaged(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	st, err := parseStaging(files)
+	if err != nil {
+		return 0, err
+	}
+	if !st.deleted() {
+		return 0, errors.New("the partition is not marked as deleted")
+	}
+	stored, err := s.listFiles(ctx, id.Path())
+	if err != nil {
+		return 0, err
+	}
+	// Staged rows go first, since a worker may have no right to delete the rest. Then the
+	// metadata, so that no reader finds a finalized partition without its payload.
+	names := st.namesUpTo(deletedPosition - 1)
+	metadata := id.Path() + "/" + partition.MetadataFile
+	if slices.ContainsFunc(stored, func(f store.File) bool { return f.Name == metadata }) {
+		names = append(names, metadata)
+	}
+	for _, file := range stored {
+		if file.Name != metadata {
+			names = append(names, file.Name)
+		}
+	}
+	return len(names), s.store.Delete(ctx, names...)
+}
+
+// lateAfter is how long finalizing may take before the writer suspects that it was frozen.
+// In that time another could have finalized the partition, and an operator deleted it.
+const lateAfter = time.Second
+
+// Since says that what the caller knows of the partition is as old as t. Without it, the
+// first call of Finalize counts.
+func (w *PartitionWriter) Since(t time.Time) { w.since = t }
+
+func (w *PartitionWriter) late() bool { return w.sink.scheduler.Now().Sub(w.since).Abs() > lateAfter }
+
+// refuseIfDeleted returns ErrDeleted if the partition is. To save a request, it looks only
+// if there is a doubt.
+func (w *PartitionWriter) refuseIfDeleted(ctx context.Context, doubt bool) error {
+	if !doubt {
+		return nil
+	}
+	if deleted, err := w.sink.IsDeleted(ctx, w.id); err != nil || !deleted {
+		return err
+	}
+	w.sink.removeLeftovers(ctx, w.id)
+	return ErrDeleted
+}
+
+// removeLeftovers removes what a late writer added to a deleted partition, if it may.
+func (s *RawSink) removeLeftovers(ctx context.Context, id partition.ID) {
+	if _, err := s.RemoveDeleted(ctx, id); err != nil && ctx.Err() == nil {
+		s.warnings.warn(id.Path(), "could not remove the files of a deleted partition; run sinkworker delete on it again", "partition", id, "error", err)
+	}
+}
+
+// sweepDeleted looks for leftovers for a day, and after that only where staging shows some.
+func (s *RawSink) sweepDeleted(ctx context.Context, id partition.ID, st staging, since time.Time) {
+	recent := !st.newest.Before(since) && s.scheduler.Now().Sub(st.newest) < 24*time.Hour
+	if recent || len(st.files) > 1 {
+		s.removeLeftovers(ctx, id)
+	}
+}
