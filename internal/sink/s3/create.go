@@ -12,6 +12,9 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
+// sentAtOnce is how much of a body any socket takes before a reply can come.
+const sentAtOnce = 16 << 10
+
 // Create stores body under name: with one request if it fits in one part, and
 // as a multipart upload if not. ErrExists means that the object was seen.
 func (s *Store) Create(ctx context.Context, name string, body store.Body) error {
@@ -35,7 +38,15 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 	if err != nil {
 		return err
 	}
+	cutOff := false
 	return s.retry(ctx, func() error {
+		// SeaweedFS refuses a taken key by closing the connection at once, so that one
+		// who is still sending the body never reads why.
+		if cutOff && body.Size > sentAtOnce {
+			if err := s.vacant(ctx, key); err != nil {
+				return err
+			}
+		}
 		if body.Size >= bulkSize {
 			if err := s.bulkSlots.Acquire(ctx, 1); err != nil {
 				return err
@@ -54,6 +65,7 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 			IfNoneMatch:   s.condition(),
 		}, unsignedBody)
 		err = translate(err)
+		_, cutOff = errors.AsType[*networkError](err)
 		if !hasStatus(err, http.StatusPreconditionFailed) {
 			return err
 		}

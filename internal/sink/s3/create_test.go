@@ -170,3 +170,15 @@ func TestABodyShorterThanItsSizeIsNeverStored(t *testing.T) {
 		r.wantEmpty()
 	}
 }
+
+func TestATakenKeyIsFoundThoughTheStoreHangsUpOnTheBody(t *testing.T) {
+	t.Parallel()
+	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
+		r := newRig(t, server)
+		r.mustCreate(name, []byte("first"))
+		r.proxy.SetScript(s3test.Always(s3test.Reset, s3test.PutObject))
+		if err := r.create(name, noise(1, 32<<10)); !errors.Is(err, store.ErrExists) {
+			t.Errorf("got %v, want ErrExists", err)
+		}
+	})
+}

@@ -83,7 +83,8 @@ func failingStaging(r *rig) {
 	}
 	down := false
 	s, log := r.watchedSink(func(c Call) error {
-		if down && c.Name != stagingRoot || strings.Contains(c.Name, "b_unreadable") || c.Method == "Delete" && strings.Contains(c.Name, "a_undeletable") {
+		deletes := c.Method == "Delete" //nolint:usestdlibvars // It is a method of the store, not of HTTP.
+		if down && c.Name != stagingRoot || strings.Contains(c.Name, "b_unreadable") || deletes && strings.Contains(c.Name, "a_undeletable") {
 			return errRefused
 		}
 		return c.Do()
