@@ -50,3 +50,9 @@ func (m *Message) Partition() string {
 	}
 	return m.Subject[:max(len(m.Subject)-len(m.Kind)-1, 0)]
 }
+
+// Footprint estimates the memory that the message takes.
+func (m *Message) Footprint() int64 {
+	const message, header = 256, 256
+	return int64(m.Size + message + header*len(m.Header))
+}

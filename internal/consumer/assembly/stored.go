@@ -1,0 +1,63 @@
+package assembly
+
+import "github.com/sinkworker/sinkworker/internal/events"
+
+// This file is what the store keeps of an Assembly. docs/storage.md describes the JSON.
+
+// Cursor is the part of an Assembly that is staged beside the rows. Its format is
+// versioned with the segment's.
+type Cursor struct {
+	Style    style             `json:"style,omitempty"`
+	FirstRow string            `json:"first_row_sha256,omitempty"`
+	Spoiled  *events.Rejection `json:"spoiled,omitempty"`
+	Waiting  []uint64          `json:"waiting,omitempty"`
+}
+
+// Staged is what the store holds of an unfinished partition.
+type Staged struct {
+	// Position is the sequence of the latest message that had been applied.
+	Position      uint64
+	Attempt, Rows int64
+	Cursor        Cursor
+	// LostRows means that more than Rows were staged, and the rest are gone.
+	LostRows bool
+}
+
+// SealPoint is where in the stream a partition was finalized. Its metadata keeps it.
+type SealPoint struct {
+	// Origin names the stream. Sequence is the message that completed the
+	// partition, and End the one whose metadata it has.
+	Origin   uint64 `json:"origin"`
+	Sequence uint64 `json:"sequence"`
+	End      uint64 `json:"end"`
+	// FirstRow is the digest of row 0, if the rows were numbered.
+	FirstRow string `json:"first_row_sha256,omitempty"`
+}
+
+// Seal is what an Assembly knows of its finalized partition.
+type Seal struct {
+	// SealPoint has no sequences unless the partition was finalized from this stream.
+	SealPoint
+	Attempt, Rows int64
+	Digest        string
+	// Damage is why nothing is known of the partition, if so.
+	Damage error
+}
+
+// holds reports whether m repeats numbered rows of the partition.
+func (s *Seal) holds(m Input) bool {
+	return m.Numbered && s.FirstRow != "" && m.Attempt == s.Attempt && m.Offset+m.Count <= s.Rows &&
+		(m.Digest == "" || m.Digest == s.FirstRow)
+}
+
+// matches reports whether an end describes the partition.
+func (s *Seal) matches(end Input) bool {
+	return s.Damage == nil && end.Count == s.Rows && (end.Digest == "" || end.Digest == s.Digest)
+}
+
+func (s *Seal) alreadyFinalized() *events.Rejection {
+	if s.Damage != nil {
+		return events.Reject(events.AlreadyFinalized, "the partition has metadata and cannot change, but %v; use a new run ID", s.Damage)
+	}
+	return events.Reject(events.AlreadyFinalized, "the partition is finalized with record_count %d and payload_sha256 %s, and cannot change; use a new run ID", s.Rows, s.Digest)
+}

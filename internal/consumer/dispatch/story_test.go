@@ -1,0 +1,190 @@
+package dispatch_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// story is a Dispatcher with one shard, which it is reading.
+type story struct {
+	*testing.T
+	d      *dispatch.Dispatcher
+	now    time.Time
+	stream []events.Message
+}
+
+func newStory(t *testing.T) *story {
+	s := &story{T: t, now: time.Unix(1e9, 0), d: dispatch.New(dispatch.Config{Shards: 1, CheckpointInterval: time.Minute, InboxBudget: budget, MaxOpen: 2})}
+	s.d.Add(0, 0)
+	s.d.Restart()
+	return s
+}
+
+// deliver publishes n rows messages of a partition, and reads them.
+func (s *story) deliver(partition string, n int) {
+	for range n {
+		s.stream = append(s.stream, events.Message{Sequence: uint64(len(s.stream) + 1), Time: s.now, Subject: partition + ".rows", Kind: events.Rows})
+	}
+	s.d.Deliver(s.stream[len(s.stream)-n:], uint64(len(s.stream)))
+}
+
+func (s *story) tick(elapsed time.Duration, usage float64) dispatch.Ticked {
+	s.now = s.now.Add(elapsed)
+	return s.d.Tick(s.now, dispatch.Stream{First: 1, Last: uint64(len(s.stream)), Now: s.now, Usage: usage})
+}
+
+func (s *story) next() dispatch.Turn {
+	s.Helper()
+	t, ok := s.d.Next()
+	if !ok {
+		s.Fatal("no turn is queued")
+	}
+	return t
+}
+
+// finishAll runs turns that make their messages durable, and returns how many those were.
+func (s *story) finishAll() (messages int) {
+	for t, ok := s.d.Next(); ok; t, ok = s.d.Next() {
+		messages += len(t.Work.Messages)
+		s.d.Finish(t, assembly.Progress{}, s.now)
+	}
+	return messages
+}
+
+// spool has a partition's one new message end up unstaged.
+func (s *story) spool(partition string) {
+	s.deliver(partition, 1)
+	sequence := uint64(len(s.stream))
+	s.d.Finish(s.next(), assembly.Progress{Needs: sequence, Unstaged: sequence, Unfinished: true}, s.now)
+}
+
+func (s *story) wantCheckpoint(want uint64) {
+	s.Helper()
+	if got, err := s.d.Checkpoint(0); got != want || err != nil {
+		s.Fatalf("the checkpoint is %d, want %d: %v", got, want, err)
+	}
+}
+
+// evict leaves a partition with messages 9 to 16 evicted, and the others handled.
+func (s *story) evict() {
+	s.deliver("stuck", 16)
+	stuck := s.next()
+	s.tick(0, 0)
+	if s.d.HasRoom() {
+		s.Fatal("the inboxes are not full")
+	}
+	s.tick(time.Second, 0)
+	if !s.d.HasRoom() {
+		s.Fatal("a stuck partition keeps the reader waiting")
+	}
+	s.d.Finish(stuck, assembly.Progress{}, s.now)
+	s.finishAll()
+	s.wantCheckpoint(8)
+}
+
+func TestAnEvictedPartitionGetsTheRestOnceAndIsToldNoTimeUntilThen(t *testing.T) {
+	s := newStory(t)
+	s.evict()
+	s.deliver("stuck", 1)
+	if s.tick(0, 0); s.finishAll() != 0 || !s.d.TakeRestartRequest() {
+		t.Fatal("the partition got a message out of order, or did not ask for the rest")
+	}
+	from := s.d.Restart().Position
+	s.d.Deliver(s.stream[from:from+1], from+1)
+	if turn := s.next(); !turn.Work.Now.IsZero() || turn.Work.Messages[0].Sequence != 9 {
+		t.Fatalf("its next turn is %+v", turn.Work)
+	} else {
+		s.d.Finish(turn, assembly.Progress{}, s.now)
+	}
+
+	from = s.d.Restart().Position
+	s.d.Deliver(s.stream[from:], 17)
+	if got := s.finishAll(); got != 8 {
+		t.Fatalf("it got %d more messages", got)
+	}
+	s.deliver("other", 1)
+	s.finishAll()
+	s.tick(0, 0)
+	s.wantCheckpoint(18)
+}
+
+func TestAShardThatLeavesWhileAPartitionIsRereadKeepsItsEvictedMessages(t *testing.T) {
+	s := newStory(t)
+	s.evict()
+	s.tick(0, 0)
+	s.d.Restart()
+	s.d.Drain(0)
+	s.d.Deliver(nil, 100)
+	s.tick(0, 0)
+	s.wantCheckpoint(8)
+}
+
+func TestWhenRowsAreStaged(t *testing.T) {
+	for name, tc := range map[string]struct {
+		then func(*story)
+		want bool
+	}{
+		"not while they are young":             {func(s *story) { s.tick(0, 0); s.tick(59*time.Second, 0.4) }, false},
+		"after the interval":                   {func(s *story) { s.tick(0, 0); s.tick(time.Minute, 0) }, true},
+		"when too many partitions are open":    {func(s *story) { s.spool("b"); s.spool("c"); s.tick(0, 0) }, true},
+		"when they hold back a filling stream": {func(s *story) { s.deliver("b", 7); s.finishAll(); s.tick(0, 0.5) }, true},
+		"when the shard is handed over":        {func(s *story) { s.d.Drain(0) }, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t)
+			s.spool("a")
+			tc.then(s)
+			if turn, ok := s.d.Next(); (ok && turn.Subject == "a" && turn.Work.StageUpTo >= 1) != tc.want {
+				t.Errorf("the next turn is %+v", turn)
+			}
+		})
+	}
+}
+
+func TestAFillingStreamHasItsCheckpointsCommittedAtOnce(t *testing.T) {
+	s := newStory(t)
+	s.deliver("a", 1)
+	s.finishAll()
+	if roomy, filling := s.tick(0, 0.4).Commit, s.tick(0, 0.5).Commit; roomy != nil || !slices.Equal(filling, []int{0}) {
+		t.Errorf("with room it commits %v, and without %v", roomy, filling)
+	}
+}
+
+func TestAnAbortedPartitionStaysOpenUntilTheCheckpointHasPassedItsAbort(t *testing.T) {
+	s := newStory(t)
+	s.deliver("a", 1)
+	s.d.Finish(s.next(), assembly.Progress{Aborted: 1}, s.now)
+	if closed := s.tick(time.Hour, 0).Closed; closed != nil || s.d.Busy(0) {
+		t.Fatalf("it was closed or given a turn: %v", closed)
+	}
+	s.d.Committed(0, 1)
+	if s.tick(0, 0); s.next().Work.Committed != 1 {
+		t.Error("its turn does not know the checkpoint")
+	}
+}
+
+func TestAnAssemblerThatContradictsItselfFailsAnAssertion(t *testing.T) {
+	for name, progress := range map[string]assembly.Progress{
+		"it lets go of rows that it has not staged":         {Unstaged: 3},
+		"it needs a message that the checkpoint has passed": {Needs: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t)
+			s.deliver("a", 2)
+			s.finishAll()
+			s.wantCheckpoint(2)
+			s.d.Committed(0, 2)
+			s.deliver("a", 1)
+			s.d.Finish(s.next(), progress, s.now)
+			if checkpoint, err := s.d.Checkpoint(0); checkpoint != 2 || !errors.Is(err, assembly.ErrAssertion) {
+				t.Errorf("got %d, %v", checkpoint, err)
+			}
+		})
+	}
+}

@@ -1,0 +1,168 @@
+// Package lease shares the shards among workers. A Lease makes a shard one worker's and
+// proves to it that the shard still is; a Roster works out which shards it should have.
+package lease
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
+)
+
+// ErrLost means that the lease is over.
+var ErrLost = retry.Final(errors.New("another worker has the shard"))
+
+// Bucket holds a key for each shard.
+type Bucket interface {
+	// Shard returns the key as it is now. Its revision is 0 if it does not exist.
+	Shard(ctx context.Context, shard int) (rawstate.Shard, error)
+	// SwapShard writes the key if its revision is still that of state, and returns the
+	// new one. After an error the write may or may not have happened.
+	SwapShard(ctx context.Context, shard int, state rawstate.Shard) (uint64, error)
+}
+
+// Lease is one acquisition of a shard. The key changes only by compare-and-swap, so each
+// renewal that succeeds proves that no one else has had the shard since it was acquired,
+// and therefore that nothing after its checkpoint has been trimmed.
+//
+// One goroutine awaits, renews and releases. Any may take tickets and confirm them.
+type Lease struct {
+	bucket    Bucket
+	scheduler sched.Scheduler
+	shard     int
+	// state is the key as last written or read.
+	state  rawstate.Shard
+	wanted sched.Signal
+
+	mu sync.Mutex
+	// begun and succeeded are the numbers of the latest such renewals, counting from 1.
+	begun, succeeded uint64
+	// renewed is closed, and replaced, at each success.
+	renewed chan struct{}
+}
+
+// Claim says who wants a shard, and on what grounds.
+type Claim struct {
+	Shard  int
+	Worker string
+	// Token must be new for each claim.
+	Token string
+	// Expired is the revision at which the key was seen to stand still for the lease
+	// timeout, or 0.
+	Expired uint64
+}
+
+// Acquire takes the shard if it is free or its lease has expired. Otherwise it returns nil.
+func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease, error) {
+	state, err := b.Shard(ctx, c.Shard)
+	if err != nil || state.Owner != "" && state.Revision != c.Expired {
+		return nil, err
+	}
+	state.Owner, state.Worker = c.Token, c.Worker
+	// If the caller gave up now, the shard could be left to an owner that does not know it.
+	ctx = context.WithoutCancel(ctx)
+	state.Revision, err = b.SwapShard(ctx, c.Shard, state)
+	if err != nil {
+		state, err = b.Shard(ctx, c.Shard)
+		if err != nil || state.Owner != c.Token {
+			return nil, err
+		}
+	}
+	return &Lease{bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{})}, nil
+}
+
+// Shard returns the shard's number.
+func (l *Lease) Shard() int { return l.shard }
+
+// Checkpoint returns the one that the key was last known to have.
+func (l *Lease) Checkpoint() uint64 { return l.state.Checkpoint }
+
+// AwaitRenewal returns nil once a renewal is wanted, or after a little under interval.
+func (l *Lease) AwaitRenewal(ctx context.Context, interval time.Duration) error {
+	// The jitter keeps a worker's renewals from queueing behind each other.
+	jitter := time.Duration(l.scheduler.Random(int64(interval/4) + 1))
+	defer l.scheduler.AfterFunc(interval-jitter, l.Hasten)()
+	return l.scheduler.Wait(ctx, l.wanted)
+}
+
+// Hasten asks for a renewal.
+func (l *Lease) Hasten() { l.wanted.Send() }
+
+// Renew commits a checkpoint, and confirms every ticket taken before the call.
+func (l *Lease) Renew(ctx context.Context, checkpoint uint64) error {
+	l.mu.Lock()
+	l.begun++
+	renewal := l.begun
+	l.mu.Unlock()
+
+	next := l.state
+	next.Checkpoint = checkpoint
+	if err := l.swap(ctx, next); err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.succeeded = renewal
+	close(l.renewed)
+	l.renewed = make(chan struct{})
+	return nil
+}
+
+// Release commits a checkpoint and frees the shard.
+func (l *Lease) Release(ctx context.Context, checkpoint uint64) error {
+	next := l.state
+	next.Owner, next.Worker, next.Checkpoint = "", "", checkpoint
+	return l.swap(ctx, next)
+}
+
+// swap writes the key. After a failure it reads the key again, and stays ready for another
+// try while the token is its own, so that an election does not cost the shard.
+func (l *Lease) swap(ctx context.Context, next rawstate.Shard) error {
+	revision, err := l.bucket.SwapShard(ctx, l.shard, next)
+	if err == nil {
+		next.Revision = revision
+		l.state = next
+		return nil
+	}
+	current, readErr := l.bucket.Shard(ctx, l.shard)
+	if readErr != nil {
+		return errors.Join(err, readErr)
+	}
+	if current.Owner != l.state.Owner {
+		return ErrLost
+	}
+	l.state = current
+	return err
+}
+
+// Ticket stands for all that the caller has read so far. It is the number of the next
+// renewal to begin: one that is under way may have reached the broker before that reading.
+func (l *Lease) Ticket() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.begun + 1
+}
+
+// Confirm returns nil once a renewal that began after the ticket was taken has succeeded.
+// One renewal serves all who are waiting.
+func (l *Lease) Confirm(ctx context.Context, ticket uint64) error {
+	for {
+		l.mu.Lock()
+		begun, succeeded, renewed := l.begun, l.succeeded, l.renewed
+		l.mu.Unlock()
+		if succeeded >= ticket {
+			return nil
+		}
+		if begun < ticket {
+			l.Hasten()
+		}
+		if err := l.scheduler.Wait(ctx, renewed); err != nil {
+			return err
+		}
+	}
+}
