@@ -25,11 +25,6 @@ linters:
   exclusions:
     presets:
       - std-error-handling
-    rules:
-      # performOn handles its other actions after the switch.
-      - path: internal/consumer/assembler\.go
-        linters: [exhaustive]
-        text: beginAttempt, appendRows, holdMessage, dropMessage, finalizePartition$
 
 formatters:
   enable:

@@ -22,6 +22,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/backend"
 	"github.com/sinkworker/sinkworker/internal/telemetry"
@@ -117,7 +118,11 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, 
 	return consumer.New(consumer.Config{
 		Assets: a.cfg.Assets(), Concurrency: int(a.cfg.Concurrency),
 		CheckpointInterval: a.cfg.CheckpointInterval.Get(), GapTimeout: a.cfg.GapTimeout.Get(), LeaseTimeout: a.cfg.LeaseTimeout.Get(),
-	}, b, s, storeID, consumer.Telemetry{Log: a.log, Traces: a.telemetry.Traces, Meters: meters})
+		Bounds: consumer.DefaultBounds,
+	}, consumer.Parts{
+		Broker: consumer.NATS(b), DeadLetters: deadletter.New(b, s.Store()), Sink: s, StoreID: storeID, Scheduler: sched.System{},
+		Log: a.log, Traces: a.telemetry.Traces, Meters: meters,
+	})
 }
 
 // fitDescriptors lowers the concurrency to what the limit on open files allows.

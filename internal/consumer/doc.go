@@ -1,15 +1,13 @@
-// Package consumer is the worker: it reads RAW, assembles partitions in a sink,
-// and announces them. docs/architecture.md gives its invariants and why they hold.
+// Package consumer is the worker: it reads RAW, assembles partitions in a sink, and
+// announces them. docs/architecture.md gives its invariants and why they hold.
 //
-// From the inside out:
+// The decisions are made in the packages below this one:
 //
-//   - An assembly decides what each message of one partition means. It does no
-//     I/O and has no clock.
-//   - An assembler carries those decisions out, in stream order.
-//   - The table hands each partition's messages to its assembler, runs assemblers
-//     concurrently within a budget, and knows how far each shard is durable.
-//   - A lease makes a shard this worker's, commits its checkpoint, and confirms
-//     the assemblers' actions.
-//   - The reader fills the table, the fleet shares the shards with other workers,
-//     and the keeper watches and trims the stream.
+//   - assembly: what each message of one partition means.
+//   - assembler: carrying that out, against the sink and the broker.
+//   - dispatch: which partition works next, and what each shard's checkpoint is.
+//   - lease: which worker has which shard, and whether it still does.
+//
+// This package has the goroutines that connect them. It waits, sleeps and draws random
+// numbers only through a sched.Scheduler, so package sim can run it whole from a seed.
 package consumer

@@ -2,86 +2,50 @@ package consumer
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"log/slog"
+	"fmt"
 	"os"
-	"strings"
-	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/deadletter"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
+	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
+	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
+	"github.com/sinkworker/sinkworker/internal/consumer/lease"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
-// Config holds a worker's settings. docs/configuration.md explains them.
-type Config struct {
-	Assets             broker.Assets
-	CheckpointInterval time.Duration
-	GapTimeout         time.Duration
-	LeaseTimeout       time.Duration
-	// Concurrency is how many partitions may use storage at once.
-	Concurrency int
-}
-
-// tickInterval is how often a worker looks for work that time has made due.
-func (c Config) tickInterval() time.Duration {
-	return min(200*time.Millisecond, c.CheckpointInterval/4, c.GapTimeout/4, c.LeaseTimeout/8)
-}
-
-// Telemetry is where a worker reports.
-type Telemetry struct {
-	Log    *slog.Logger
-	Traces trace.TracerProvider
-	Meters metric.MeterProvider
-}
-
-// Worker turns the messages of RAW into partitions, together with any number of
-// others.
+// Worker turns the messages of RAW into partitions, together with any number of others.
 type Worker struct {
-	Config
-	broker   *broker.Broker
-	sink     *sink.RawSink
-	identity broker.WorkerState
-
-	log                       *slog.Logger
-	instruments               *instruments
-	storageCalls, brokerCalls *dependency
-
-	// joined means that the worker has taken what it could of its share.
-	joined  atomic.Bool
-	backlog backlogMeter
-	// raw is the stream as last seen, and swept the last sweep if this worker sweeps.
-	raw   atomic.Pointer[broker.Raw]
-	swept atomic.Pointer[sink.Swept]
+	env         *environment
+	deadLetters assembler.DeadLetters
+	identity    rawstate.Worker
 }
 
-// New returns a worker that writes to s, whose Prepare returned storeID.
-func New(cfg Config, b *broker.Broker, s *sink.RawSink, storeID string, t Telemetry) (*Worker, error) {
-	host, _ := os.Hostname() // It is only shown to operators.
-	w := &Worker{Config: cfg, broker: b, sink: s, identity: broker.WorkerState{
-		ID: strings.ToLower(rand.Text()[:10]), Host: host, LeaseTimeout: cfg.LeaseTimeout,
-		StoreID: storeID, StoreURI: s.URI(), Compression: string(s.Compression()),
-	}}
-	w.log = t.Log.With("worker", w.identity.ID)
-	var err error
-	if w.instruments, err = newInstruments(t); err != nil {
+// New returns a worker that has not begun.
+func New(config Config, parts Parts) (*Worker, error) {
+	in, err := instruments.New(parts.Traces, parts.Meters)
+	if err != nil {
 		return nil, err
 	}
-	w.storageCalls = &dependency{name: "storage", log: w.log, failures: w.instruments.storageErrors}
-	w.brokerCalls = &dependency{name: "the broker", log: w.log, failures: w.instruments.brokerErrors}
-	return w, nil
+	host, _ := os.Hostname() // It is only shown to operators.
+	identity := rawstate.Worker{
+		ID: randomID(parts.Scheduler, 10), Host: host, LeaseTimeout: config.LeaseTimeout,
+		StoreID: parts.StoreID, StoreURI: parts.Sink.URI(), Compression: string(parts.Sink.Compression()),
+	}
+	log := parts.Log.With("worker", identity.ID)
+	return &Worker{identity: identity, deadLetters: parts.DeadLetters, env: &environment{
+		config: config, broker: parts.Broker, sink: parts.Sink, scheduler: parts.Scheduler, log: log, instruments: in,
+		storageCalls: dependency.New("storage", parts.Scheduler, log, in.StorageErrors),
+		brokerCalls:  dependency.New("the broker", parts.Scheduler, log, in.BrokerErrors),
+	}}, nil
 }
 
-// Run works until ctx ends, then stages, commits, releases its shards and returns
-// nil. It outlasts any outage; an error is one that only an operator can cure.
+// Run works until ctx ends, then stages, commits, releases its shards and returns nil. It
+// outlasts any outage; an error is one that only an operator can cure.
 func (w *Worker) Run(ctx context.Context) error {
-	gauges, err := w.registerGauges()
+	gauges, err := w.env.instruments.Observe(w.gauges)
 	if err != nil {
 		return err
 	}
@@ -89,7 +53,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	for {
 		switch err := w.runSession(ctx); {
 		case errors.Is(err, errStreamReplaced):
-			w.log.Warn("starting over", "cause", err)
+			w.env.log.Warn("starting over", "cause", err)
 		case ctx.Err() != nil && !isFatal(err):
 			return nil
 		default:
@@ -98,58 +62,71 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 }
 
-func isFatal(err error) bool {
-	return errors.Is(err, broker.ErrUnusable) || errors.Is(err, errCannotJoin)
-}
-
-// brokerOutlet is the real outlet.
-type brokerOutlet struct {
-	*broker.Broker
-	*deadletter.Letters
-}
-
-// session is a worker's time with one incarnation of the stream.
-type session struct {
-	*Worker
-	origin      uint64
-	shards      int
-	table       *table
-	checkpoints atomic.Pointer[checkpoints]
-}
-
+// runSession works on one incarnation of the stream. It returns once every goroutine that it
+// started has ended.
 func (w *Worker) runSession(ctx context.Context) error {
+	env := w.env
 	var raw broker.Raw
-	err := w.brokerCalls.retry(ctx, func() (err error) {
-		raw, err = w.broker.Ensure(ctx, w.Assets)
+	err := env.brokerCalls.Retry(ctx, func() (err error) {
+		raw, err = env.broker.Ensure(ctx, env.config.Assets)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	w.raw.Store(&raw)
-	defer w.joined.Store(false)
+	env.raw.Store(&raw)
+	env.checkpoints.Store(new(lease.Checkpoints))
+	defer env.joined.Store(false)
 
-	// Enough to fill a batch of events, and few enough that a broker that syncs them
-	// one by one answers each in time.
-	const concurrentPublishes = 256
-	s := &session{Worker: w, origin: raw.Origin, shards: raw.Shards, table: newTable(&services{
-		sink: w.sink, outlet: brokerOutlet{w.broker, deadletter.New(w.broker, w.sink.Store())}, origin: raw.Origin, gapTimeout: w.GapTimeout,
-		storage: newGate(w.storageCalls, w.Concurrency), publishing: newGate(w.brokerCalls, concurrentPublishes),
-		inflaters: newInflaters(), log: w.log, instruments: w.instruments,
-	})}
-	s.checkpoints.Store(new(checkpoints))
-	defer s.table.runners.Wait()
+	e := newEngine(env, assembler.NewShared(assembler.Config{
+		Sink: env.sink, Broker: env.broker, DeadLetters: w.deadLetters, StorageCalls: env.storageCalls, BrokerCalls: env.brokerCalls,
+		Scheduler: env.scheduler, Log: env.log, Instruments: env.instruments,
+		Origin: raw.Origin, GapTimeout: env.config.GapTimeout, Concurrency: env.config.Concurrency, HeldBudget: env.config.Bounds.Held,
+	}), raw.Shards)
+	s := stream{env, raw.Origin, raw.Shards}
+	m := maintenance{env, e, s}
 
-	g, ctx := errgroup.WithContext(ctx)
-	for _, job := range []func(context.Context) error{s.share, s.read, s.tick, s.keepStream, s.keepAssets, s.sweep, s.tidyScratch} {
-		g.Go(func() error { return job(ctx) })
+	jobs, ctx := sched.NewGroup(ctx, env.scheduler)
+	for _, job := range []func(context.Context) error{
+		newBalancer(env, e, raw.Shards, w.identity).run, reader{env, e, s}.run,
+		m.tick, m.watchStream, m.restoreAssets, m.sweep, m.tidyScratch,
+	} {
+		jobs.Go(func() error { return job(ctx) })
 	}
-	return g.Wait()
+	return errors.Join(jobs.Wait(), e.runners.Wait())
 }
 
-func (s *session) tick(ctx context.Context) error {
-	return every(ctx, s.tickInterval(), func() error {
-		s.table.tick(s.CheckpointInterval, *s.raw.Load())
-		return nil
-	})
+// Ready returns nil if the worker is able to work, and otherwise every reason why not. A
+// worker that stands by for lack of shards is ready.
+func (w *Worker) Ready(ctx context.Context) error {
+	env := w.env
+	_, brokerErr := env.brokerCalls.Trouble()
+	if !env.broker.IsConnected() {
+		brokerErr = errors.New("the broker is unreachable")
+	}
+	_, storageErr := env.storageCalls.Trouble()
+	if storageErr == nil {
+		if err := env.sink.Ping(ctx); err != nil {
+			storageErr = fmt.Errorf("storage is failing: %w", err)
+		}
+	}
+	var workErr error
+	if b := env.backlog.latest(); !env.joined.Load() {
+		workErr = errors.New("the worker is starting or stopping")
+	} else if b.stalled > 3*env.config.LeaseTimeout {
+		workErr = fmt.Errorf("a backlog of %d messages has made no progress for %s", b.messages, b.stalled.Round(time.Second))
+	}
+	return errors.Join(brokerErr, storageErr, workErr)
+}
+
+func (w *Worker) gauges() instruments.Gauges {
+	b := w.env.backlog.latest()
+	g := instruments.Gauges{ShardsOwned: b.shards, Backlog: b.messages, BacklogAge: b.age, Open: b.open}
+	if raw := w.env.raw.Load(); raw != nil {
+		g.StreamShards, g.StreamUsage = raw.Shards, raw.Usage
+	}
+	if swept := w.env.swept.Load(); swept != nil && swept.Unfinished > 0 {
+		g.Unfinished, g.UnfinishedAge = swept.Unfinished, max(w.env.scheduler.Now().Sub(swept.Oldest), 0)
+	}
+	return g
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -11,9 +12,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
 	"go.uber.org/goleak"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/consumer/model"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
 	"github.com/sinkworker/sinkworker/internal/sink/sinktest"
@@ -37,7 +44,10 @@ type cluster struct {
 var testConfig = Config{
 	Assets:             broker.Assets{Replicas: 1, MaxBytes: 256 << 20, Shards: 4},
 	CheckpointInterval: 50 * time.Millisecond, GapTimeout: time.Minute, LeaseTimeout: 400 * time.Millisecond, Concurrency: 4,
+	Bounds: DefaultBounds,
 }
+
+var quiet = slog.New(slog.DiscardHandler)
 
 func newCluster(t *testing.T, hook func(sinktest.Call) error) *cluster {
 	t.Parallel()
@@ -47,7 +57,7 @@ func newCluster(t *testing.T, hook func(sinktest.Call) error) *cluster {
 	server, err := testbed.StartBroker(ctx, testbed.BrokerOptions{Dir: t.TempDir(), NoSync: true})
 	c.must(err)
 	t.Cleanup(server.Close)
-	nc, err := broker.Connect(broker.Config{URL: server.URL()}, t.Name(), quiet.Log)
+	nc, err := broker.Connect(broker.Config{URL: server.URL()}, t.Name(), quiet)
 	c.must(err)
 	t.Cleanup(nc.Close)
 	c.broker, err = broker.New(nc)
@@ -70,7 +80,10 @@ func (c *cluster) start() (w *Worker, stop func()) {
 	s := sink.New(sinktest.Intercept(disk, c.hook), sink.Options{ScratchDir: c.TempDir()})
 	storeID, err := s.Prepare(c.ctx)
 	c.must(err)
-	w, err = New(testConfig, c.broker, s, storeID, quiet)
+	w, err = New(testConfig, Parts{
+		Broker: NATS(c.broker), DeadLetters: deadletter.New(c.broker, s.Store()), Sink: s, StoreID: storeID, Scheduler: sched.System{},
+		Log: quiet, Traces: tracenoop.NewTracerProvider(), Meters: metricnoop.NewMeterProvider(),
+	})
 	c.must(err)
 
 	ctx, cancel := context.WithCancel(c.ctx)
@@ -86,11 +99,12 @@ func (c *cluster) start() (w *Worker, stop func()) {
 	return w, stop
 }
 
-func (c *cluster) send(customer string, script ...sent) {
+func (c *cluster) send(customer string, script ...model.Message) {
 	c.Helper()
-	for _, msg := range streamOf(script) {
-		subject := strings.Replace(msg.Subject, sinktest.ID.CustomerID, customer, 1)
-		_, err := c.broker.JetStream().PublishMsg(c.ctx, &nats.Msg{Subject: subject, Header: msg.Header, Data: msg.Body})
+	id := sinktest.ID
+	id.CustomerID = customer
+	for _, m := range script {
+		_, err := c.broker.JetStream().PublishMsg(c.ctx, &nats.Msg{Subject: events.Subject(id, m.Kind), Header: m.Header(), Data: m.Body()})
 		c.must(err)
 	}
 }
@@ -126,7 +140,7 @@ func TestWorkersComeAndGoUnderLoad(t *testing.T) {
 		_, stopNext := c.start()
 		rows = append(rows, fmt.Sprint(round))
 		for p := range partitions {
-			c.send(fmt.Sprint(p), rowsAt(none, none, rows[round]))
+			c.send(fmt.Sprint(p), model.RowsAt(model.None, model.None, rows[round]))
 		}
 		if round%2 == 0 {
 			c.holds(broker.RawStream, 0)
@@ -135,7 +149,7 @@ func TestWorkersComeAndGoUnderLoad(t *testing.T) {
 		stop = stopNext
 	}
 	for p := range partitions {
-		c.send(fmt.Sprint(p), withDigest(endAt(none, rounds), rows...))
+		c.send(fmt.Sprint(p), model.EndAt(model.None, rounds).WithDigest(rows...))
 	}
 	c.holds(broker.RawStream, 0)
 	c.holds(broker.EventsStream, partitions)
@@ -152,14 +166,14 @@ func TestAFullDiskRejectsNothing(t *testing.T) {
 	})
 	w, _ := c.start()
 	full.Store(true)
-	c.send("1", rowsAt(1, 0, "a"), endAt(1, 1))
-	c.send("2", rowsAt(1, 0, "a"))
+	c.send("1", model.RowsAt(1, 0, "a"), model.EndAt(1, 1))
+	c.send("2", model.RowsAt(1, 0, "a"))
 	c.notReady(w, "no space left")
 	c.notReady(w, "no progress") // By now three lease timeouts have passed.
 	c.holds(broker.RawStream, 3)
 
 	full.Store(false)
-	c.send("2", endAt(1, 1))
+	c.send("2", model.EndAt(1, 1))
 	c.holds(broker.RawStream, 0)
 	c.holds(broker.EventsStream, 2)
 	c.holds(broker.DeadLettersStream, 0)
@@ -178,9 +192,9 @@ func TestASlowCallHoldsUpOnlyItsOwnPartition(t *testing.T) {
 		return call.Do()
 	})
 	w, _ := c.start()
-	c.send("slow", endAt(none, 0))
+	c.send("slow", model.EndAt(model.None, 0))
 	for p := range 20 {
-		c.send(fmt.Sprint(p), endAt(none, 0))
+		c.send(fmt.Sprint(p), model.EndAt(model.None, 0))
 	}
 	c.holds(broker.EventsStream, 20)
 	c.notReady(w, "a backlog of 1 messages has made no progress")
@@ -201,15 +215,15 @@ func TestAStuckPartitionLargerThanTheInboxesHoldsUpNoOther(t *testing.T) {
 		return call.Do()
 	})
 	c.start()
-	rows := make([]string, 3*inboxBudget/2/(512<<10))
+	rows := make([]string, 3*DefaultBounds.Inbox/2/(512<<10))
 	for i := range rows {
 		rows[i] = fmt.Sprint(i, strings.Repeat("x", 512<<10))
-		c.send("stuck", rowsAt(none, none, rows[i]))
-		c.send(fmt.Sprint(i%20), rowsAt(none, none, "a"))
+		c.send("stuck", model.RowsAt(model.None, model.None, rows[i]))
+		c.send(fmt.Sprint(i%20), model.RowsAt(model.None, model.None, "a"))
 	}
-	c.send("stuck", withDigest(endAt(none, len(rows)), rows...))
+	c.send("stuck", model.EndAt(model.None, len(rows)).WithDigest(rows...))
 	for p := range 20 {
-		c.send(fmt.Sprint(p), endAt(none, (len(rows)+19-p)/20))
+		c.send(fmt.Sprint(p), model.EndAt(model.None, (len(rows)+19-p)/20))
 	}
 	c.holds(broker.EventsStream, 20)
 

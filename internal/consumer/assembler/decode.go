@@ -1,0 +1,91 @@
+package assembler
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"hash/crc64"
+
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sched"
+)
+
+// decoded is a message with its body checked.
+type decoded struct {
+	message *events.Message
+	input   assembly.Input
+	rows    jsonl.Rows
+	meta    *partition.Metadata
+	// inflater, if set, is a borrowed buffer that holds the rows.
+	inflater *codec.Inflater
+}
+
+var bodyChecksum = crc64.MakeTable(crc64.ECMA)
+
+// decoder checks messages. It lends out the few buffers in which bodies are decompressed,
+// and their number bounds the memory that small messages can turn into.
+type decoder struct {
+	borrowers sched.Limiter
+	free      chan *codec.Inflater
+}
+
+func newDecoder(s sched.Scheduler) *decoder {
+	const buffers = 2
+	dec := &decoder{sched.NewLimiter(s, buffers), make(chan *codec.Inflater, buffers)}
+	for range buffers {
+		dec.free <- new(codec.Inflater)
+	}
+	return dec
+}
+
+// release returns the buffer that d has borrowed, if any, and with it d's rows.
+func (dec *decoder) release(d *decoded) {
+	if d.inflater != nil {
+		dec.free <- d.inflater
+		dec.borrowers.Release()
+		d.inflater, d.rows = nil, jsonl.Rows{}
+	}
+}
+
+// decode checks a message of partition id. It fails only if ctx ends; what is wrong with
+// the message is its defect. The caller must release the result.
+func (dec *decoder) decode(ctx context.Context, id partition.ID, msg *events.Message) (decoded, error) {
+	d := decoded{message: msg, input: assembly.Input{Sequence: msg.Sequence, Time: msg.Time, Kind: msg.Kind, Header: msg.Parsed, Defect: msg.Defect}}
+	in := &d.input
+	if !in.Kind.Known() {
+		_, _, in.Defect = events.ParseSubject(msg.Subject)
+	}
+	if in.Defect != nil || in.Kind == events.Abort {
+		return d, nil
+	}
+
+	body := msg.Body
+	if in.Encoding.Compresses() {
+		if err := dec.borrowers.Acquire(ctx); err != nil {
+			return decoded{}, err
+		}
+		d.inflater = <-dec.free
+		body, in.Defect = events.Inflate(d.inflater, in.Encoding, body)
+		if in.Defect != nil {
+			return d, nil
+		}
+	}
+	if in.Kind == events.End {
+		meta, defect := events.ParseEnd(id, body)
+		d.meta = &meta
+		in.Defect, in.Count, in.Digest = defect, meta.RecordCount, meta.PayloadSHA256
+		in.Body = crc64.Checksum(body, bodyChecksum)
+		return d, nil
+	}
+	d.rows, in.Defect = events.ParseRows(body)
+	in.Count = int64(d.rows.Len())
+	if in.Numbered && in.Offset == 0 {
+		sum := sha256.Sum256(d.rows.First())
+		in.Digest = hex.EncodeToString(sum[:])
+	}
+	return d, nil
+}

@@ -1,0 +1,185 @@
+package assembler
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/describe"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// guard holds an assembler's actions back until what they rest on is confirmed.
+type guard struct {
+	fence Fence
+	// ticket stands for all that the current turn has read.
+	ticket uint64
+}
+
+// noteReading must be called after reading the stream or the store, and before acting on it.
+func (g *guard) noteReading() { g.ticket = g.fence.Ticket() }
+
+func (g *guard) confirm(ctx context.Context) error { return g.fence.Confirm(ctx, g.ticket) }
+
+// files is one partition's side of the sink. Its calls are tried again until the store
+// answers, and those that change the partition wait for the guard.
+type files struct {
+	shared *Shared
+	guard  *guard
+	id     *partition.ID
+
+	// writer is set while the partition is unfinished.
+	writer *sink.PartitionWriter
+	// aborted is the sequence of an abort whose staging awaits deletion, or 0.
+	aborted uint64
+}
+
+// openWriter returns what is staged, or sink.ErrFinalized.
+func (f *files) openWriter(ctx context.Context) (assembly.Staged, error) {
+	c := &f.shared.config
+	var resumed sink.Resumed
+	err := f.shared.storage.Retry(ctx, func() (err error) {
+		f.writer, resumed, err = c.Sink.WritePartition(ctx, *f.id)
+		return err
+	})
+	if err != nil {
+		return assembly.Staged{}, err
+	}
+	f.aborted = resumed.Aborted
+	staged := assembly.Staged{Position: resumed.Position, Attempt: f.writer.Attempt(), Rows: f.writer.Rows(), LostRows: resumed.LostRows}
+	if staged.LostRows {
+		c.Log.ErrorContext(ctx, "staged rows are missing or damaged", "partition", *f.id, "rows_held", staged.Rows)
+	}
+	if resumed.Cursor != nil {
+		if err := json.Unmarshal(resumed.Cursor, &staged.Cursor); err != nil {
+			return staged, fmt.Errorf("the staged cursor is unreadable: %w", err)
+		}
+	}
+	return staged, nil
+}
+
+// finalized is a finalized partition: its seal, and the data of its event. A damaged one
+// has no data.
+type finalized struct {
+	seal assembly.Seal
+	data *events.Finalized
+}
+
+// openFinalized reads the metadata of a partition that has some.
+func (f *files) openFinalized(ctx context.Context) (found finalized, err error) {
+	f.closeWriter()
+	err = f.shared.storage.Retry(ctx, func() error {
+		reader, err := f.shared.config.Sink.OpenPartition(ctx, *f.id)
+		if err == nil {
+			found, err = f.describe(ctx, reader)
+		}
+		return err
+	})
+	if errors.Is(err, sink.ErrDamaged) {
+		return finalized{seal: assembly.Seal{Damage: err}}, nil
+	}
+	return found, err
+}
+
+func (f *files) describe(ctx context.Context, reader *sink.PartitionReader) (finalized, error) {
+	data, err := describe.Finalized(ctx, reader)
+	if err != nil {
+		return finalized{}, err
+	}
+	seal := assembly.Seal{Attempt: data.Attempt, Rows: data.RecordCount, Digest: data.PayloadSHA256}
+	if err := json.Unmarshal(reader.Cursor(), &seal.SealPoint); err != nil || seal.Origin != f.shared.config.Origin {
+		// Another tool wrote the partition, or its sequences are those of another stream.
+		seal.SealPoint = assembly.SealPoint{FirstRow: seal.FirstRow}
+	}
+	return finalized{seal, &data}, nil
+}
+
+func (f *files) append(ctx context.Context, rows jsonl.Rows) error {
+	if f.writer.WriteRows(rows) == nil {
+		return nil // Spooling is local, so the first try takes no place among the calls to storage.
+	}
+	return f.shared.storage.Retry(ctx, func() error { return f.writer.WriteRows(rows) })
+}
+
+// rest lets the writer give up its memory until the next turn.
+func (f *files) rest(ctx context.Context) error {
+	if f.writer == nil || f.writer.Rest() == nil {
+		return nil
+	}
+	return f.shared.storage.Retry(ctx, f.writer.Rest)
+}
+
+func (f *files) stage(ctx context.Context, position uint64, cursor assembly.Cursor) error {
+	encoded, err := json.Marshal(cursor)
+	if err != nil {
+		return err
+	}
+	return f.write(ctx, "stage", func(ctx context.Context) error { return f.writer.Checkpoint(ctx, position, encoded) })
+}
+
+func (f *files) abort(ctx context.Context, sequence uint64) error {
+	f.aborted = sequence
+	return f.write(ctx, "stage", func(ctx context.Context) error { return f.writer.Abort(ctx, sequence) })
+}
+
+// finalize creates the payload and the metadata. Its errors are those of the writer's
+// Finalize.
+func (f *files) finalize(ctx context.Context, meta partition.Metadata, point assembly.SealPoint) (done finalized, err error) {
+	cursor, err := json.Marshal(point)
+	if err != nil {
+		return done, err
+	}
+	err = f.write(ctx, "store", func(ctx context.Context) error {
+		reader, err := f.writer.Finalize(ctx, meta, cursor)
+		if err == nil {
+			done, err = f.describe(ctx, reader)
+		}
+		return err
+	})
+	if err == nil {
+		f.closeWriter()
+	}
+	return done, err
+}
+
+// write changes the store. It asks for confirmation only once it has its place among the
+// calls, by when another partition of the shard has often had the lease renewed.
+func (f *files) write(ctx context.Context, spanName string, change func(context.Context) error) error {
+	ctx, span := f.shared.config.Instruments.Tracer.Start(ctx, spanName)
+	err := f.shared.storage.Retry(ctx, func() error {
+		if err := f.guard.confirm(ctx); err != nil {
+			return err
+		}
+		return recordFailure(span, change(ctx))
+	})
+	endSpan(span, err)
+	return err
+}
+
+// clearAborted deletes the staging that an abort dropped, if the checkpoint is past it.
+func (f *files) clearAborted(ctx context.Context, committed uint64) error {
+	if f.aborted == 0 || f.aborted > committed {
+		return nil
+	}
+	err := f.shared.storage.Retry(ctx, func() error { return f.shared.config.Sink.ClearAborted(ctx, *f.id, f.aborted) })
+	f.aborted = 0
+	return err
+}
+
+// clearStaging deletes the staging of the finalized partition.
+func (f *files) clearStaging(ctx context.Context) error {
+	return f.shared.storage.Retry(ctx, func() error { return f.shared.config.Sink.ClearStaging(ctx, *f.id) })
+}
+
+// closeWriter drops what is not staged.
+func (f *files) closeWriter() {
+	if f.writer != nil {
+		f.writer.Close()
+	}
+	f.writer, f.aborted = nil, 0
+}

@@ -1,0 +1,101 @@
+package assembler
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// reporter tells the broker what has become of one partition's messages.
+type reporter struct {
+	shared *Shared
+	span   *partitionSpan
+	// lastRows is the latest rejection of rows that got an event.
+	lastRows rejectionKey
+}
+
+type rejectionKey struct {
+	attempt int64
+	reason  events.Reason
+}
+
+// reject stores a message as a dead letter, and then says so. A run of rows that are
+// rejected for one reason gets one event.
+func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
+	c := &r.shared.config
+	letter := events.DeadLetter{
+		LetterSummary: events.LetterSummary{Sequence: msg.Sequence, Received: msg.Time.UTC(), Subject: msg.Subject, Rejection: *s.Rejection},
+		Header:        msg.Header, Body: msg.Body,
+	}
+	if msg.BadHeader {
+		// A replay without headers would pass for unnumbered rows of attempt 0.
+		letter.Header = map[string][]string{events.AttemptHeader: {"unreadable"}}
+	}
+	// Dead letters take no place among the limited calls, or a flood would take them all.
+	if err := c.BrokerCalls.Retry(ctx, func() error { return c.DeadLetters.PutDeadLetter(ctx, letter) }); err != nil {
+		return err
+	}
+	c.Instruments.CountDeadLetter(ctx, s.Rejection.Reason)
+
+	if msg.Kind != events.Rows {
+		defer r.span.end()
+		return r.announceRejection(ctx, id, msg, s)
+	}
+	key := rejectionKey{s.Attempt, s.Rejection.Reason}
+	if key == r.lastRows {
+		return nil
+	}
+	r.lastRows = key
+	return r.announceRejection(ctx, id, msg, s)
+}
+
+func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
+	c := &r.shared.config
+	data := events.Rejected{ID: id, Attempt: s.Attempt, Rejection: *s.Rejection, NextOffset: s.Offset, Sequence: msg.Sequence}
+	if msg.Kind.Known() {
+		data.Message = msg.Kind
+	}
+	r.span.fail(data.Rejection)
+	if err := r.publish(ctx, events.NewRejected(data, c.Scheduler.Now())); err != nil {
+		return err
+	}
+	c.Instruments.CountRejected(ctx, data.Reason)
+	c.Log.WarnContext(ctx, "rejected", "partition", id, "message", msg.Kind, "sequence", msg.Sequence, "reason", data.Reason, "detail", data.Detail)
+	return nil
+}
+
+// announceFinalized announces a partition that this worker has just finalized with end.
+func (r *reporter) announceFinalized(ctx context.Context, data *events.Finalized, end *events.Message) error {
+	c := &r.shared.config
+	if err := r.publish(ctx, events.NewFinalized(*data, c.Scheduler.Now())); err != nil {
+		return err
+	}
+	c.Instruments.CountFinalized(ctx, data, c.Scheduler.Now().Sub(end.Time))
+	c.Log.InfoContext(ctx, "finalized", "partition", data.ID, "rows", data.RecordCount, "bytes", data.PayloadBytes)
+	return nil
+}
+
+func (r *reporter) announceAgain(ctx context.Context, data *events.Finalized) error {
+	c := &r.shared.config
+	if err := r.publish(ctx, events.NewFinalized(*data, c.Scheduler.Now())); err != nil {
+		return err
+	}
+	c.Instruments.CountRepeated(ctx)
+	c.Log.InfoContext(ctx, "finalized earlier; announced again", "partition", data.ID)
+	return nil
+}
+
+func (r *reporter) publish(ctx context.Context, event events.Event) error {
+	c := &r.shared.config
+	ctx, span := c.Instruments.Tracer.Start(ctx, "send "+string(event.Type()), trace.WithSpanKind(trace.SpanKindProducer))
+	if span.IsRecording() {
+		span.SetAttributes(event.SpanAttributes(events.Send)...)
+	}
+	err := r.shared.broker.Retry(ctx, func() error { return recordFailure(span, c.Broker.Publish(ctx, event)) })
+	endSpan(span, err)
+	return err
+}

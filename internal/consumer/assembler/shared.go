@@ -1,0 +1,75 @@
+package assembler
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
+	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// Broker is what assemblers need of the broker.
+type Broker interface {
+	// Message returns a message of the stream. Its error is final if there is none.
+	Message(ctx context.Context, sequence uint64) (events.Message, error)
+	Publish(ctx context.Context, event events.Event) error
+}
+
+// DeadLetters keeps rejected messages.
+type DeadLetters interface {
+	PutDeadLetter(ctx context.Context, letter events.DeadLetter) error
+}
+
+// Fence tells an assembler whether it may act on what it has read. A worker that has lost
+// its shard can read across trimmed messages, and cleared staging, without seeing a gap.
+type Fence interface {
+	// Ticket stands for all that has been read so far, from the stream and the store.
+	Ticket() uint64
+	// Confirm returns nil once it is certain that the shard was still this worker's after
+	// the ticket was taken. What was read is then what any owner would have read, so acting
+	// on it is harmless however late the action lands.
+	Confirm(ctx context.Context, ticket uint64) error
+}
+
+// Config is what a worker's assemblers work with.
+type Config struct {
+	Sink        *sink.RawSink
+	Broker      Broker
+	DeadLetters DeadLetters
+	// StorageCalls and BrokerCalls try calls again, and know whether they are failing.
+	StorageCalls, BrokerCalls *dependency.Dependency
+	Scheduler                 sched.Scheduler
+	Log                       *slog.Logger
+	Instruments               *instruments.Instruments
+
+	// Origin names the stream.
+	Origin     uint64
+	GapTimeout time.Duration
+	// Concurrency is how many partitions may use storage at once.
+	Concurrency int
+	// HeldBudget is the memory for messages that wait behind gaps.
+	HeldBudget int64
+}
+
+// Shared is a Config with the budgets that a worker's assemblers draw on.
+type Shared struct {
+	config          Config
+	storage, broker dependency.Limited
+	decoder         *decoder
+	held            heldBudget
+}
+
+// NewShared returns budgets of which nothing is used.
+func NewShared(config Config) *Shared {
+	// Enough to fill a batch of events, and few enough that a broker that syncs them one by
+	// one answers each in time.
+	const brokerCalls = 256
+	return &Shared{
+		config: config, storage: config.StorageCalls.Limit(config.Concurrency), broker: config.BrokerCalls.Limit(brokerCalls),
+		decoder: newDecoder(config.Scheduler), held: heldBudget{limit: config.HeldBudget},
+	}
+}

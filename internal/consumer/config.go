@@ -1,0 +1,101 @@
+package consumer
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
+	"github.com/sinkworker/sinkworker/internal/consumer/lease"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// Config holds a worker's settings. docs/configuration.md explains them.
+type Config struct {
+	Assets             broker.Assets
+	CheckpointInterval time.Duration
+	GapTimeout         time.Duration
+	LeaseTimeout       time.Duration
+	// Concurrency is how many partitions may use storage at once.
+	Concurrency int
+	Bounds      Bounds
+}
+
+// tickInterval is how often a worker looks for work that time has made due.
+func (c Config) tickInterval() time.Duration {
+	return min(200*time.Millisecond, c.CheckpointInterval/4, c.GapTimeout/4, c.LeaseTimeout/8)
+}
+
+// Bounds limit a worker's memory.
+type Bounds struct {
+	// Inbox is the bytes of messages that are read and not yet handled, and Held of those
+	// that wait behind gaps.
+	Inbox, Held int64
+	// Open is the number of unfinished partitions beyond which all are staged and closed.
+	Open int
+	// Runners is how many partitions are at work at once. Most of them wait for storage or
+	// a renewal, and the more that wait, the more share each renewal.
+	Runners int
+}
+
+// DefaultBounds are those that docs/architecture.md gives. Tests reach smaller ones sooner.
+var DefaultBounds = Bounds{Inbox: 32 << 20, Held: 16 << 20, Open: 24 << 10, Runners: 1024}
+
+// Parts are what a worker is built on.
+type Parts struct {
+	Broker      Broker
+	DeadLetters assembler.DeadLetters
+	Sink        *sink.RawSink
+	// StoreID is what the sink's Prepare returned.
+	StoreID   string
+	Scheduler sched.Scheduler
+
+	Log    *slog.Logger
+	Traces trace.TracerProvider
+	Meters metric.MeterProvider
+}
+
+// Broker is a worker's use of JetStream. broker.Broker documents each method.
+type Broker interface {
+	assembler.Broker
+	lease.Bucket
+
+	IsConnected() bool
+	Ensure(ctx context.Context, assets broker.Assets) (broker.Raw, error)
+	Raw(ctx context.Context) (broker.Raw, error)
+	OpenFeed(ctx context.Context, shards []int, after uint64) (Feed, error)
+	Trim(ctx context.Context, last uint64) error
+
+	State(ctx context.Context) (rawstate.Listing, error)
+	PutWorker(ctx context.Context, state rawstate.Worker) (uint64, error)
+	ForgetWorker(ctx context.Context, state rawstate.Worker) error
+}
+
+// Feed reads the stream. broker.Feed documents each method.
+type Feed interface {
+	Read(ctx context.Context, batch []events.Message) ([]events.Message, error)
+	Position() uint64
+	Close()
+}
+
+// NATS returns a real broker as a Broker.
+func NATS(b *broker.Broker) Broker { return natsBroker{b} }
+
+type natsBroker struct{ *broker.Broker }
+
+func (b natsBroker) IsConnected() bool { return b.Conn().IsConnected() }
+
+func (b natsBroker) OpenFeed(ctx context.Context, shards []int, after uint64) (Feed, error) {
+	feed, err := b.Broker.OpenFeed(ctx, shards, after)
+	if err != nil {
+		return nil, err
+	}
+	return feed, nil
+}

@@ -1,0 +1,253 @@
+package consumer
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
+	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
+	"github.com/sinkworker/sinkworker/internal/consumer/lease"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/sched"
+)
+
+// ownedShard is one acquisition of a shard. Each starts with empty memory.
+type ownedShard struct {
+	number int
+	lease  *lease.Lease
+	// ctx ends when the shard's assemblers must stop.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// leave asks for the shard to be handed over, and idle tells that none of its turns is
+	// queued or running.
+	leave, idle sched.Signal
+
+	// The engine's mutex guards the rest.
+	leaving bool
+	// assemblers has those of the open partitions, by subject, except during their turns.
+	assemblers map[string]*assembler.Assembler
+}
+
+// engine runs the dispatcher: it serializes the calls of the worker's goroutines, and has
+// runners carry out the turns that come of them. Nothing waits for I/O while it holds the
+// engine's mutex.
+type engine struct {
+	env        *environment
+	assembling *assembler.Shared
+	runners    *sched.Group
+	// restart has the reader start afresh, and room tells it that the inboxes have shrunk.
+	restart, room sched.Signal
+
+	mu         sync.Mutex
+	dispatcher *dispatch.Dispatcher
+	shards     map[int]*ownedShard
+	running    int
+}
+
+func newEngine(env *environment, assembling *assembler.Shared, shards int) *engine {
+	runners, _ := sched.NewGroup(context.Background(), env.scheduler)
+	return &engine{
+		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(),
+		shards: map[int]*ownedShard{},
+		dispatcher: dispatch.New(dispatch.Config{
+			Shards: shards, CheckpointInterval: env.config.CheckpointInterval,
+			InboxBudget: env.config.Bounds.Inbox, MaxOpen: env.config.Bounds.Open,
+		}),
+	}
+}
+
+// unlock ends every call that changes the dispatcher, by doing what that now asks for.
+func (e *engine) unlock() {
+	defer e.mu.Unlock()
+	for e.running < e.env.config.Bounds.Runners {
+		first, ok := e.nextJob()
+		if !ok {
+			break
+		}
+		e.running++
+		e.runners.Go(func() error {
+			e.work(first)
+			return nil
+		})
+	}
+	if e.dispatcher.TakeRestartRequest() {
+		e.restart.Send()
+	}
+	if e.dispatcher.HasRoom() {
+		e.room.Send()
+	}
+}
+
+// job is a turn with what it needs to run.
+type job struct {
+	turn  dispatch.Turn
+	shard *ownedShard
+	// assembler is nil for a partition's first turn.
+	assembler *assembler.Assembler
+}
+
+func (e *engine) nextJob() (job, bool) {
+	turn, ok := e.dispatcher.Next()
+	if !ok {
+		return job{}, false
+	}
+	sh := e.shards[turn.Shard]
+	j := job{turn, sh, sh.assemblers[turn.Subject]}
+	delete(sh.assemblers, turn.Subject)
+	return j, true
+}
+
+// work is a runner. It does one job after another until there is none.
+func (e *engine) work(j job) {
+	for more := true; more; {
+		j, more = e.runJob(j)
+	}
+}
+
+func (e *engine) runJob(j job) (next job, more bool) {
+	sh := j.shard
+	if j.assembler == nil {
+		j.assembler = assembler.New(e.assembling, sh.lease, j.turn.Subject)
+	}
+	progress, err := j.assembler.Run(sh.ctx, j.turn.Work)
+	if err != nil {
+		sh.stop(err)
+	}
+
+	e.mu.Lock()
+	// A shard is stopped before it is removed, so one that is not is still the engine's.
+	stopped := sh.ctx.Err() != nil
+	if stopped {
+		e.dispatcher.Fail(j.turn)
+	} else {
+		e.dispatcher.Finish(j.turn, progress, e.env.scheduler.Now())
+		sh.assemblers[j.turn.Subject] = j.assembler
+		if !e.dispatcher.Busy(sh.number) {
+			sh.idle.Send()
+		}
+	}
+	next, more = e.nextJob()
+	if !more {
+		e.running--
+	}
+	e.unlock()
+
+	if stopped {
+		j.assembler.Close()
+	}
+	return next, more
+}
+
+// add begins a shard at its lease's checkpoint. The caller must restart the reader.
+func (e *engine) add(l *lease.Lease) *ownedShard {
+	sh := &ownedShard{number: l.Shard(), lease: l, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Assembler{}}
+	sh.ctx, sh.stop = context.WithCancelCause(context.Background())
+	e.mu.Lock()
+	defer e.unlock()
+	e.shards[sh.number] = sh
+	e.dispatcher.Add(sh.number, l.Checkpoint())
+	return sh
+}
+
+// drain stops reading a shard and has all of it staged. It reports whether work is left.
+func (e *engine) drain(sh *ownedShard) bool {
+	e.mu.Lock()
+	defer e.unlock()
+	sh.leaving = true
+	return e.dispatcher.Drain(sh.number)
+}
+
+// remove forgets a shard that has been stopped, and returns what checkpoint does.
+func (e *engine) remove(sh *ownedShard) (uint64, error) {
+	e.mu.Lock()
+	checkpoint, err := e.dispatcher.Checkpoint(sh.number)
+	e.dispatcher.Remove(sh.number)
+	delete(e.shards, sh.number)
+	e.unlock()
+	for _, a := range sh.assemblers {
+		a.Close()
+	}
+	return checkpoint, err
+}
+
+func (e *engine) checkpoint(sh *ownedShard) (uint64, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.dispatcher.Checkpoint(sh.number)
+}
+
+func (e *engine) committed(sh *ownedShard, checkpoint uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.dispatcher.Committed(sh.number, checkpoint)
+}
+
+// owned returns the numbers of the shards, in order, and those that are not leaving.
+func (e *engine) owned() (all []int, staying []*ownedShard) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	all = slices.Sorted(maps.Keys(e.shards))
+	for _, number := range all {
+		if sh := e.shards[number]; !sh.leaving {
+			staying = append(staying, sh)
+		}
+	}
+	return all, staying
+}
+
+// restartReading is called by the reader as it starts afresh.
+func (e *engine) restartReading() dispatch.Reading {
+	e.mu.Lock()
+	defer e.unlock()
+	return e.dispatcher.Restart()
+}
+
+func (e *engine) reading() dispatch.Reading {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.dispatcher.Reading()
+}
+
+// doesChores picks the one worker that trims and sweeps: the one that reads shard 0. For
+// two to overlap is harmless.
+func (e *engine) doesChores() bool { return slices.Contains(e.reading().Shards, 0) }
+
+// deliver hands over the reader's next messages, and returns once there is room for more.
+func (e *engine) deliver(ctx context.Context, messages []events.Message, position uint64) error {
+	e.mu.Lock()
+	e.dispatcher.Deliver(messages, position)
+	for !e.dispatcher.HasRoom() {
+		e.unlock()
+		if err := e.env.scheduler.Wait(ctx, e.room); err != nil {
+			return err
+		}
+		e.mu.Lock()
+	}
+	e.unlock()
+	return nil
+}
+
+func (e *engine) tick(stream dispatch.Stream) {
+	e.mu.Lock()
+	ticked := e.dispatcher.Tick(e.env.scheduler.Now(), stream)
+	for _, number := range ticked.Commit {
+		e.shards[number].lease.Hasten()
+	}
+	closed := make([]*assembler.Assembler, len(ticked.Closed))
+	for i, key := range ticked.Closed {
+		closed[i] = e.shards[key.Shard].assemblers[key.Subject]
+		delete(e.shards[key.Shard].assemblers, key.Subject)
+	}
+	e.unlock()
+	for _, a := range closed {
+		a.Close()
+	}
+}
+
+func (e *engine) summary() dispatch.Summary {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.dispatcher.Summary()
+}

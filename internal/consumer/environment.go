@@ -1,0 +1,53 @@
+package consumer
+
+import (
+	"errors"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
+	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
+	"github.com/sinkworker/sinkworker/internal/consumer/lease"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// environment is what all of a worker's goroutines have in common, for its whole life.
+type environment struct {
+	config    Config
+	broker    Broker
+	sink      *sink.RawSink
+	scheduler sched.Scheduler
+
+	log                       *slog.Logger
+	instruments               *instruments.Instruments
+	storageCalls, brokerCalls *dependency.Dependency
+
+	// The rest is what the goroutines have found out. Each field has one writer.
+
+	// joined means that the worker has taken what it could of its share.
+	joined  atomic.Bool
+	backlog backlogMeter
+	// raw is the stream as last seen.
+	raw atomic.Pointer[broker.Raw]
+	// checkpoints are those of all shards, as last seen.
+	checkpoints atomic.Pointer[lease.Checkpoints]
+	// swept is the result of the last sweep, if this is the worker that sweeps.
+	swept atomic.Pointer[sink.Swept]
+}
+
+// isFatal reports whether only an operator can cure err.
+func isFatal(err error) bool {
+	return errors.Is(err, broker.ErrUnusable) || errors.Is(err, lease.ErrCannotJoin)
+}
+
+// randomID returns a name that nothing else has.
+func randomID(s sched.Scheduler, length int) string {
+	const alphabet = "abcdefghijklmnopqrstuvwxyz234567"
+	id := make([]byte, length)
+	for i := range id {
+		id[i] = alphabet[s.Random(int64(len(alphabet)))]
+	}
+	return string(id)
+}

@@ -1,0 +1,115 @@
+package lease
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/sinkworker/sinkworker/internal/rawstate"
+)
+
+const testLease = 9 * time.Second
+
+func heartbeat(id string, joined, revision uint64) rawstate.Worker {
+	return rawstate.Worker{Stamp: rawstate.Stamp{Revision: revision}, ID: id, Joined: joined, StoreID: "store"}
+}
+
+func listing(workers ...rawstate.Worker) rawstate.Listing {
+	state := rawstate.Listing{Workers: map[string]rawstate.Worker{}}
+	for _, w := range workers {
+		state.Workers[w.ID] = w
+	}
+	return state
+}
+
+func quotas(t *rapid.T, shards int, workers []rawstate.Worker) map[string]int {
+	all := map[string]int{}
+	for _, w := range workers {
+		r := NewRoster(w.ID, testLease)
+		r.Observe(listing(workers...), 0)
+		var err error
+		if all[w.ID], err = r.Quota(shards); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return all
+}
+
+func TestSharesAreEvenAndADepartureMovesOnlyItsOwnShards(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		shards := rapid.IntRange(1, 70).Draw(t, "shards")
+		workers := make([]rawstate.Worker, rapid.IntRange(2, 12).Draw(t, "workers"))
+		for i := range workers {
+			workers[i] = heartbeat(fmt.Sprint(i), uint64(i+1), 100)
+		}
+		before, total := quotas(t, shards, workers), 0
+		for _, quota := range before {
+			if total += quota; quota != shards/len(workers) && quota != shards/len(workers)+1 {
+				t.Fatalf("the shares are %v", before)
+			}
+		}
+		if total != shards {
+			t.Fatalf("the shares are %v", before)
+		}
+		leaver := rapid.IntRange(0, len(workers)-1).Draw(t, "leaver")
+		for id, quota := range quotas(t, shards, slices.Delete(workers, leaver, leaver+1)) {
+			if quota < before[id] {
+				t.Fatalf("worker %s had to give up a shard", id)
+			}
+		}
+	})
+}
+
+func TestAShardIsFreeOnlyAfterStandingStillWhileThisWorkerCouldWrite(t *testing.T) {
+	r := NewRoster("self", testLease)
+	observe := func(revision uint64, elapsed time.Duration) bool {
+		state := listing(heartbeat("self", 1, 1))
+		state.Shards = map[int]rawstate.Shard{0: {Stamp: rawstate.Stamp{Revision: revision}, Owner: "other"}}
+		r.Observe(state, elapsed)
+		_, free := r.Free(0)
+		return free
+	}
+	if observe(7, 0) || observe(7, time.Hour) || observe(7, testLease/3) {
+		t.Fatal("an outage freed the shard")
+	}
+	for range 3 {
+		if observe(8, testLease/3) {
+			t.Fatal("a renewal did not restart the wait")
+		}
+	}
+	if !observe(8, testLease/3) {
+		t.Fatal("the shard is not free after the timeout")
+	}
+}
+
+func TestAShardThatWasNeverSeenStopsTrimming(t *testing.T) {
+	r := NewRoster("self", testLease)
+	r.Observe(rawstate.Listing{Shards: map[int]rawstate.Shard{0: {Checkpoint: 70}, 1: {Checkpoint: 50}}}, 0)
+	if two, three := r.Checkpoints(2), r.Checkpoints(3); two != (Checkpoints{50, 70}) || three.Lowest != 0 {
+		t.Errorf("got %v and %v", two, three)
+	}
+}
+
+func TestASeniorOnAnotherStoreIsWaitedOutIfDeadAndRefusedIfAlive(t *testing.T) {
+	for _, alive := range []bool{false, true} {
+		r, senior := NewRoster("self", testLease), heartbeat("senior", 1, 1)
+		senior.StoreID = "elsewhere"
+		r.Observe(listing(senior, heartbeat("self", 2, 2)), 0)
+		if quota, err := r.Quota(4); quota != 0 || err != nil {
+			t.Fatalf("at first the share is %d, %v", quota, err)
+		}
+		for i := range uint64(3) {
+			if alive {
+				senior.Revision++
+			}
+			r.Observe(listing(senior, heartbeat("self", 2, 3+i)), testLease/3)
+		}
+		if quota, err := r.Quota(4); errors.Is(err, ErrCannotJoin) != alive || !alive && quota != 4 {
+			t.Errorf("alive=%t: the share is %d, %v", alive, quota, err)
+		}
+	}
+}
