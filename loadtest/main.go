@@ -1,5 +1,6 @@
-// Loadtest runs real workers and brokers on loopback, to break them and to time them.
+// Loadtest breaks workers and times them: real ones on loopback, and simulated ones.
 //
+//	go run ./loadtest sim
 //	go run ./loadtest chaos
 //	go run ./loadtest bench
 package main
@@ -16,11 +17,11 @@ import (
 func main() {
 	root := &cobra.Command{
 		Use:               "loadtest",
-		Short:             "Break and time real workers on loopback",
+		Short:             "Break and time workers",
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(chaosCommand(), benchCommand())
+	root.AddCommand(simCommand(), chaosCommand(), benchCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"slices"
 	"strconv"
 	"strings"
@@ -165,4 +166,14 @@ func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (even
 		return events.Message{}, ErrNoMessage
 	}
 	return next.message(), nil
+}
+
+// ShardOf returns the shard that shardTransform gives a subject, or the start of one that
+// has the partition's key.
+func ShardOf(subject string, shards int) int {
+	const keyEnd = 5 // raw, and the four parts of the key
+	tokens := strings.SplitN(subject, ".", keyEnd+1)
+	hash := fnv.New32a()
+	hash.Write([]byte(strings.Join(tokens[1:min(keyEnd, len(tokens))], "")))
+	return int(hash.Sum32() % uint32(shards))
 }

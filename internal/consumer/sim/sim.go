@@ -1,0 +1,66 @@
+// Package sim runs whole workers, with their real dispatchers, leases, assemblers and sinks,
+// against a broker and a store in memory and a simulated clock. One seed fixes every choice,
+// the order in which goroutines run included, so a failure replays exactly.
+//
+// A run is a storm of faults, throughout which every change is checked against the
+// invariants of docs/architecture.md, and then a calm, in which every partition must come to
+// what the model says and the stream must empty.
+package sim
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"time"
+)
+
+// Result is what came of one seed.
+type Result struct {
+	// Faults counts those that were injected, by kind.
+	Faults map[string]int
+	// Failure is the first broken invariant, or nil.
+	Failure error
+}
+
+// Run simulates one seed. It writes what happens to trace, unless that is nil.
+func Run(seed uint64, trace io.Writer) (result Result) {
+	const stormLength = 30 * time.Second
+	w := newWorld(seed, trace)
+	defer func() {
+		if cause := recover(); cause != nil {
+			w.journal.fail("panic: %v\n%s", cause, debug.Stack())
+		}
+		result = Result{w.journal.faults, w.journal.failure}
+	}()
+
+	s := newStorm(w)
+	w.mishaps = s.mishap
+	for range w.roll(1, 3) {
+		w.startWorker()
+	}
+	ctx, stopExtractors := context.WithCancel(context.Background())
+	for range w.roll(4, 24) {
+		w.startExtractor(ctx, w.kernel.between(0, stormLength), s.isOn)
+	}
+	s.blow()
+	w.runFor(stormLength)
+
+	s.calm = true
+	w.journal.note("world", "the faults stop")
+	w.await(func() string {
+		if w.extracting > 0 {
+			return fmt.Sprintf("%d extractors are not done", w.extracting)
+		}
+		return w.checker.unsettled()
+	})
+	w.await(func() string {
+		if files := w.checker.leftovers(); len(files) > 0 {
+			return files[0].Name + " is still there"
+		}
+		return ""
+	})
+	w.journal.trace = nil
+	w.shutDown(stopExtractors)
+	return result
+}

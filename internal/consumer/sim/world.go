@@ -1,0 +1,146 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/consumer/model"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink/memory"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
+)
+
+// pick returns one of the choices.
+func pick[T any](roll model.Dice, choices ...T) T { return choices[roll(0, len(choices)-1)] }
+
+// world is a deployment: a broker, a store, workers under a supervisor, and extractors. The
+// seed picks its settings too, mostly so small that every bound is reached.
+type world struct {
+	kernel  *kernel
+	roll    model.Dice
+	journal *journal
+	checker *checker
+	server  *server
+
+	config  consumer.Config
+	limits  spool.Limits
+	latency time.Duration
+	// mishaps decides what happens to each call of a worker.
+	mishaps func(*node) mishap
+
+	nodes []*node
+	lives int
+	// supervised means that a worker which exits is started again.
+	supervised bool
+
+	// outside is the process of the extractors, and extracting counts them.
+	outside    *process
+	extracting int
+}
+
+func newWorld(seed uint64, trace io.Writer) *world {
+	k := newKernel(seed)
+	roll := k.dice()
+	w := &world{
+		kernel: k, roll: roll, outside: &process{kernel: k}, supervised: true,
+		journal: &journal{kernel: k, trace: trace, faults: map[string]int{}},
+		server:  newServer(k, roll(1, 4), pick(roll, 12, 40, 10_000)),
+		latency: pick(roll, time.Millisecond, 10*time.Millisecond, 50*time.Millisecond),
+		limits:  spool.Limits{Buffer: pick(roll, 16, 64, 0), Memory: pick[int64](roll, 256, 0), Resting: pick[int64](roll, 64, 0)},
+		config: consumer.Config{
+			LeaseTimeout: 2 * time.Second, CheckpointInterval: pick(roll, 400*time.Millisecond, time.Second, 6*time.Second),
+			GapTimeout: pick(roll, 3*time.Second, 8*time.Second), Concurrency: pick(roll, 1, 2, 8),
+			Bounds: consumer.Bounds{
+				Inbox: pick[int64](roll, 4<<10, 16<<10, 1<<20), Held: pick[int64](roll, 0, 2<<10, 1<<20),
+				Open: pick(roll, 1, 4, 100), Runners: pick(roll, 2, 4, 100),
+			},
+		},
+	}
+	w.checker = &checker{journal: w.journal, server: w.server, store: memory.NewStore(w.outside.Now), byCustomer: map[string]*expected{}}
+	w.journal.note("world", "%d shards, room for %d messages, latency %s, %+v, spools %+v", w.server.raw.shards, w.server.raw.capacity, w.latency, w.config, w.limits)
+	return w
+}
+
+func (w *world) startWorker() {
+	if !w.supervised {
+		return
+	}
+	w.lives++
+	n := newNode(fmt.Sprint("worker", w.lives), w.journal, w.latency, w.mishaps)
+	w.nodes = append(w.nodes, n)
+	n.start(w.config, w.limits, w.checker, func(err error) {
+		w.journal.note(n.name, "exits: %v", outcome{err})
+		if err != nil {
+			w.journal.fail("invariant 5: %s stopped: %v", n.name, err)
+		}
+		w.nodes = slices.DeleteFunc(w.nodes, func(other *node) bool { return other == n })
+		w.kernel.after(w.kernel.between(0, 2*time.Second), w.startWorker)
+	})
+}
+
+// startExtractor has a new partition sent, after a delay.
+func (w *world) startExtractor(ctx context.Context, delay time.Duration, stormy func() bool) {
+	customer, send := fmt.Sprint("c", len(w.checker.partitions)), extractor.careful
+	switch kind := w.roll(0, 15); {
+	case kind == 0:
+		customer, send = fmt.Sprint("c-", len(w.checker.partitions)), extractor.careless // Hyphens are invalid.
+	case kind < 8:
+		send = extractor.careless
+	}
+	x := extractor{
+		journal: w.journal, process: w.outside, server: w.server, partition: newExpected(customer, w.config.GapTimeout), roll: w.roll,
+		gapTimeout: w.config.GapTimeout, pace: pick(w.roll, time.Millisecond, 100*time.Millisecond, time.Second), stormy: stormy,
+	}
+	w.checker.expect(x.partition)
+	w.extracting++
+	w.outside.Go(func() {
+		if sched.Sleep(ctx, w.outside, delay) == nil && send(x, ctx) == nil {
+			w.extracting--
+		}
+	})
+}
+
+// runFor lets time pass, unless an invariant is broken first.
+func (w *world) runFor(d time.Duration) {
+	const tooManySteps = 20_000_000
+	elapsed := false
+	w.kernel.after(d, func() { elapsed = true })
+	for !elapsed && w.journal.failure == nil && w.kernel.step() {
+		if w.kernel.steps > tooManySteps {
+			w.journal.fail("something spins without waiting for time to pass")
+		}
+	}
+}
+
+// await fails the run unless pending, which says what is still to happen, comes to return "".
+func (w *world) await(pending func() string) {
+	deadline := w.kernel.now.Add(10 * time.Minute)
+	for w.journal.failure == nil && pending() != "" {
+		if w.kernel.now.After(deadline) {
+			w.journal.fail("ten minutes after the last fault, %s", pending())
+		}
+		w.runFor(500 * time.Millisecond)
+	}
+}
+
+// shutDown ends every process, and checks that every goroutine ends with it.
+func (w *world) shutDown(stopExtractors context.CancelFunc) {
+	w.supervised = false
+	w.outside.whenThawed(stopExtractors)
+	for _, n := range w.nodes {
+		n.process.thaw()
+		n.terminate()
+	}
+	for deadline := w.kernel.now.Add(time.Minute); w.kernel.tasks > 0 && w.kernel.now.Before(deadline) && w.kernel.step(); {
+	}
+	if w.kernel.tasks > 0 {
+		w.journal.fail("%d goroutines outlive their workers", w.kernel.tasks)
+	}
+}
+
+// outageEnd returns when an outage that begins now is over.
+func (w *world) outageEnd() time.Time { return w.kernel.now.Add(w.kernel.between(0, 6*time.Second)) }
