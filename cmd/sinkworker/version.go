@@ -29,8 +29,14 @@ func (a *app) versionCommand() *cobra.Command {
 	return cmd
 }
 
-// version is the module's, as the Go toolchain recorded it.
+// releaseVersion is set by the linker; see .goreleaser.yaml.
+var releaseVersion string
+
+// version is the release's or else the module's, as the Go toolchain recorded it.
 func version() string {
+	if releaseVersion != "" {
+		return releaseVersion
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}

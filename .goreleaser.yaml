@@ -1,0 +1,28 @@
+# A tag like v1.2.3 has .github/workflows/release.yml run this. To build the archives into
+# dist/ and publish nothing: goreleaser release --snapshot --clean
+version: 2
+project_name: sinkworker
+
+builds:
+  - main: ./cmd/sinkworker
+    # .ci/run narrows this line to the machine's own target.
+    targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
+    env: [CGO_ENABLED=0]
+    flags: [-trimpath]
+    ldflags: ["-s -w -X main.releaseVersion=v{{ .Version }}"]
+    mod_timestamp: "{{ .CommitTimestamp }}"
+
+archives:
+  - formats: [tar.gz]
+    wrap_in_directory: true
+    files: [README.md, SECURITY.md, docs/*.md, deploy/grafana, deploy/nats, deploy/prometheus/alerts.yml, deploy/systemd]
+
+checksum:
+  name_template: checksums.txt
+
+release:
+  prerelease: auto
+  # Named here so that a clone without a remote can check this file.
+  github:
+    owner: '{{ envOrDefault "GITHUB_REPOSITORY_OWNER" "sinkworker" }}'
+    name: sinkworker
