@@ -30,6 +30,8 @@ x-nats-environment: &nats-environment
   EXTRACTOR_PASSWORD: ${EXTRACTOR_PASSWORD:-extractor}
   LOADER_PASSWORD: ${LOADER_PASSWORD:-loader}
   WORKER_PASSWORD: ${WORKER_PASSWORD:-worker}
+  # Whoever has set the other passwords gets no new user with a public one.
+  OPERATOR_PASSWORD: ${OPERATOR_PASSWORD:-${ADMIN_PASSWORD:-operator}}
   ADMIN_PASSWORD: ${ADMIN_PASSWORD:-admin}
 
 services:

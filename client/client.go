@@ -27,6 +27,7 @@ import (
 type Client struct {
 	nc      *nats.Conn
 	js      jetstream.JetStream
+	broker  *broker.Broker
 	ownsNC  bool
 	log     *slog.Logger
 	tracers trace.TracerProvider
@@ -99,6 +100,9 @@ func newClient(opts []Option) *Client {
 func (c *Client) use(nc *nats.Conn) (*Client, error) {
 	c.nc = nc
 	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
+	if err == nil {
+		c.broker, err = broker.New(nc)
+	}
 	if err != nil {
 		c.Close()
 		return nil, err

@@ -5,20 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/retry"
-	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // Subscription describes a loader's durable interest in finalized partitions.
@@ -39,16 +37,21 @@ type Subscription struct {
 	// RetryDelay is the wait after a handler's first failure. It doubles with each
 	// further one, up to five minutes. Zero means a second.
 	RetryDelay time.Duration
+	// MaxTries is how many deliveries an event gets before it is set aside, as by
+	// [Permanent]. One that a crash or a shutdown cut short counts too. Zero means no limit.
+	MaxTries int
 }
 
 // Handler loads a partition. Its context continues the partition's trace. It may
-// be called more than once for one partition, and in any order.
+// be called more than once for one partition, and in any order; [Deliveries] says
+// how often its event has come. It is not called for a partition that has been deleted.
 type Handler func(ctx context.Context, event Finalized) error
 
 // Subscribe calls handle for each finalized partition until ctx ends, then waits
 // for the calls in progress and returns nil. An event is acknowledged when handle
-// returns nil, and is otherwise delivered again, without end. Subscribe outlasts
-// broker outages; its error is one that needs a change of settings.
+// returns nil, and is otherwise delivered again, without end unless the error is
+// [Permanent] or MaxTries is reached. Subscribe outlasts broker outages; its error is
+// one that needs a change of settings.
 func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler) error {
 	filter := partition.Selector(ID{Key: sub.Filter}.Parts())
 	if err := filter.Validate(); err != nil {
@@ -57,15 +60,20 @@ func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler
 	if sub.Name == "" {
 		return errors.New("the subscription needs a name")
 	}
+	if sub.MaxTries < 0 {
+		return errors.New("MaxTries is negative; 0 means no limit")
+	}
 	cfg := jetstream.ConsumerConfig{
 		Durable: sub.Name, FilterSubject: events.TypeFinalized.Filter(filter),
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: cmp.Or(sub.AckWait, 30*time.Second),
 		// Events that keep failing must not hold up the others.
 		MaxAckPending: -1,
+		Metadata:      map[string]string{broker.TolerantKey: "1"},
 	}
+	var marked atomic.Bool
 	g, groupCtx := errgroup.WithContext(ctx)
 	for range max(sub.Concurrency, 1) {
-		l := loader{Client: c, cfg: cfg, retryDelay: cmp.Or(sub.RetryDelay, time.Second), handle: handle}
+		l := loader{Client: c, cfg: cfg, retryDelay: cmp.Or(sub.RetryDelay, time.Second), maxTries: sub.MaxTries, marked: &marked, handle: handle}
 		g.Go(func() error { return l.run(groupCtx) })
 	}
 	if err := g.Wait(); ctx.Err() == nil {
@@ -80,8 +88,13 @@ type loader struct {
 	*Client
 	cfg        jetstream.ConsumerConfig
 	retryDelay time.Duration
+	maxTries   int
 	handle     Handler
 	consumer   jetstream.Consumer
+	// marked means that a loader of this subscription has tried to mark its consumer.
+	marked *atomic.Bool
+	// blind means that the credentials may not look for deletions.
+	blind bool
 }
 
 func (l *loader) run(ctx context.Context) error {
@@ -141,68 +154,14 @@ func (l *loader) attach(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
-	if existing := consumer.CachedInfo().Config.FilterSubject; existing != l.cfg.FilterSubject {
+	known := broker.Loader{ConsumerInfo: consumer.CachedInfo()}
+	if existing := strings.Join(known.OwnFilters(), " "); existing != l.cfg.FilterSubject {
 		return retry.Final(fmt.Errorf("it exists with the filter %s, and changing that would skip events; use a new name", existing))
+	}
+	if !known.Tolerant() && !l.marked.Swap(true) {
+		// An earlier release made it. Without the mark, senders merely take more care.
+		_ = l.broker.MarkTolerant(ctx, known)
 	}
 	l.consumer = consumer
 	return nil
-}
-
-// deliver runs the handler and answers the broker. If the answer is lost, the event
-// comes again.
-func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
-	event, err := events.ParseEvent(msg.Data())
-	if err != nil || event.Finalized == nil {
-		l.log.ErrorContext(ctx, "skipping a message that is no finalized event", "subject", msg.Subject(), "error", err)
-		_ = msg.Term()
-		return
-	}
-	ctx, span := l.tracer.Start(events.ExtractTrace(ctx, msg.Headers()), "process "+string(events.TypeFinalized),
-		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(event.SpanAttributes(events.Process)...))
-	defer span.End()
-
-	stop := keepAlive(ctx, msg, l.consumer.CachedInfo().Config.AckWait/3)
-	err = l.handle(ctx, *event.Finalized)
-	stop()
-	switch {
-	case err == nil:
-		ackCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-		defer cancel()
-		_ = msg.DoubleAck(ackCtx)
-	case ctx.Err() != nil:
-		_ = msg.Nak() // Another replica may have it at once.
-		_ = l.nc.FlushTimeout(time.Second)
-	default:
-		delay := l.delayAfter(msg)
-		span.SetStatus(codes.Error, err.Error())
-		l.log.WarnContext(ctx, "loading failed", "partition", event.Partition(), "retry_in", delay, "error", err)
-		_ = msg.NakWithDelay(delay)
-	}
-}
-
-func (l *loader) delayAfter(msg jetstream.Msg) time.Duration {
-	const longest = 5 * time.Minute
-	delay := l.retryDelay
-	if meta, err := msg.Metadata(); err == nil {
-		for failures := meta.NumDelivered; failures > 1 && delay < longest; failures-- {
-			delay = min(2*delay, longest)
-		}
-	}
-	return delay
-}
-
-// keepAlive tells the broker at each interval that msg is still being handled. It goes
-// on after ctx ends, since a handler may too.
-func keepAlive(ctx context.Context, msg jetstream.Msg, interval time.Duration) (stop func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var ticker sync.WaitGroup
-	ticker.Go(func() {
-		for sched.Sleep(ctx, sched.System{}, interval) == nil {
-			_ = msg.InProgress() // The next may get through.
-		}
-	})
-	return func() {
-		cancel()
-		ticker.Wait()
-	}
 }

@@ -31,15 +31,20 @@ type service struct {
 // readCompose returns the services of docker-compose.yml, given variables as NAME=value.
 func readCompose(t *testing.T, variables ...string) map[string]service {
 	t.Helper()
-	text := os.Expand(rig.Read(t, "docker-compose.yml"), func(reference string) string {
-		name, fallback, _ := strings.Cut(reference, ":-")
+	expand := func(reference string) string {
+		name, fallback, _ := strings.Cut(strings.Trim(reference, "${}"), ":-")
 		for _, variable := range variables {
 			if value, ok := strings.CutPrefix(variable, name+"="); ok {
 				return value
 			}
 		}
 		return fallback
-	})
+	}
+	// A fallback may itself be a reference, so the innermost ones go first.
+	innermost, text := regexp.MustCompile(`\$\{[^${}]*\}`), rig.Read(t, "docker-compose.yml")
+	for innermost.MatchString(text) {
+		text = innermost.ReplaceAllStringFunc(text, expand)
+	}
 	var file struct{ Services map[string]service }
 	rig.Check(t, yaml.Unmarshal([]byte(text), &file))
 	return file.Services

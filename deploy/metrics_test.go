@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,8 +54,10 @@ func readDashboardQueries(t *testing.T) []string {
 func scrape(t *testing.T) (text string) {
 	t.Helper()
 	r := rig.New(t, rig.Options{Shipped: true})
-	w := r.StartWorker()
+	w := r.StartWorker("SINK_CHECKPOINT_INTERVAL=1s")
 	extract(t, newClient(t, r.Connect(extractor)), run)
+	load(t, newClient(t, r.Connect(loader)), run)
+	w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_loader_pending")
 	rig.Eventually(t, func() (err error) {
 		// It is recorded last, after the event.
 		if text, err = rig.Get(w.URL() + "/metrics"); err == nil && !strings.Contains(text, "sinkworker_finalize_duration_seconds_count 1\n") {
@@ -109,7 +112,7 @@ func TestMetrics(t *testing.T) {
 	t.Run("no label is an extractor's to choose", func(t *testing.T) {
 		for name, labels := range series {
 			for _, label := range labelName.FindAllStringSubmatch(labels, -1) {
-				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "asset", "le"}, label[1]) {
+				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "asset", "loader", "le"}, label[1]) {
 					t.Errorf("%s has the label %s", name, label[1])
 				}
 			}

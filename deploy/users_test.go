@@ -19,6 +19,7 @@ const (
 	extractor = testbed.ExtractorUser
 	loader    = testbed.LoaderUser
 	worker    = testbed.WorkerUser
+	operator  = testbed.OperatorUser
 	admin     = testbed.AdminUser
 )
 
@@ -131,24 +132,30 @@ func TestWhatEachUserMayDo(t *testing.T) {
 		{"answer a worker", publish, "_INBOX.sinkworker.a.b", nil},
 		{"consume events", publish, "$JS.API.CONSUMER.CREATE.RAW_EVENTS.warehouse", users{loader, worker}},
 		{"pull events", publish, "$JS.API.CONSUMER.MSG.NEXT.RAW_EVENTS.warehouse", users{loader, worker}},
-		{"look up an event", publish, "$JS.API.STREAM.MSG.GET.RAW_EVENTS", users{loader, worker}},
+		{"look up an event", publish, "$JS.API.STREAM.MSG.GET.RAW_EVENTS", users{loader, worker, operator}},
 		{"delete a subscription", publish, "$JS.API.CONSUMER.DELETE.RAW_EVENTS.warehouse", users{worker}},
+		{"acknowledge an event", publish, "$JS.ACK.RAW_EVENTS.warehouse.1.1.1.1.0", users{loader, worker}},
+		{"list the loaders", publish, "$JS.API.CONSUMER.LIST.RAW_EVENTS", users{worker, operator}},
+		{"drop what is set aside", publish, "$JS.API.CONSUMER.CREATE.RAW_SET_ASIDE.x", users{worker}},
+		{"drop dead letters", publish, "$JS.API.STREAM.PURGE.RAW_DLQ", users{worker}},
+		{"create a stream", publish, "$JS.API.STREAM.CREATE.OTHER", users{worker}},
+		{"delete a message", publish, "$JS.API.STREAM.MSG.DELETE.RAW", nil},
 		{"consume rows", publish, "$JS.API.CONSUMER.CREATE.RAW.reader", users{worker}},
 		{"pull rows", publish, "$JS.API.CONSUMER.MSG.NEXT.RAW.reader", users{worker}},
-		{"look up rows", publish, "$JS.API.STREAM.MSG.GET.RAW", users{worker}},
-		{"read a dead letter", publish, "$JS.API.STREAM.MSG.GET.RAW_DLQ", users{worker}},
-		{"read the state", publish, "$JS.API.DIRECT.GET.KV_RAW_STATE", users{worker}},
+		{"look up rows", publish, "$JS.API.STREAM.MSG.GET.RAW", users{worker, operator}},
+		{"read a dead letter", publish, "$JS.API.STREAM.MSG.GET.RAW_DLQ", users{worker, operator}},
+		{"read the state", publish, "$JS.API.DIRECT.GET.KV_RAW_STATE", users{worker, operator}},
 		{"trim rows", publish, "$JS.API.STREAM.PURGE.RAW", users{worker}},
 		{"purge events", publish, "$JS.API.STREAM.PURGE.RAW_EVENTS", nil},
 		{"edit a stream", publish, "$JS.API.STREAM.UPDATE.RAW", nil},
 		{"delete a stream", publish, "$JS.API.STREAM.DELETE.RAW", nil},
-		{"hear verdicts", subscribe, "partition.*." + partition, users{extractor, loader, worker}},
-		{"hear workers' replies", subscribe, "_INBOX.sinkworker.>", users{worker}},
+		{"hear verdicts", subscribe, "partition.*." + partition, users{extractor, loader, worker, operator}},
+		{"hear workers' replies", subscribe, "_INBOX.sinkworker.>", users{worker, operator}},
 		{"hear rows", subscribe, "raw.>", nil},
 		{"hear dead letters", subscribe, "dlq.>", nil},
 		{"hear everything", subscribe, ">", nil},
 	} {
-		for _, user := range (users{extractor, loader, worker, admin}) {
+		for _, user := range (users{extractor, loader, worker, operator, admin}) {
 			nc := r.Connect(user, nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 			// A refusal comes before the answer to the flush.
 			rig.Check(t, errors.Join(tc.do(nc, tc.subject), nc.Flush()))
@@ -167,6 +174,7 @@ func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
 	for _, login := range [][2]string{
 		{"", ""},
 		{string(admin), ""},
+		{string(operator), ""},
 		{string(admin), worker.Password()},
 		{string(worker), loader.Password()},
 		{string(loader), extractor.Password()},

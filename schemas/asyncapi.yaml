@@ -52,6 +52,13 @@ channels:
     parameters: *identity
     messages:
       deleted: {$ref: "#/components/messages/deleted"}
+  direct:
+    address: partition.for.{loader}
+    description: Until the streams are upgraded, it is partition.rejected.for.{loader}.
+    parameters:
+      loader: {description: The name of a durable consumer of RAW_EVENTS.}
+    messages:
+      finalized: {$ref: "#/components/messages/finalized"}
 
 operations:
   receiveRows:
@@ -78,6 +85,10 @@ operations:
     action: send
     channel: {$ref: "#/channels/deleted"}
     summary: Report that `sinkworker delete` has removed a partition, at least once, through the stream RAW_EVENTS.
+  sendDirect:
+    action: send
+    channel: {$ref: "#/channels/direct"}
+    summary: Give one loader a partition's finalized event again, for `sinkworker announce --to` and `sinkworker loaders retry`.
 
 components:
   parameters:

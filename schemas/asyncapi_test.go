@@ -23,6 +23,7 @@ func TestAsyncAPIPassesTheOfficialParserAndNamesTheRealSubjects(t *testing.T) {
 		events.Subject(id, events.Rows), events.Subject(id, events.End), events.Subject(id, events.Abort),
 		events.TypeFinalized.Subject(id), events.TypeRejected.Subject(id), events.TypeDeleted.Subject(id), "",
 	}, "\n")
+	want += events.DirectPrefix + "{loader}\n"
 	if addresses != want {
 		t.Errorf("the channels are\n%swant\n%s", addresses, want)
 	}

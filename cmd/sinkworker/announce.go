@@ -2,16 +2,21 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 type announceOptions struct {
-	selection      selection
-	latest, asJSON bool
+	selection                     selection
+	to                            string
+	since                         time.Time
+	latest, force, dryRun, asJSON bool
 }
 
 func (a *app) announceCommand() *cobra.Command {
@@ -22,16 +27,43 @@ func (a *app) announceCommand() *cobra.Command {
 		Long: `Publish a partition.finalized event for each stored partition, whichever tool wrote
 it, and print its path. Every loader gets the event, with the ID that it had before.
 
-Use it to fill a new loader once the events have expired. A partition whose
-metadata is damaged is passed over, and makes the exit status 1.`,
-		Example: "  sinkworker announce google_ads/customer_id=1234567890\n  sinkworker announce --logical-date 2024-06-01 --latest",
+With --to only that loader gets it, if its own filter takes the partition. Use that to
+fill a new loader, which must have subscribed once, with history of any age.
+
+A partition whose metadata is damaged is passed over, and makes the exit status 1.`,
+		Example: "  sinkworker announce --to warehouse\n  sinkworker announce google_ads/customer_id=1234567890 --since 48h --dry-run\n  sinkworker announce --logical-date 2024-06-01 --latest",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.job(func(ctx context.Context, args []string) error { return a.announce(ctx, opts, args) }),
 	}
 	opts.selection.addTo(cmd)
 	cmd.Flags().BoolVar(&opts.latest, "latest", false, "only the last run of each source, customer, query and date")
+	cmd.Flags().Func("to", "send only to the loader with this `NAME`", func(name string) error {
+		opts.to = name
+		if name == "" { // As from an unset variable. It must not mean every loader.
+			return errors.New("give a name that `sinkworker loaders` lists")
+		}
+		return nil
+	})
+	cmd.Flags().Func("since", "only partitions finalized at this `TIME` or later: an instant, a date in UTC, or an age such as 48h", func(text string) (err error) {
+		opts.since, err = parseSince(text, time.Now())
+		return err
+	})
+	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "print what would be announced, and publish nothing")
+	addForceFlag(cmd, &opts.force)
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
+}
+
+func parseSince(text string, now time.Time) (time.Time, error) {
+	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+		return now.Add(-age), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if instant, err := time.Parse(layout, text); err == nil {
+			return instant, nil
+		}
+	}
+	return time.Time{}, errors.New("give an instant with its zone such as 2024-06-02T04:00:00Z, a date such as 2024-06-02, or an age such as 48h")
 }
 
 func (a *app) announce(ctx context.Context, opts announceOptions, args []string) error {
@@ -47,11 +79,15 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	if err != nil {
 		return err
 	}
+	req := admin.AnnounceRequest{Selection: sel, Latest: opts.latest, Since: opts.since, DryRun: opts.dryRun}
+	if opts.to != "" {
+		req.To = new(a.recipient(opts.to, opts.force))
+	}
 	announced := a.out.countItems("announcing", unknownTotal)
 	defer announced.stop()
 
 	var passedOver int
-	for next, err := range system.Announce(ctx, sel, opts.latest) {
+	for next, err := range system.Announce(ctx, req) {
 		if err != nil {
 			return err
 		}
@@ -68,10 +104,15 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	announced.stop()
 
 	switch n := announced.done.Load(); {
+	case passedOver > 0 && opts.dryRun:
+		return fmt.Errorf("would announce %s, and pass over %d with damage", plural(n, "partition"), passedOver)
 	case passedOver > 0:
 		return fmt.Errorf("announced %s, and passed over %d with damage", plural(n, "partition"), passedOver)
 	case n == 0 && sel != partition.Selection{}:
 		return errNoMatch(system.Sink)
+	case opts.dryRun:
+		a.out.note("Nothing was published. Leave out --dry-run to announce %s.", plural(n, "partition"))
+		return nil
 	default:
 		a.out.note("Announced %s.", plural(n, "partition"))
 		return nil

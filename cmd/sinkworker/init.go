@@ -16,8 +16,8 @@ func (a *app) initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Create the JetStream assets and exit",
-		Long: `Create the streams RAW, RAW_EVENTS and RAW_DLQ and the bucket RAW_STATE if they
-are missing, so that extractors can publish before any worker runs. Assets that
+		Long: `Create the streams RAW, RAW_EVENTS, RAW_DLQ and RAW_SET_ASIDE and the bucket RAW_STATE
+if they are missing, so that extractors can publish before any worker runs. Assets that
 exist are checked and left as they are.
 
 --upgrade also brings those of an earlier release up to date, such as by giving each
@@ -68,5 +68,8 @@ func (a *app) ensureAssets(ctx context.Context, b *broker.Broker) (raw broker.Ra
 		}
 		return err
 	})
+	if err == nil {
+		a.prepareForLoaders(ctx, b)
+	}
 	return raw, err
 }

@@ -20,8 +20,8 @@ docs/configuration.md.`,
 		SilenceErrors: true,
 	}
 	addGroup(root, "Run:", run, a.initCommand(), a.demoCommand())
-	addGroup(root, "Send and read:", a.publishCommand(), a.lsCommand(), a.catCommand(), a.watchCommand())
-	addGroup(root, "Inspect and repair:", a.statusCommand(), a.verifyCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand())
+	addGroup(root, "Send and read:", a.publishCommand(), a.importCommand(), a.lsCommand(), a.catCommand(), a.watchCommand())
+	addGroup(root, "Inspect and repair:", a.statusCommand(), a.verifyCommand(), a.loadersCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	return root
 }

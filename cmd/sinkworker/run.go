@@ -92,6 +92,7 @@ func (a *app) run(ctx context.Context) error {
 		return nil
 	})
 	g.Go(func() error { return a.watchStreams(ctx, b, meters) })
+	g.Go(func() error { return a.watchLoaders(ctx, b, meters) })
 	g.Go(func() error { return a.expireLetters(ctx, deadletter.New(b, s.Store())) })
 	err = g.Wait()
 	if err == nil {

@@ -87,6 +87,7 @@ func describeStatus(r admin.Status) string {
 	writeStreams(table, r)
 	fmt.Fprintf(table, "Unfinished\t%s\n", describeUnfinished(r.Unfinished))
 	fmt.Fprintf(table, "Dead letters\t%s\n", describeDeadLetters(r))
+	fmt.Fprintf(table, "Loaders\t%s\n", describeLoaders(r.Loaders))
 	if len(r.Workers) > 0 {
 		fmt.Fprintln(table, "\nWORKER\tHOST\tSTATE\tSEEN\tSHARDS\tOPEN\tBACKLOG\tSTORE")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -72,13 +73,13 @@ func attach(ctx context.Context, js jetstream.JetStream, name string, sel partit
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		consumer, err = js.CreateConsumer(ctx, broker.EventsStream, jetstream.ConsumerConfig{
 			Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
-			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate},
+			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate, broker.TolerantKey: "1"},
 		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", broker.EventsStream, err)
 	}
-	if existing := consumer.CachedInfo().Config.FilterSubject; existing != filter {
+	if existing := strings.Join(broker.Loader{ConsumerInfo: consumer.CachedInfo()}.OwnFilters(), " "); existing != filter {
 		return nil, misuse("--durable %s exists with the filter %q, which is a loader's or another selection's; use a new name", name, existing)
 	}
 	if first := consumer.CachedInfo().Config.Metadata; first[fromKey] != sel.FromDate || first[toKey] != sel.ToDate {

@@ -87,3 +87,20 @@ groups:
         annotations:
           summary: "A partition has been unfinished for {{ $value | humanizeDuration }}. Its extractor may have died."
           runbook_url: docs/runbook.md#sinkworkerpartitionunfinished
+
+      # Events expire after 14 days.
+      - alert: SinkworkerLoaderBehind
+        expr: max by (job, loader) (sinkworker_loader_pending_age_seconds) > 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loader {{ $labels.loader }} has had an event pending for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#sinkworkerloaderbehind
+
+      - alert: SinkworkerLoaderSetAside
+        expr: max by (job, loader) (sinkworker_loader_set_aside) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loader {{ $labels.loader }} has given up on {{ $value }} events."
+          runbook_url: docs/runbook.md#sinkworkerloadersetaside

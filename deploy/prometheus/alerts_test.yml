@@ -46,6 +46,10 @@ tests:
       - {series: 'sinkworker_broker_errors_total{job="j", instance="a"}', values: 0+1x10}
       - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="invalid_row"}', values: 0+0x5 1+0x4}
       - {series: 'sinkworker_partitions_unfinished_age_seconds{job="j", instance="a"}', values: 21700+60x10}
+      - {series: 'sinkworker_loader_pending_age_seconds{job="j", instance="a", loader="stuck"}', values: 21700+60x10}
+      - {series: 'sinkworker_loader_pending_age_seconds{job="j", instance="a", loader="busy"}', values: 600+60x10}
+      - {series: 'sinkworker_loader_set_aside{job="j", instance="a", loader="stuck"}', values: 1+0x10}
+      - {series: 'sinkworker_loader_set_aside{job="j", instance="a", loader="busy"}', values: 0+0x10}
     promql_expr_test:
       - expr: *firing
         eval_time: 10m
@@ -59,3 +63,5 @@ tests:
           - {labels: '{alertname="SinkworkerBrokerFailing"}', value: 1}
           - {labels: '{alertname="SinkworkerRejections"}', value: 1}
           - {labels: '{alertname="SinkworkerPartitionUnfinished"}', value: 1}
+          - {labels: '{alertname="SinkworkerLoaderBehind"}', value: 1}
+          - {labels: '{alertname="SinkworkerLoaderSetAside"}', value: 1}

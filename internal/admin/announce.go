@@ -21,15 +21,39 @@ type Announcement struct {
 	Damage error
 }
 
-// Announce publishes the finalized events of the partitions that sel picks again or,
-// with latest, only that of each key's last run.
-func (s System) Announce(ctx context.Context, sel partition.Selection, latest bool) iter.Seq2[Announcement, error] {
-	prepared := overlap(ctx, Finalized(ctx, s.Sink, sel, latest), s.prepareAnnouncement)
-	return oneByOne(prepared, func(next Announcement) (Announcement, error) {
-		if next.Damage != nil {
+// AnnounceRequest says which finalized events to publish again, and to whom.
+type AnnounceRequest struct {
+	Selection partition.Selection
+	// Latest keeps only each key's last run.
+	Latest bool
+	// Since leaves out partitions that were finalized before it.
+	Since time.Time
+	// To, if set, is the only loader that gets the events. Its own filter applies too.
+	To *Recipient
+	// DryRun has nothing published.
+	DryRun bool
+}
+
+// Announce publishes the finalized events of stored partitions again.
+func (s System) Announce(ctx context.Context, req AnnounceRequest) iter.Seq2[Announcement, error] {
+	folders := only(Finalized(ctx, s.Sink, req.Selection, req.Latest), func(folder sink.Folder) bool {
+		return !finalizedAt(folder).Before(req.Since)
+	})
+	if req.To == nil {
+		return s.announce(ctx, folders, req.DryRun, s.Broker.Republish)
+	}
+	return overLine(ctx, s.Broker, *req.To, func(line *directLine) iter.Seq2[Announcement, error] {
+		wanted := only(folders, func(folder sink.Folder) bool { return line.wants(folder.ID) })
+		return s.announce(ctx, wanted, req.DryRun, line.send)
+	})
+}
+
+func (s System) announce(ctx context.Context, folders iter.Seq2[sink.Folder, error], dryRun bool, publish func(context.Context, events.Event) error) iter.Seq2[Announcement, error] {
+	return oneByOne(overlap(ctx, folders, s.prepareAnnouncement), func(next Announcement) (Announcement, error) {
+		if next.Damage != nil || dryRun {
 			return next, nil
 		}
-		if err := s.Broker.Republish(ctx, events.NewFinalized(next.Data, time.Now())); err != nil {
+		if err := publish(ctx, events.NewFinalized(next.Data, time.Now())); err != nil {
 			return next, fmt.Errorf("announcing %s: %w", next.ID, err)
 		}
 		return next, nil

@@ -20,6 +20,7 @@ type Status struct {
 	Backlog     BacklogStatus    `json:"backlog"`
 	Stream      StreamStatus     `json:"stream"`
 	Unfinished  UnfinishedStatus `json:"unfinished"`
+	Loaders     LoadersStatus    `json:"loaders"`
 	// DeadLetters includes StoredLetters.
 	DeadLetters   uint64        `json:"dead_letters"`
 	StoredLetters StoredLetters `json:"dead_letters_in_store"`
@@ -106,6 +107,7 @@ func (s System) Status(ctx context.Context) (Status, error) {
 	}
 	r.StoredLetters = s.surveyStoredLetters(ctx)
 	r.DeadLetters += r.StoredLetters.Letters
+	r.Loaders = surveyLoaders(ctx, b)
 	r.Unfinished = surveyStore(ctx, s.Sink, raw.Now)
 	return r, ctx.Err()
 }

@@ -68,7 +68,7 @@ func (a Assets) streams(now time.Time) []asset {
 	}}, {least: cmp.Or(a.EventsMaxBytes, MinEventsBytes), chosen: a.EventsMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
 		// To refuse new events would stop every partition, and announce can repeat old ones.
 		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
-		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>", string(events.TypeDeleted) + ".>"},
+		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>", string(events.TypeDeleted) + ".>", events.DirectPrefix + "*"},
 		Replicas: a.Replicas, MaxAge: retention, MaxBytes: a.eventsBytes(), Discard: jetstream.DiscardOld,
 		Duplicates: duplicates, AllowAtomicPublish: true,
 	}}, {least: cmp.Or(a.DeadLettersMaxBytes, minDeadLettersBytes), chosen: a.DeadLettersMaxBytes > 0, StreamConfig: jetstream.StreamConfig{

@@ -54,7 +54,9 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 		}),
 		nats.ReconnectHandler(func(nc *nats.Conn) { log.Info("reconnected to the broker", "url", Redact(nc.ConnectedUrl())) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			log.Warn("the broker connection reports an error", "error", err)
+			if !refusesProbe(err) {
+				log.Warn("the broker connection reports an error", "error", err)
+			}
 		}),
 	)
 	nc, err := nats.Connect(cfg.URL, append(opts, extra...)...)
@@ -134,6 +136,8 @@ type Broker struct {
 	// letterRoom and rejectionRoom are what rejections may still take of RAW_DLQ and
 	// of RAW_EVENTS.
 	letterRoom, rejectionRoom allowance
+	// rights is what the connection's user has been found to have.
+	rights rights
 }
 
 // New returns a Broker that uses nc.

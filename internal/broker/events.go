@@ -7,24 +7,25 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // Publish stores an event in RAW_EVENTS with the trace context of ctx. If the
 // stream has taken it within its duplicate window, only subscribers to the subject
 // hear it again. They alone also hear a rejection for which the stream has no room.
 func (b *Broker) Publish(ctx context.Context, event events.Event) error {
-	return b.publishEvent(ctx, event, nats.Header{jetstream.MsgIDHeader: {event.ID}})
+	return b.publishEvent(ctx, event.Subject(), event, nats.Header{jetstream.MsgIDHeader: {event.ID}})
 }
 
 // Republish is Publish past the duplicate window: every loader gets the event.
 func (b *Broker) Republish(ctx context.Context, event events.Event) error {
-	return b.publishEvent(ctx, event, nats.Header{})
+	return b.publishEvent(ctx, event.Subject(), event, nats.Header{})
 }
 
-func (b *Broker) publishEvent(ctx context.Context, event events.Event, header nats.Header) error {
+func (b *Broker) publishEvent(ctx context.Context, subject string, event events.Event, header nats.Header) error {
 	header.Set("Content-Type", events.ContentType)
 	events.InjectTrace(ctx, header)
-	msg := &nats.Msg{Subject: event.Subject(), Header: header}
+	msg := &nats.Msg{Subject: subject, Header: header}
 	var err error
 	if msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders); err != nil {
 		return err
@@ -64,7 +65,7 @@ func (b *Broker) measureRejectionRoom(ctx context.Context) (int64, error) {
 	if held := int64(info.State.Msgs) * rejectionBytes; held < share/2 {
 		return share - held, nil // There is room even if all are rejections.
 	}
-	rejections, err := b.count(ctx, EventsStream, 1, string(events.TypeRejected)+".>")
+	rejections, err := b.count(ctx, EventsStream, 1, events.TypeRejected.Filter(partition.Selector{}))
 	return share - int64(rejections)*rejectionBytes, err
 }
 

@@ -23,8 +23,12 @@ func (b *Broker) Pending(ctx context.Context, shard int, after uint64) (messages
 }
 
 // count returns how many of a stream's messages, from a sequence on, match the filters.
-// The broker tells that to a new consumer.
+// The broker tells that to a new consumer. A user who may make none gets the count from
+// the stream's start.
 func (b *Broker) count(ctx context.Context, stream string, from uint64, filters ...string) (uint64, error) {
+	if b.mayOnlyLook(ctx) {
+		return b.countBySubject(ctx, stream, filters)
+	}
 	consumer, err := b.js.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{
 		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,

@@ -69,9 +69,18 @@ func Build() error {
 }
 
 // WorkerBinaryAt returns the path of a sinkworker built from a commit of this clone.
-// It needs git and tar. The source stays in the user's cache folder, because Go's
-// build cache serves it again only at the same path.
 func WorkerBinaryAt(commit string) (string, error) {
+	source, err := SourceAt(commit)
+	if err != nil {
+		return "", err
+	}
+	return buildTool(source, workerPackage)
+}
+
+// SourceAt returns a folder with the files of a commit of this clone. It needs git and
+// tar. The folder is in the user's cache, because Go's build cache serves a build again
+// only at the same path.
+func SourceAt(commit string) (string, error) {
 	hash, err := output(startDir, "git", "rev-parse", "--verify", "--end-of-options", commit+"^{commit}")
 	if err != nil {
 		return "", fmt.Errorf("this clone has no commit %q: %w", commit, err)
@@ -86,7 +95,7 @@ func WorkerBinaryAt(commit string) (string, error) {
 			return "", err
 		}
 	}
-	return buildTool(source, workerPackage)
+	return source, nil
 }
 
 // export creates the folder dir with a commit's files, all at once.

@@ -10,6 +10,7 @@ const (
 	ExtractorUser User = "extractor"
 	LoaderUser    User = "loader"
 	WorkerUser    User = "worker"
+	OperatorUser  User = "operator"
 	AdminUser     User = "admin"
 	routeUser     User = "route"
 )
@@ -20,7 +21,7 @@ func (u User) Password() string { return string(u) + "Secret" }
 // Passwords returns the variables that give servers every password.
 func Passwords() []string {
 	var env []string
-	for _, u := range []User{ExtractorUser, LoaderUser, WorkerUser, AdminUser, routeUser} {
+	for _, u := range []User{ExtractorUser, LoaderUser, WorkerUser, OperatorUser, AdminUser, routeUser} {
 		env = append(env, strings.ToUpper(string(u))+"_PASSWORD="+u.Password())
 	}
 	return env

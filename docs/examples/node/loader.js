@@ -31,12 +31,17 @@ async function load({ path }) {
 
 const nc = await connectBroker();
 const manager = await jetstreamManager(nc);
-// Replicas that use one name share the events.
-const { name } = await manager.consumers.add("RAW_EVENTS", {
-  durable_name: "node-loader",
-  filter_subject: "partition.finalized.*.*.campaign_daily.>",
-  ack_policy: AckPolicy.Explicit,
-});
+// Replicas that use one name share the events. A consumer that exists is used as it is,
+// since `sinkworker announce --to` adds to its filters; the metadata says so.
+const name = "node-loader";
+await manager.consumers.info("RAW_EVENTS", name).catch(() =>
+  manager.consumers.add("RAW_EVENTS", {
+    durable_name: name,
+    filter_subject: "partition.finalized.*.*.campaign_daily.>",
+    ack_policy: AckPolicy.Explicit,
+    metadata: { "sinkworker.loader": "1" },
+  }),
+);
 const consumer = await manager.jetstream().consumers.get("RAW_EVENTS", name);
 
 // It asks for one event at a time, so that none waits here while its time runs out.

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/archive"
+)
+
+type importOptions struct {
+	selection selection
+	timeout   time.Duration
+	asJSON    bool
+}
+
+func (a *app) importCommand() *cobra.Command {
+	var opts importOptions
+	cmd := &cobra.Command{
+		Use:   "import DIR",
+		Short: "Send the partitions that another tool wrote to a folder",
+		Long: `Send each finalized partition under DIR, which is laid out as a store is, with its run
+ID and metadata. A worker stores it with a digest, and announces it.
+
+Those that the store has are left out, so a second run sends only what is missing.
+One that is damaged, unfinished or refused is named, and makes the exit status 1.`,
+		Example: "  sinkworker import old/raw\n  sinkworker import old/raw --from-date 2024-01-01 --json",
+		Args:    exactlyOne("DIR"),
+		RunE:    a.job(func(ctx context.Context, args []string) error { return a.importFolder(ctx, opts, args[0]) }),
+	}
+	opts.selection.addTo(cmd)
+	addDurationFlag(cmd, &opts.timeout, "timeout", 5*time.Minute, "longest wait for the broker or a verdict; 0 for no limit")
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) importFolder(ctx context.Context, opts importOptions, dir string) error {
+	sel, err := opts.selection.within(nil)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(dir); err != nil {
+		return err
+	} else if !info.IsDir() {
+		return misuse("%s is a file; name a folder, or send a file with `sinkworker publish`", dir)
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	b, err := a.connect()
+	if err != nil {
+		return err
+	}
+	c, err := client.New(b.Conn(), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
+	if err != nil {
+		return err
+	}
+	if running, err := anyWorkerLive(ctx, b); err == nil && !running {
+		a.out.note("No worker is running, so this will wait; start one with `sinkworker run`.")
+	}
+	seen := a.out.countItems("importing", unknownTotal)
+	defer seen.stop()
+
+	send := func(ctx context.Context, p archive.Partition) (refusal, err error) {
+		err = sendArchived(callersTrace(ctx), c, p, opts.timeout)
+		if errors.As(err, new(*client.RejectedError)) || errors.Is(err, client.ErrTooLarge) {
+			return err, nil
+		}
+		return nil, err
+	}
+	tally := map[admin.ImportStatus]int{}
+	var problems int
+	for result, err := range admin.Import(ctx, s, admin.ImportRequest{Dir: dir, Selection: sel, Send: send}) {
+		if err != nil {
+			return err
+		}
+		seen.advance()
+		tally[result.Status]++
+		line := fmt.Sprintf("%-10s  %s", result.Status, result.Path)
+		if result.Problem != "" {
+			problems++
+			line += ": " + result.Problem
+		}
+		if err := a.out.result(opts.asJSON, result, line); err != nil {
+			return err
+		}
+	}
+	seen.stop()
+
+	summary := fmt.Sprintf("%d imported, %d present, %d deleted", tally[admin.ImportSent], tally[admin.ImportPresent], tally[admin.ImportDeleted])
+	switch {
+	case len(tally) == 0:
+		return fmt.Errorf("%s has no partition to import; it should hold SOURCE/customer_id=ID/query_name=NAME/logical_date=DATE/run_id=INSTANT/", dir)
+	case problems > 0:
+		return fmt.Errorf("%s, and %d damaged, %d unfinished, %d refused", summary, tally[admin.ImportDamaged], tally[admin.ImportUnfinished], tally[admin.ImportRefused])
+	}
+	a.out.note("%s: %s.", plural(seen.done.Load(), "partition"), summary)
+	return nil
+}
+
+// sendArchived aborts an attempt that it could not queue whole.
+func sendArchived(ctx context.Context, c *client.Client, p archive.Partition, timeout time.Duration) error {
+	w, err := c.WritePartition(ctx, p.Metadata.ID.Key, p.Metadata.ID.RunID)
+	if err != nil {
+		return err
+	}
+	limit := newWaitLimit(ctx, timeout)
+	defer limit.release()
+	for row, unreadable := range p.Rows() {
+		if err = unreadable; err == nil {
+			err = limit.do(func(ctx context.Context) error { return w.WriteJSON(ctx, row) })
+		}
+		if err != nil {
+			break
+		}
+	}
+	if err == nil {
+		err = limit.do(func(ctx context.Context) error {
+			_, err := w.Finalize(ctx, p.Metadata)
+			return err
+		})
+	}
+	if err != nil && !errors.Is(err, client.ErrNoVerdict) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+		defer cancel()
+		_ = w.Abort(ctx) // The next attempt replaces any rows that stay.
+	}
+	return err
+}

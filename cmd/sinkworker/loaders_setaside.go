@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// oneLoaderOptions are those of the commands that take NAME [PREFIX].
+type oneLoaderOptions struct {
+	selection               selection
+	force, setAside, asJSON bool
+}
+
+func nameAndPrefix(cmd *cobra.Command, args []string) error {
+	if len(args) < 1 || len(args) > 2 {
+		return fmt.Errorf("loaders %s takes a loader's NAME, and may take a PREFIX", cmd.Name())
+	}
+	return nil
+}
+
+func addForceFlag(cmd *cobra.Command, force *bool) {
+	cmd.Flags().BoolVar(force, "force", false, "send even if another loader's filter takes these events too")
+}
+
+func (a *app) recipient(name string, force bool) admin.Recipient {
+	return admin.Recipient{Name: name, Force: force, Note: func(text string) { a.out.note("%s", text) }}
+}
+
+func (a *app) loadersShowCommand() *cobra.Command {
+	var opts oneLoaderOptions
+	cmd := &cobra.Command{
+		Use:     "show NAME [PREFIX]",
+		Short:   "List all that a loader has set aside",
+		Example: "  sinkworker loaders show warehouse --json",
+		Args:    nameAndPrefix,
+		RunE:    a.action(func(ctx context.Context, args []string) error { return a.showLoader(ctx, opts, args) }),
+	}
+	opts.selection.addTo(cmd)
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) showLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
+	sel, err := opts.selection.within(args[1:])
+	if err != nil {
+		return err
+	}
+	b, err := a.connectAsWorker()
+	if err != nil {
+		return err
+	}
+	for entry, err := range admin.ListSetAside(ctx, b, args[0], sel) {
+		if err != nil {
+			return err
+		}
+		if err := a.out.result(opts.asJSON, entry, describeSetAside(entry)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) loadersRetryCommand() *cobra.Command {
+	var opts oneLoaderOptions
+	cmd := &cobra.Command{
+		Use:   "retry NAME [PREFIX]",
+		Short: "Give a loader the events that it has set aside again",
+		Long: `Send a loader, and no other, each event that it has set aside, with a fresh count of
+deliveries. One that has expired is made anew from the store, and that of a deleted
+partition is dropped. One that cannot be made stays, and makes the exit status 1.`,
+		Example: "  sinkworker loaders retry warehouse\n  sinkworker loaders retry warehouse --customer-id 1234567890",
+		Args:    nameAndPrefix,
+		RunE:    a.job(func(ctx context.Context, args []string) error { return a.retryLoader(ctx, opts, args) }),
+	}
+	opts.selection.addTo(cmd)
+	addForceFlag(cmd, &opts.force)
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+func (a *app) retryLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
+	sel, err := opts.selection.within(args[1:])
+	if err != nil {
+		return err
+	}
+	system, err := a.openSystem(ctx)
+	if err != nil {
+		return err
+	}
+	seen := a.out.countItems("retrying", unknownTotal)
+	defer seen.stop()
+
+	tally := map[admin.RetryAction]int{}
+	for r, err := range system.Retry(ctx, a.recipient(args[0], opts.force), sel) {
+		if err != nil {
+			return err
+		}
+		seen.advance()
+		tally[r.Action]++
+		line := fmt.Sprintf("%-11s  %s", r.Action, cmp.Or(r.Path, "unknown"))
+		if r.Problem != "" {
+			line += "  " + r.Problem
+		}
+		if err := a.out.result(opts.asJSON, r, line); err != nil {
+			return err
+		}
+	}
+	seen.stop()
+	if n := tally[admin.NotResent]; n > 0 {
+		return fmt.Errorf("retried %s, and kept %d that cannot be; `sinkworker loaders rm %s --set-aside` drops those", plural(tally[admin.Resent], "event"), n, args[0])
+	}
+	a.out.note("Retried %s.", plural(tally[admin.Resent], "event"))
+	return nil
+}
+
+func (a *app) loadersRmCommand() *cobra.Command {
+	var opts oneLoaderOptions
+	cmd := &cobra.Command{
+		Use:   "rm NAME [PREFIX]",
+		Short: "Forget a loader, or only what it has set aside",
+		Long: `Make the broker forget a loader: its place, and what it has set aside. Stop it first,
+or it subscribes anew and starts from the oldest event that is kept.
+
+With --set-aside the loader stays, and only the selected entries are dropped.`,
+		Example: "  sinkworker loaders rm old-warehouse\n  sinkworker loaders rm warehouse --set-aside --to-date 2024-05-31",
+		Args:    nameAndPrefix,
+		RunE:    a.job(func(ctx context.Context, args []string) error { return a.removeLoader(ctx, opts, args) }),
+	}
+	opts.selection.addTo(cmd)
+	cmd.Flags().BoolVar(&opts.setAside, "set-aside", false, "keep the loader, and drop what it has set aside")
+	return cmd
+}
+
+func (a *app) removeLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
+	name := args[0]
+	sel, err := opts.selection.within(args[1:])
+	if err != nil {
+		return err
+	}
+	if !opts.setAside && sel != (partition.Selection{}) {
+		return misuse("a loader is removed whole; name one only, or add --set-aside to drop the selected entries")
+	}
+	b, err := a.connectAsWorker()
+	if err != nil {
+		return err
+	}
+	if opts.setAside {
+		dropped, err := admin.DropSetAside(ctx, b, name, sel)
+		if err == nil {
+			a.out.note("Dropped %s that %s had set aside.", plural(dropped, "event"), name)
+		}
+		return err
+	}
+	if err := admin.RemoveLoader(ctx, b, name); err != nil {
+		return err
+	}
+	a.out.note("Removed the loader %s.", name)
+	return nil
+}

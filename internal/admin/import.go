@@ -1,0 +1,163 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/archive"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
+)
+
+// ImportStatus is what Import did with a folder.
+type ImportStatus string
+
+// The statuses. All but the first three come with a problem.
+const (
+	ImportSent ImportStatus = "imported"
+	// ImportPresent means that the store has the partition already, with the same rows.
+	ImportPresent ImportStatus = "present"
+	// ImportDeleted means that it was deleted from the store, and so stays out.
+	ImportDeleted    ImportStatus = "deleted"
+	ImportDamaged    ImportStatus = "damaged"
+	ImportUnfinished ImportStatus = "unfinished"
+	// ImportRefused means that the store has other rows, or that the partition was rejected.
+	ImportRefused ImportStatus = "refused"
+)
+
+// Imported is a folder, and what was done with it.
+type Imported struct {
+	Path    string       `json:"path"`
+	Status  ImportStatus `json:"status"`
+	Problem string       `json:"problem,omitempty"`
+}
+
+// ImportRequest says what to import.
+type ImportRequest struct {
+	// Dir is the root of a tree in the contract's layout.
+	Dir       string
+	Selection partition.Selection
+	// Send is an extractor. It returns once the partition is finalized, or with a refusal
+	// that is the partition's own, or with an error that would stop the others too.
+	Send func(context.Context, archive.Partition) (refusal, err error)
+}
+
+// Import sends each finalized partition of a folder that s lacks, several at a time. It
+// reads a partition whole before it sends any of it, and goes on past those with a problem.
+func Import(ctx context.Context, s *sink.RawSink, req ImportRequest) iter.Seq2[Imported, error] {
+	return func(yield func(Imported, error) bool) {
+		source, sel, err := openImport(ctx, s, req)
+		if err != nil {
+			yield(Imported{}, err)
+			return
+		}
+		for imported, err := range overlap(ctx, importFolders(ctx, source, sel), func(ctx context.Context, f importFolder) (Imported, error) {
+			return importOne(ctx, s, req, f)
+		}) {
+			if !yield(imported, err) || err != nil {
+				return
+			}
+		}
+		oneByOne(ListUnfinished(ctx, source, sel), func(u sink.Unfinished) (Imported, error) {
+			return Imported{u.ID.Path(), ImportUnfinished, "it has only staged rows"}, nil
+		})(yield)
+	}
+}
+
+func openImport(ctx context.Context, s *sink.RawSink, req ImportRequest) (*sink.RawSink, partition.Selection, error) {
+	files, err := filesystem.Open(req.Dir)
+	if err != nil {
+		return nil, req.Selection, err
+	}
+	source := sink.New(files, sink.Options{})
+	if source.URI() == s.URI() {
+		return nil, req.Selection, fmt.Errorf("%s is the store itself, whose partitions never change; import it into another store, or run `sinkworker announce` to give them events", req.Dir)
+	}
+	sel, err := ResolveLatest(ctx, source, req.Selection)
+	return source, sel, err
+}
+
+// importFolder is a folder with a partition's files, or one that could not be listed.
+type importFolder struct {
+	sink.Folder
+	unreadable error
+}
+
+func importFolders(ctx context.Context, source *sink.RawSink, sel partition.Selection) iter.Seq2[importFolder, error] {
+	isPartitions := func(file sink.File) bool {
+		name := path.Base(file.Name)
+		return name == partition.MetadataFile || strings.HasPrefix(name, partition.PayloadFile)
+	}
+	return func(yield func(importFolder, error) bool) {
+		for folder, err := range Walk(ctx, source, sel) {
+			next := importFolder{Folder: folder}
+			if errors.Is(err, sink.ErrUnreadable) && sel.IsPrefix() { // Only such a walk goes on.
+				next.unreadable, err = err, nil
+			} else if err == nil && !slices.ContainsFunc(folder.Files, isPartitions) {
+				continue
+			}
+			if !yield(next, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func importOne(ctx context.Context, s *sink.RawSink, req ImportRequest, f importFolder) (Imported, error) {
+	switch _, badPath := partition.ParsePath(f.Path); {
+	case f.unreadable != nil:
+		return Imported{f.Path, ImportDamaged, f.unreadable.Error()}, nil
+	case badPath != nil:
+		return Imported{f.Path, ImportDamaged, fmt.Sprintf("it is not where the layout has a partition: %v", badPath)}, nil
+	case !f.Finalized():
+		return Imported{f.Path, ImportUnfinished, "it has no " + partition.MetadataFile}, nil
+	}
+	p, damage := archive.Open(req.Dir, f.ID)
+	if damage != nil {
+		return Imported{f.Path, ImportDamaged, damage.Error()}, nil
+	}
+	if deleted, err := s.IsDeleted(ctx, f.ID); deleted || err != nil {
+		return Imported{Path: f.Path, Status: ImportDeleted}, err
+	}
+	stored, err := s.OpenPartition(ctx, f.ID)
+	switch {
+	case err == nil:
+		return compareImported(ctx, stored, p)
+	case errors.Is(err, sink.ErrDamaged):
+		return Imported{f.Path, ImportRefused, "the store has it, but " + err.Error()}, nil
+	case !errors.Is(err, sink.ErrNotFound):
+		return Imported{}, err
+	}
+	switch refusal, err := req.Send(ctx, p); {
+	case err != nil:
+		return Imported{}, fmt.Errorf("%s: %w", f.Path, err)
+	case refusal != nil:
+		return Imported{f.Path, ImportRefused, refusal.Error()}, nil
+	default:
+		return Imported{Path: f.Path, Status: ImportSent}, nil
+	}
+}
+
+// compareImported reads the stored rows only if their digest does not settle it.
+func compareImported(ctx context.Context, stored *sink.PartitionReader, p archive.Partition) (Imported, error) {
+	folder := p.Metadata.ID.Path()
+	digest := stored.Metadata().PayloadSHA256
+	if digest != p.Metadata.PayloadSHA256 {
+		var err error
+		if digest, err = archive.Digest(stored.Rows(ctx)); errors.Is(err, sink.ErrDamaged) {
+			return Imported{folder, ImportRefused, "the store has it, but " + err.Error()}, nil
+		} else if err != nil {
+			return Imported{}, err
+		}
+	}
+	if digest != p.Metadata.PayloadSHA256 {
+		return Imported{folder, ImportRefused, "the store has it with other rows, and it cannot change"}, nil
+	}
+	return Imported{Path: folder, Status: ImportPresent}, nil
+}

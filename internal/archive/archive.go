@@ -1,0 +1,180 @@
+// Package archive reads partitions from a folder that another tool wrote in the contract's
+// layout. Unlike the sink it takes files as people's tools save them: in any encoding and
+// with any line ends that package rowfile reads.
+package archive
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/rowfile"
+)
+
+// Partition is one whose files agree with each other.
+type Partition struct {
+	// Metadata has the digest and size of the rows as they will be stored.
+	Metadata partition.Metadata
+	// payload is the file's path, or empty if a partition without rows has none.
+	payload string
+}
+
+// Open reads a partition under root whole. Its error says what is wrong with it.
+func Open(root string, id partition.ID) (Partition, error) {
+	dir := filepath.Join(root, filepath.FromSlash(id.Path()))
+	meta, err := readMetadata(filepath.Join(dir, partition.MetadataFile), id)
+	if err != nil {
+		return Partition{}, fmt.Errorf("%s: %w", partition.MetadataFile, err)
+	}
+	p := Partition{Metadata: meta}
+	if p.payload, err = findPayload(dir); err != nil {
+		return Partition{}, err
+	}
+	if p.payload == "" && meta.RecordCount > 0 {
+		return Partition{}, fmt.Errorf("%s is missing, and record_count is %d", partition.PayloadFile, meta.RecordCount)
+	}
+
+	count, stored, err := measureRows(p.Rows())
+	if err != nil {
+		return Partition{}, err
+	}
+	if count != meta.RecordCount {
+		return Partition{}, fmt.Errorf("the payload has %d rows, and record_count is %d", count, meta.RecordCount)
+	}
+	if !stored.fits(meta) && !p.fileFits() {
+		return Partition{}, errors.New("the payload does not have the metadata's payload_sha256 or payload_bytes")
+	}
+	p.Metadata.PayloadSHA256, p.Metadata.PayloadBytes = stored.digest, &stored.size
+	return p, nil
+}
+
+// Rows yields the rows. A row is valid until the next.
+func (p Partition) Rows() iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		if p.payload == "" {
+			return
+		}
+		file, err := os.Open(p.payload)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer file.Close()
+		for row, err := range rowfile.Rows(file) {
+			if err != nil {
+				err = fmt.Errorf("%s, %w", filepath.Base(p.payload), err)
+			}
+			if !yield(row.JSON, err) {
+				return
+			}
+		}
+	}
+}
+
+func readMetadata(name string, id partition.ID) (partition.Metadata, error) {
+	const limit = 4 * partition.MaxMetadataSize // It may be indented.
+	var data []byte
+	err := withText(name, func(text io.Reader) (err error) {
+		data, err = io.ReadAll(io.LimitReader(text, limit))
+		return err
+	})
+	switch {
+	case err != nil:
+		return partition.Metadata{}, err
+	case len(data) == limit:
+		return partition.Metadata{}, fmt.Errorf("it is too large; metadata may take %d bytes", partition.MaxMetadataSize)
+	}
+	return partition.ParseMetadata(id, data)
+}
+
+func findPayload(dir string) (string, error) {
+	var found []string
+	for _, c := range codec.All {
+		name := filepath.Join(dir, partition.PayloadFile+c.Suffix())
+		if _, err := os.Lstat(name); err == nil {
+			found = append(found, name)
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return "", err
+		}
+	}
+	if len(found) > 1 {
+		return "", errors.New("it has more than one payload file; keep one")
+	}
+	return append(found, "")[0], nil
+}
+
+type measure struct {
+	digest string
+	size   int64
+}
+
+// Digest returns the SHA-256 that rows have once they are stored.
+func Digest(rows iter.Seq2[[]byte, error]) (string, error) {
+	_, m, err := measureRows(rows)
+	return m.digest, err
+}
+
+func measureRows(rows iter.Seq2[[]byte, error]) (count int64, m measure, err error) {
+	sum := sha256.New()
+	for row, err := range rows {
+		if err != nil {
+			return 0, measure{}, err
+		}
+		count++
+		m.size += int64(len(row)) + 1
+		sum.Write(row)
+		sum.Write([]byte{'\n'})
+	}
+	m.digest = hex.EncodeToString(sum.Sum(nil))
+	return count, m, nil
+}
+
+func (m measure) fits(meta partition.Metadata) bool {
+	return (meta.PayloadSHA256 == "" || meta.PayloadSHA256 == m.digest) && (meta.PayloadBytes == nil || *meta.PayloadBytes == m.size)
+}
+
+// fileFits reports whether the metadata describes the payload as its tool wrote it, with
+// its own line ends, blank lines or byte order mark.
+func (p Partition) fileFits() bool {
+	for _, with := range []func(string, func(io.Reader) error) error{withBytes, withText} {
+		var m measure
+		err := with(p.payload, func(content io.Reader) (err error) {
+			sum := sha256.New()
+			m.size, err = io.Copy(sum, content)
+			m.digest = hex.EncodeToString(sum.Sum(nil))
+			return err
+		})
+		if err == nil && m.fits(p.Metadata) {
+			return true
+		}
+	}
+	return false
+}
+
+func withBytes(name string, use func(io.Reader) error) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return use(file)
+}
+
+// withText gives use a file decompressed, and in UTF-8.
+func withText(name string, use func(io.Reader) error) error {
+	return withBytes(name, func(file io.Reader) error {
+		text, err := rowfile.NewTextReader(file)
+		if err != nil {
+			return err
+		}
+		defer text.Close()
+		return use(text)
+	})
+}

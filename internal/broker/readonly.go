@@ -1,0 +1,59 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// probeSubject asks for the deletion of a consumer that does not exist.
+const probeSubject = apiPrefix + "CONSUMER.DELETE." + RawStream + ".sinkworker-probe"
+
+func refusesProbe(err error) bool {
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), probeSubject)
+}
+
+type rights struct {
+	mu              sync.Mutex
+	known, readOnly bool
+}
+
+// mayOnlyLook reports whether the connection's user is kept from consumers. The broker
+// never answers a request that it forbids, but it does refuse one before the next flush.
+func (b *Broker) mayOnlyLook(ctx context.Context) bool {
+	b.rights.mu.Lock()
+	defer b.rights.mu.Unlock()
+	if !b.rights.known {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		b.rights.known = b.nc.Publish(probeSubject, nil) == nil && b.nc.FlushWithContext(ctx) == nil
+		b.rights.readOnly = refusesProbe(b.nc.LastError())
+	}
+	return b.rights.readOnly
+}
+
+// countBySubject costs by the number of subjects, where a consumer costs one request.
+func (b *Broker) countBySubject(ctx context.Context, name string, filters []string) (uint64, error) {
+	stream, err := b.js.Stream(ctx, name)
+	if err != nil {
+		return 0, fmt.Errorf("stream %s: %w", name, Explain(err))
+	}
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	var total uint64
+	for _, filter := range filters {
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+		if err != nil {
+			return 0, fmt.Errorf("counting messages of %s: %w", name, Explain(err))
+		}
+		for _, messages := range info.State.Subjects {
+			total += messages
+		}
+	}
+	return total, nil
+}

@@ -1,0 +1,3 @@
+// Package loaders tests loaders and their controls from outside, with real processes
+// and the shipped users. It has only tests.
+package loaders
