@@ -34,6 +34,10 @@ type directLine struct {
 	attended bool
 	// renewed is when the loader was last widened. It is zero until the first event.
 	renewed time.Time
+	// room is how many bytes may be sent before RAW_EVENTS is measured again.
+	room int64
+	// awaited is the last loader that was said to hold up the room.
+	awaited string
 }
 
 const (
@@ -77,16 +81,52 @@ func (d *directLine) send(ctx context.Context, event events.Event) error {
 			return fmt.Errorf("the loader %s is not running, and was built with a client that cannot start while events for it alone are waiting; start it first, or rebuild it", d.to.Name)
 		}
 	}
-	if time.Since(d.renewed) > widenFor/3 {
-		if err := d.refresh(ctx); err != nil {
-			return err
-		}
-		if err := d.broker.Widen(ctx, d.loader, d.subject, widenFor); err != nil {
-			return err
-		}
-		d.renewed = time.Now()
+	const envelope = 2 << 10
+	if err := d.takeRoom(ctx, int64(envelope+len(event.Finalized.Metadata))); err != nil {
+		return err
+	}
+	if err := d.keepWidened(ctx); err != nil {
+		return err
 	}
 	return d.broker.PublishDirect(ctx, d.subject, event)
+}
+
+func (d *directLine) keepWidened(ctx context.Context) error {
+	if time.Since(d.renewed) < widenFor/3 {
+		return nil
+	}
+	if err := d.refresh(ctx); err != nil {
+		return err
+	}
+	if err := d.broker.Widen(ctx, d.loader, d.subject, widenFor); err != nil {
+		return err
+	}
+	d.renewed = time.Now()
+	return nil
+}
+
+// takeRoom waits until an event would push out none that a loader has pending. A long
+// history would otherwise cost this loader its beginning, and others their own events.
+func (d *directLine) takeRoom(ctx context.Context, size int64) error {
+	for d.room < size {
+		room, slowest, err := d.broker.EventsRoom(ctx)
+		if err != nil {
+			return err
+		}
+		if room >= size || slowest == "" {
+			d.room = max(room/2, size) // The workers use some of it meanwhile.
+			break
+		}
+		if slowest != d.awaited {
+			d.awaited = slowest
+			d.note("%s is full of events that %s has pending; waiting for it to catch up.", broker.EventsStream, slowest)
+		}
+		if err := errors.Join(d.keepWidened(ctx), sched.Sleep(ctx, sched.System{}, time.Second)); err != nil {
+			return err
+		}
+	}
+	d.room -= size
+	return nil
 }
 
 // refresh reads the loader again, and fails if it has lost the subject.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"time"
 
@@ -93,6 +94,33 @@ func (b *Broker) firstEvent(ctx context.Context, after uint64, filters []string)
 		return first, ErrNoMessage
 	}
 	return first, nil
+}
+
+// EventsRoom returns about how many bytes RAW_EVENTS can take before it drops an event that
+// a loader has pending, and that loader if there is one. It keeps a tenth of the stream's
+// size for the workers' events.
+func (b *Broker) EventsRoom(ctx context.Context) (room int64, slowest string, err error) {
+	info, err := b.streamInfo(ctx, EventsStream)
+	if err != nil || info.Config.MaxBytes <= 0 {
+		return math.MaxInt64, "", err
+	}
+	loaders, err := b.Loaders(ctx)
+	if err != nil {
+		return 0, "", err
+	}
+	state := info.State
+	var needed uint64 // The messages from the oldest pending one on.
+	for _, l := range loaders {
+		switch oldest, err := b.OldestPending(ctx, l); {
+		case errors.Is(err, ErrNoMessage):
+		case err != nil:
+			return 0, "", err
+		case oldest.Sequence <= state.LastSeq && state.LastSeq-oldest.Sequence >= needed:
+			needed, slowest = state.LastSeq-oldest.Sequence+1, l.Name
+		}
+	}
+	held := min(needed, state.Msgs) * (state.Bytes / max(state.Msgs, 1))
+	return info.Config.MaxBytes*9/10 - int64(held), slowest, nil
 }
 
 // DirectSubject returns the subject on which RAW_EVENTS keeps events for one loader.

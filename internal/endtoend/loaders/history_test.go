@@ -96,3 +96,21 @@ func TestAPushLoaderIsListedAndCanBeSentHistory(t *testing.T) {
 	}
 	s.awaitLoader("push", func(l client.Loader) bool { return l.Pending == 1 })
 }
+
+func TestAHistoryLargerThanTheStreamWaitsForItsLoader(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{Env: []string{"NATS_EVENTS_MAX_BYTES=1MiB"}})
+	var customers []string
+	for i := range 40 {
+		customers = append(customers, fmt.Sprint(10+i))
+	}
+	s.extractWithHash(strings.Repeat("f", 40<<10), customers...)
+	s.purgeEvents()
+	sub := client.Subscription{Name: "new"}
+	s.subscribe(sub, succeed).stop()
+
+	announce := s.Launch(testbed.Command{Args: []string{"announce", "--to", "new"}})
+	announce.AwaitLog("waiting for it to catch up")
+	s.subscribe(sub, succeed).await(t, strings.Join(customers, "#1 ")+"#1")
+	announce.Output()
+}

@@ -44,14 +44,16 @@ func (s scene) client(user testbed.User) *client.Client {
 	return c
 }
 
-func (s scene) extract(customers ...string) {
+func (s scene) extract(customers ...string) { s.extractWithHash("9f2c", customers...) }
+
+func (s scene) extractWithHash(hash string, customers ...string) {
 	s.t.Helper()
 	ctx, c := rig.Context(s.t), s.client(testbed.ExtractorUser)
 	for _, customer := range customers {
 		w, err := c.WritePartition(ctx, idOf(customer).Key, run)
 		rig.Check(s.t, err)
 		rig.Check(s.t, w.WriteJSON(ctx, []byte(`{"clicks":1}`)))
-		_, err = w.Finalize(ctx, client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
+		_, err = w.Finalize(ctx, client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: hash})
 		rig.Check(s.t, err)
 	}
 }
