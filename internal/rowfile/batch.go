@@ -15,7 +15,7 @@ import (
 
 // RowsAt is Rows for an API's saved reply. Each of the file's objects is a batch, of any
 // size, whose rows are the array in the named field. A batch without that field has no
-// rows, and one with the field "error" fails.
+// rows, and one with the field "error" fails, as an empty file does.
 //
 // So that a mistyped name does not pass for an empty reply, it also fails if no batch has
 // the field and another field holds what could be rows.

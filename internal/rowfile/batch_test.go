@@ -44,7 +44,7 @@ func TestEveryFormOfReplyGivesTheSameRows(t *testing.T) {
 }
 
 func TestRepliesWithoutRows(t *testing.T) {
-	for _, file := range []string{"", "[]", "[" + emptyBatch + "]", `{"summaryRow":{"metrics":{"clicks":"0"}},"query":"[{"}`} {
+	for _, file := range []string{"[]", "[" + emptyBatch + "]", `{"summaryRow":{"metrics":{"clicks":"0"}},"query":"[{"}`} {
 		if rows, err := readResults(strings.NewReader(file)); err != nil || rows != nil {
 			t.Errorf("%q gives %q, %v", file, rows, err)
 		}
@@ -54,6 +54,7 @@ func TestRepliesWithoutRows(t *testing.T) {
 var brokenReplies = []struct{ file, want string }{
 	{`[{"error":{"code":429,"message":"Too many requests."}}]`, `line 1, column 11: the reply is an error, so fetch it again: "Too many requests."`},
 	{"[{\"results\":[{}]},\n{\"error\":{\"code\":500}}]", `line 2, column 10: the reply is an error, so fetch it again: "{\"code\":500}"`},
+	{"\n", "line 2, column 1: the file is empty"},
 	{`{"results":[{}],"error":"quota"}`, "the reply is an error"},
 	{`[{"Results":[{}]}]`, `line 1, column 13: no batch has the field "results", but "Results" holds an array of objects`},
 	{`{"data":{"results":[ {} ]}}`, `but "data" holds an array of objects`},

@@ -53,14 +53,18 @@ func (e *Error) Unwrap() error { return e.Cause }
 func Rows(file io.Reader) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		err := eachObject(file, func(s *splitter) error { return s.yieldRow(yield) })
-		if err != nil && !errors.Is(err, errStopped) {
+		if err != nil && !errors.Is(err, errStopped) && !errors.Is(err, errBlank) {
 			yield(Row{}, err)
 		}
 	}
 }
 
-// errStopped means that the caller wants no more rows.
-var errStopped = errors.New("stopped")
+var (
+	// errStopped means that the caller wants no more rows.
+	errStopped = errors.New("stopped")
+	// errBlank is no fault in a file of rows, but even a reply without rows has brackets.
+	errBlank = errors.New("the file is empty, as a failed request leaves it; fetch the reply again")
+)
 
 // eachObject calls read at the start of each of a file's outermost objects.
 func eachObject(file io.Reader, read func(*splitter) error) error {
@@ -72,9 +76,12 @@ func eachObject(file io.Reader, read func(*splitter) error) error {
 	defer text.Close()
 	s := &splitter{text: bufio.NewReaderSize(text, 64<<10), at: start}
 	for {
-		if err := s.seekObject(); errors.Is(err, errEnd) {
+		switch err := s.seekObject(); {
+		case errors.Is(err, errEnd) && s.place == atStart:
+			return &Error{s.at, errBlank}
+		case errors.Is(err, errEnd):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 		if err := read(s); err != nil {
