@@ -27,8 +27,9 @@ func (f dimensionFlag) Type() string {
 }
 
 func (f dimensionFlag) Set(value string) error {
-	if f.dimension == partition.CustomerID {
-		value = partition.BareCustomerID(value)
+	value, err := asStored(f.dimension, value)
+	if err != nil {
+		return err
 	}
 	*f.value = value
 	if f.dimension == partition.Run && value == partition.LatestRun {
