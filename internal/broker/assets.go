@@ -12,6 +12,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // The JetStream assets.
@@ -129,6 +130,12 @@ func (b *Broker) streamInfo(ctx context.Context, name string) (*jetstream.Stream
 }
 
 func (b *Broker) create(ctx context.Context, want asset) error {
+	// The state is the first stream, and too small to be worth the wait.
+	if b.nc.ConnectedClusterName() != "" && want.Name != stateStream {
+		if err := sched.Sleep(ctx, sched.System{}, reservationDelay); err != nil {
+			return err
+		}
+	}
 	failure := want.fit(func(size int64) error {
 		ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 		defer cancel()

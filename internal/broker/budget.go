@@ -7,6 +7,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,6 +25,10 @@ const (
 	// minDeadLettersBytes can be small, since letters that do not fit go to the store.
 	minDeadLettersBytes = 64 << 10
 )
+
+// reservationDelay is how long a cluster takes to learn of a new stream's size. Its servers
+// report their reservations at most once a second, and meanwhile it promises that room again.
+const reservationDelay = 1250 * time.Millisecond
 
 // eventsBytes has a floor because a small RAW does not mean few partitions.
 func (a Assets) eventsBytes() int64 { return cmp.Or(a.EventsMaxBytes, max(a.MaxBytes/2, 256<<20)) }

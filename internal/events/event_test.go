@@ -2,6 +2,7 @@ package events
 
 import (
 	"encoding/json"
+	"errors"
 	"reflect"
 	"strings"
 	"testing"
@@ -66,5 +67,18 @@ func TestADeadLetterIsWholeAtAnyChunkSize(t *testing.T) {
 	}
 	if got := letter.ReplayHeader(); len(got) != 1 || got["raw-attempt"] == nil {
 		t.Errorf("a replay has the headers %q", got)
+	}
+}
+
+func TestControlCharactersOfARejectedSubjectStayOutOfTheCloudEventsSubject(t *testing.T) {
+	const query = "q\x00\x1b\x7f\u0085\uffff"
+	id, _, why := ParseSubject("raw.s.1." + query + ".2024-06-01.2024-06-02T04:05:06.789Z.rows")
+	body, err := NewRejected(Rejected{ID: id, Rejection: *why}, time.Now()).Encode(1 << 20)
+	var got cloudEvent[Rejected]
+	if err := errors.Join(err, json.Unmarshal(body, &got)); err != nil {
+		t.Fatal(err)
+	}
+	if !strings.Contains(got.Subject, "/query_name=q"+strings.Repeat("\ufffd", 5)+"/") || got.Data.QueryName != query {
+		t.Errorf("got %s", body)
 	}
 }

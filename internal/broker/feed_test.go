@@ -1,0 +1,55 @@
+package broker
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// holdUp keeps all that the consumer sends from the feed, as a broker does while it stores
+// a long queue of messages, and returns where it goes instead.
+func holdUp(f *Feed) <-chan *nats.Msg {
+	held := f.inbox
+	f.inbox = make(chan *nats.Msg, cap(held))
+	return held
+}
+
+func TestABusyBrokerIsNotTakenForADeadOne(t *testing.T) {
+	t.Parallel()
+	b, raw := start(t)
+	feed, err := b.OpenFeed(t.Context(), nil, raw.Last)
+	must(t, err)
+	defer feed.Close()
+	held := holdUp(feed)
+	sequence := send(t, b, 1, nil)
+	defer time.AfterFunc(4*time.Second, func() { feed.inbox <- <-held }).Stop()
+	if batch, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err != nil || batch[0].Sequence != sequence {
+		t.Errorf("got %+v, %v", batch, err)
+	}
+}
+
+func TestASilentConsumerThatWillNeverSendIsGivenUpSoon(t *testing.T) {
+	t.Parallel()
+	for want, harm := range map[string]func(*testing.T, *Feed) error{
+		"consumer not found": func(t *testing.T, f *Feed) error { return f.js.DeleteConsumer(t.Context(), RawStream, f.consumer) },
+		"it has no pull":     func(_ *testing.T, f *Feed) error { f.outstanding = f.pull; return nil },
+		"disconnected":       func(_ *testing.T, f *Feed) error { return f.nc.ForceReconnect() },
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			b, raw := start(t)
+			feed, err := b.OpenFeed(t.Context(), nil, raw.Last)
+			must(t, err)
+			defer feed.Close()
+			holdUp(feed)
+			must(t, harm(t, feed))
+			if _, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
