@@ -37,7 +37,7 @@ func (b *Broker) EnsureSetAside(ctx context.Context) error {
 		return err
 	}
 	// Streams that have no size yet will need most of what is left.
-	size := min(64<<20, account.room/8)
+	size := min(64<<20, account.room/8, sizeOr(events, b.standIns.Load().events)/4)
 	return b.create(ctx, asset{least: 64 << 10, StreamConfig: jetstream.StreamConfig{
 		Name: SetAsideStream, Description: "Events that loaders have given up on",
 		Subjects:  []string{advisorySubject("MSG_TERMINATED", "*"), advisorySubject("MAX_DELIVERIES", "*")},
