@@ -36,9 +36,13 @@ func TestTheOperatorRunsEveryCommandThatOnlyLooks(t *testing.T) {
 		"discard --older-than 1ms":          "would_abort",
 		"announce --to warehouse --dry-run": key.CustomerID,
 		"ls --run-id latest":                key.CustomerID,
+		"runs --json":                       `"finalized":1,`,
+		"where --run-id latest":             "unfinished  google_ads/customer_id=78/",
+		"wait --run-id latest --count 1":    "as expected",
+		"ledger ls":                         key.CustomerID,
 		"verify":                            "1 ok",
 	} {
-		if got := asOperator(command).Output(); !strings.Contains(got, want) || strings.Contains(got, "Violation") {
+		if got := asOperator(command).Output(); !strings.Contains(got, want) || strings.Contains(got, "Violation") || strings.Contains(got, "Could not check") {
 			t.Errorf("%s printed %q, want %q and no refusal", command, got, want)
 		}
 	}

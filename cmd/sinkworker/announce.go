@@ -10,6 +10,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 type announceOptions struct {
@@ -54,6 +55,18 @@ A partition whose metadata is damaged is passed over, and makes the exit status 
 	return cmd
 }
 
+// record adds to the ledger what it lacks. Announcing needs no right to write to the store,
+// and so goes on if this fails.
+func (a *app) record(ctx context.Context, s *sink.RawSink, sel partition.Selection) {
+	filled, err := admin.Record(ctx, s, sel)
+	if filled.Recorded > 0 {
+		a.out.note("Added %s to the ledger.", plural(filled.Recorded, "partition"))
+	}
+	if err != nil && ctx.Err() == nil {
+		a.out.note("Could not add to the ledger: %v", err)
+	}
+}
+
 func parseSince(text string, now time.Time) (time.Time, error) {
 	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
 		return now.Add(-age), nil
@@ -82,6 +95,9 @@ func (a *app) announce(ctx context.Context, opts announceOptions, args []string)
 	req := admin.AnnounceRequest{Selection: sel, Latest: opts.latest, Since: opts.since, DryRun: opts.dryRun}
 	if opts.to != "" {
 		req.To = new(a.recipient(opts.to, opts.force))
+	}
+	if !opts.dryRun {
+		a.record(ctx, system.Sink, sel)
 	}
 	announced := a.out.countItems("announcing", unknownTotal)
 	defer announced.stop()

@@ -21,7 +21,9 @@ docs/configuration.md.`,
 	}
 	addGroup(root, "Run:", run, a.initCommand(), a.demoCommand())
 	addGroup(root, "Send and read:", a.publishCommand(), a.importCommand(), a.lsCommand(), a.catCommand(), a.watchCommand())
-	addGroup(root, "Inspect and repair:", a.statusCommand(), a.verifyCommand(), a.loadersCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand())
+	addGroup(root, "Follow runs:", a.runsCommand(), a.whereCommand(), a.waitCommand())
+	addGroup(root, "Inspect and repair:", a.statusCommand(), a.loadersCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand())
+	addGroup(root, "Audit:", a.verifyCommand(), a.ledgerCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	return root
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/config"
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -86,7 +87,8 @@ func (a *app) run(ctx context.Context) error {
 	if listener != nil {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
-	g.Go(func() error { return worker.Run(ctx) })
+	recorder := ledger.NewRecorder(s, b, sched.System{}, a.cfg.CheckpointInterval.Get(), a.log)
+	g.Go(func() error { return a.workAndRecord(ctx, worker.Run, recorder) })
 	g.Go(func() error {
 		admin.System{Broker: b, Sink: s}.RememberStore(ctx, worker.Ready)
 		return nil

@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +16,7 @@ import (
 
 type verifyOptions struct {
 	selection selection
+	head      string
 	asJSON    bool
 }
 
@@ -21,13 +26,23 @@ func (a *app) verifyCommand() *cobra.Command {
 		Use:   "verify [PREFIX]",
 		Short: "Check stored partitions for damage",
 		Long: `Read each partition whole, and check its layout, metadata, rows, count and digest.
-Print each problem, and exit with 1 if there is any or if a selection matches
-nothing. A payload without metadata is unfinished, and no damage.`,
+Check the ledger's chain, and that each partition it records is there unchanged.
+
+Print each problem, and exit with 1 if there is any, if something could not be read, or
+if a selection matches nothing. A payload without metadata is unfinished, and a
+partition that the ledger lacks is unrecorded; neither is damage.`,
 		Example: "  sinkworker verify\n  sinkworker verify --logical-date 2024-06-01 --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.job(func(ctx context.Context, args []string) error { return a.verify(ctx, opts, args) }),
 	}
 	opts.selection.addTo(cmd)
+	cmd.Flags().Func("head", "require this `HASH`, from an earlier sinkworker ledger head, to be in the chain", func(text string) error {
+		opts.head = strings.ToLower(strings.TrimSpace(text))
+		if sum, err := hex.DecodeString(opts.head); err != nil || len(sum) != sha256.Size {
+			return errors.New("give the 64 hexadecimal digits that sinkworker ledger head printed")
+		}
+		return nil
+	})
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
 }
@@ -49,9 +64,17 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	defer verified.stop()
 
 	tally := map[admin.Soundness]int{}
-	for f, err := range admin.Verify(ctx, s, sel) {
+	unrecorded := 0
+	for f, err := range admin.Verify(ctx, s, admin.VerifyRequest{Selection: sel, Head: opts.head}) {
 		if err != nil {
 			return err
+		}
+		if f.Status == admin.Skipped {
+			a.out.note("Not checked: %s: %s.", f.Path, f.Problems[0])
+			continue
+		}
+		if f.Ledger == admin.Unrecorded {
+			unrecorded++
 		}
 		verified.advance()
 		tally[f.Status]++
@@ -62,9 +85,14 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	verified.stop()
 
 	summary := fmt.Sprintf("%d ok, %d damaged, %d unfinished", tally[admin.Sound], tally[admin.Damaged], tally[admin.Unfinished])
+	if unrecorded > 0 {
+		a.out.note("The ledger could not vouch for %s. Workers record new ones shortly, and `sinkworker announce` the rest.", plural(unrecorded, "unrecorded partition"))
+	}
 	switch {
 	case tally[admin.Damaged] > 0:
 		return fmt.Errorf("found damage: %s", summary)
+	case tally[admin.NotChecked] > 0:
+		return fmt.Errorf("could not check %d; of the rest, %s", tally[admin.NotChecked], summary)
 	case len(tally) == 0 && sel != partition.Selection{}:
 		return errNoMatch(s)
 	}
@@ -77,6 +105,9 @@ func (a *app) printFinding(f admin.Finding, asJSON bool) error {
 		return a.out.json(f)
 	}
 	for _, problem := range f.Problems {
+		if f.Status == admin.NotChecked {
+			problem = "not checked: " + problem
+		}
 		if err := a.out.line("%s: %s", f.Path, problem); err != nil {
 			return err
 		}

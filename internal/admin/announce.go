@@ -36,8 +36,8 @@ type AnnounceRequest struct {
 
 // Announce publishes the finalized events of stored partitions again.
 func (s System) Announce(ctx context.Context, req AnnounceRequest) iter.Seq2[Announcement, error] {
-	folders := only(Finalized(ctx, s.Sink, req.Selection, req.Latest), func(folder sink.Folder) bool {
-		return !finalizedAt(folder).Before(req.Since)
+	folders := only(undeleted(ctx, s.Sink, req.Selection, Finalized(ctx, s.Sink, req.Selection, req.Latest)), func(folder sink.Folder) bool {
+		return !folder.FinalizedAt().Before(req.Since)
 	})
 	if req.To == nil {
 		return s.announce(ctx, folders, req.DryRun, s.Broker.Republish)

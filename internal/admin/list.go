@@ -58,7 +58,7 @@ func ListDetails(ctx context.Context, s *sink.RawSink, sel partition.Selection, 
 
 func readDetails(ctx context.Context, s *sink.RawSink, folder sink.Folder) (Details, error) {
 	payload, _ := folder.Payload()
-	d := Details{Location: Locate(folder.ID), StoredBytes: payload.Size, Finalized: finalizedAt(folder)}
+	d := Details{Location: Locate(folder.ID), StoredBytes: payload.Size, Finalized: folder.FinalizedAt()}
 	reader, err := s.OpenPartition(ctx, folder.ID)
 	if errors.Is(err, sink.ErrDamaged) {
 		d.Problem = err.Error()
@@ -69,16 +69,6 @@ func readDetails(ctx context.Context, s *sink.RawSink, folder sink.Folder) (Deta
 	d.RecordCount = new(reader.Metadata().RecordCount)
 	d.Metadata = reader.MetadataObject()
 	return d, nil
-}
-
-// finalizedAt returns when a folder's metadata was written.
-func finalizedAt(folder sink.Folder) time.Time {
-	for _, file := range folder.Files {
-		if file.Name == partition.MetadataFile {
-			return file.Modified.UTC()
-		}
-	}
-	return time.Time{}
 }
 
 // Incomplete is a partition that has left traces in the store, and is not finalized.

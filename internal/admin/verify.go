@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
@@ -9,36 +10,132 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// Soundness is the verdict on a folder of the store.
+// Soundness is the verdict on a folder of the store, or on a part of the ledger.
 type Soundness string
 
-// The verdicts. A payload without metadata is Unfinished, which is no damage.
+// The verdicts.
 const (
-	Sound      Soundness = "ok"
-	Damaged    Soundness = "damaged"
+	Sound   Soundness = "ok"
+	Damaged Soundness = "damaged"
+	// Unfinished is a payload without metadata, which is no damage.
 	Unfinished Soundness = "unfinished"
+	// NotChecked could not be read, and Skipped is outside what was asked.
+	NotChecked Soundness = "unchecked"
+	Skipped    Soundness = "skipped"
 )
 
-// Finding is the result of verifying one folder.
+// Standing is what the ledger has of a finalized partition.
+type Standing string
+
+// The standings. Unrecorded is no damage.
+const (
+	Recorded   Standing = "recorded"
+	Unrecorded Standing = "unrecorded"
+)
+
+// Finding is the result of verifying one folder, or a problem with the ledger.
 type Finding struct {
 	Path     string    `json:"path"`
 	Status   Soundness `json:"status"`
 	Problems []string  `json:"problems,omitempty"`
+	Ledger   Standing  `json:"ledger,omitempty"`
 }
 
-// Verify reads each partition that sel picks whole. If sel is only a prefix, it also
-// reports the folders below that which are no partition's.
-func Verify(ctx context.Context, s *sink.RawSink, sel partition.Selection) iter.Seq2[Finding, error] {
-	return overlap(ctx, Walk(ctx, s, sel), func(ctx context.Context, folder sink.Folder) (Finding, error) {
-		switch problems, err := s.Verify(ctx, folder); {
-		case err != nil:
-			return Finding{}, fmt.Errorf("%q: %w", folder.Path, err)
-		case len(problems) > 0:
-			return Finding{folder.Path, Damaged, problems}, nil
-		case !folder.Finalized():
-			return Finding{Path: folder.Path, Status: Unfinished}, nil
-		default:
-			return Finding{Path: folder.Path, Status: Sound}, nil
+// VerifyRequest says what to verify.
+type VerifyRequest struct {
+	// Selection must not want the latest run.
+	Selection partition.Selection
+	// Head, unless empty, is a SHA-256 in lower case that a file of the chain must have.
+	Head string
+}
+
+// Verify checks the ledger, reads each selected partition whole and compares the two, and
+// last yields the recorded partitions that are missing. If the selection is only a prefix,
+// it also reports the folders below that which are no partition's.
+func Verify(ctx context.Context, s *sink.RawSink, req VerifyRequest) iter.Seq2[Finding, error] {
+	return func(yield func(Finding, error) bool) {
+		// The ledger comes first: whatever it has by now is in the store.
+		a, err := openAudit(ctx, s, req)
+		if err != nil {
+			yield(Finding{}, err)
+			return
 		}
-	})
+		for _, part := range []iter.Seq2[Finding, error]{each(a.findings), overlap(ctx, a.folders(ctx), a.check), a.missing} {
+			for finding, err := range part {
+				if !yield(finding, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// suspect is a folder to check, with its record if it has one.
+type suspect struct {
+	sink.Folder
+	record     *record
+	unreadable error
+}
+
+// folders walks the store, and takes each partition's record out of the audit.
+func (a *audit) folders(ctx context.Context) iter.Seq2[suspect, error] {
+	return func(yield func(suspect, error) bool) {
+		for folder, err := range Walk(ctx, a.sink, a.sel) {
+			next := suspect{Folder: folder}
+			if errors.Is(err, sink.ErrUnreadable) {
+				a.unlisted = append(a.unlisted, folder.Path)
+				next.unreadable, err = err, nil
+			} else if r, ok := a.records[fingerprintOf(folder.Path)]; ok {
+				delete(a.records, fingerprintOf(folder.Path))
+				next.record = &r
+			}
+			if !yield(next, err) {
+				return
+			}
+		}
+	}
+}
+
+// check fails only if the whole store does.
+func (a *audit) check(ctx context.Context, folder suspect) (Finding, error) {
+	f := Finding{Path: folder.Path, Status: Sound}
+	switch {
+	case folder.record != nil:
+		f.Ledger = Recorded
+	case folder.Finalized():
+		f.Ledger = Unrecorded
+	}
+	err := folder.unreadable
+	if err == nil {
+		f.Problems, err = a.problems(ctx, folder)
+	}
+	switch {
+	case err != nil && a.sink.Ping(ctx) != nil:
+		return Finding{}, fmt.Errorf("%q: %w", folder.Path, err)
+	case err != nil:
+		f.Status, f.Problems = NotChecked, []string{err.Error()}
+	case len(f.Problems) > 0:
+		f.Status = Damaged
+	case !folder.Finalized():
+		f.Status = Unfinished
+	}
+	return f, nil
+}
+
+func (a *audit) problems(ctx context.Context, folder suspect) ([]string, error) {
+	problems, err := a.sink.Verify(ctx, folder.Folder)
+	switch r := folder.record; {
+	case err != nil || r == nil:
+		return problems, err
+	case r.deleted:
+		return append(problems, "the ledger records its deletion, and it still has files; run sinkworker delete on it again"), nil
+	case !folder.Finalized():
+		return append(problems, partition.MetadataFile+" is missing, and the ledger records the partition as finalized"), nil
+	default:
+		changes, err := r.compare(ctx, a.sink, folder.ID)
+		if errors.Is(err, sink.ErrDamaged) {
+			return problems, nil // They say so already.
+		}
+		return append(problems, changes...), err
+	}
 }

@@ -145,3 +145,19 @@ func (b *Broker) LastMessage(ctx context.Context, id partition.ID) (events.Messa
 	}
 	return stored.message(), nil
 }
+
+// Private reports whether replies come where extractors and loaders cannot hear them. Only
+// then may a message's rows be asked for.
+func (b *Broker) Private() bool { return strings.HasPrefix(b.nc.Opts.InboxPrefix, "_INBOX.sinkworker") }
+
+// Handled reports whether a message of RAW has had its effect, for good.
+func (b *Broker) Handled(ctx context.Context, sequence uint64) (bool, error) {
+	msg, err := b.Message(ctx, sequence)
+	if errors.Is(err, ErrNoMessage) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	shard, err := b.Shard(ctx, msg.Shard)
+	return shard.Checkpoint >= sequence, err
+}

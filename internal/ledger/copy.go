@@ -101,14 +101,13 @@ func (r *Recorder) entryOf(stored events.Stored) (Entry, bool) {
 	if !strings.HasPrefix(stored.Subject, string(events.TypeFinalized)+".") {
 		return Entry{}, false
 	}
-	event, err := events.ParseEvent(stored.Body)
-	if err != nil || event.Finalized == nil || event.Finalized.Validate() != nil {
+	event, _ := events.ParseEvent(stored.Body) // What is no event has no entry.
+	e, ok := EntryOf(event)
+	if !ok || e.Action != Finalized {
 		return Entry{}, false
 	}
-	f := event.Finalized
-	e := Entry{Action: Finalized, ID: f.ID, Time: event.Time}
-	if f.MetadataURI == r.sink.Store().URI(f.ID.Path()+"/"+partition.MetadataFile) {
-		e.Contents = Contents{f.RecordCount, f.PayloadBytes, f.PayloadSHA256, f.MetadataSHA256}
+	if event.Finalized.MetadataURI != r.sink.Store().URI(e.Path()+"/"+partition.MetadataFile) {
+		e.Contents = Contents{}
 	}
 	return e, true
 }

@@ -15,6 +15,7 @@ package ledger
 import (
 	"time"
 
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -46,6 +47,17 @@ type Contents struct {
 	PayloadBytes   int64  `json:"payload_bytes"`
 	PayloadSHA256  string `json:"payload_sha256,omitempty"`
 	MetadataSHA256 string `json:"metadata_sha256,omitempty"`
+}
+
+// EntryOf returns what an event says, unless it is neither a finalized nor a deleted one.
+func EntryOf(event events.Event) (Entry, bool) {
+	var e Entry
+	if f := event.Finalized; f != nil {
+		e = Entry{Action: Finalized, ID: f.ID, Time: event.Time, Contents: Contents{f.RecordCount, f.PayloadBytes, f.PayloadSHA256, f.MetadataSHA256}}
+	} else if d := event.Deleted; d != nil {
+		e = Entry{Action: Deleted, ID: d.ID, Time: d.At, By: d.By, Reason: d.Reason}
+	}
+	return e, e.Validate() == nil
 }
 
 // Tally sums up the partitions of one run.

@@ -122,6 +122,12 @@ func (v *View) Complete() bool {
 // is being rebuilt.
 func (v *View) Whole() bool { return !v.behind }
 
+// Small reports whether the ledger has no more than some thousands of partitions.
+func (v *View) Small() bool { return len(v.catalog.Pages) <= 1 && len(v.recent) <= maxPageRows }
+
+// Last returns the number of the last file that the view has.
+func (v *View) Last() uint64 { return v.tip.Number }
+
 // Indexed returns the number of the last file that the view knows only through the index.
 func (v *View) Indexed() uint64 { return v.catalog.Through.Number }
 

@@ -87,7 +87,7 @@ func (p *Process) watch() error {
 	for {
 		select {
 		case <-tick.C:
-			p.peak.note(p.PID())
+			p.NoteMemory()
 		case err := <-exited:
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
@@ -157,6 +157,9 @@ func (p *Process) signal(sig syscall.Signal) {
 	// Signalling one's own child fails only when it has just exited.
 	_ = p.cmd.Process.Signal(sig)
 }
+
+// NoteMemory reads the peak of memory now, which is otherwise done ten times a second.
+func (p *Process) NoteMemory() { p.peak.note(p.PID()) }
 
 // Usage waits for the process to exit and returns what it consumed.
 func (p *Process) Usage() Usage {

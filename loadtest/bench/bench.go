@@ -52,6 +52,7 @@ var scenarios = []scenario{
 	{"scale-out", (*bench).scaleOutScenario},
 	{"latency", (*bench).latencyScenario},
 	{"client", (*bench).clientScenario},
+	{"history", (*bench).historyScenario},
 }
 
 // Scenarios returns the names that Options.Scenarios takes.

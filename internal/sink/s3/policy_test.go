@@ -23,6 +23,39 @@ func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
 	_, policy, _ := strings.Cut(string(page), "```json\n")
 	policy, _, _ = strings.Cut(policy, "```")
 
+	// Whoever deletes partitions has the same policy, for one wider resource.
+	deleters := strings.Replace(policy, `"arn:aws:s3:::ads-raw/raw/_staging/*", `, `"arn:aws:s3:::ads-raw/raw/*", `, 1)
+	t.Run("delete", func(t *testing.T) {
+		r := rigUnder(t, deleters)
+		r.mustCreate(name, []byte("rows"))
+		if err := r.Delete(t.Context(), name); err != nil {
+			t.Error(err)
+		}
+		r.wantRecordsKept(t)
+	})
+
+	r := rigUnder(t, policy)
+	r.wantRecordsKept(t)
+	r.abandonUpload(key)
+	r.mustCreate(name, r.twoParts(1))
+	r.mustCreate("_staging/segment", []byte("rows"))
+	if err := r.Delete(t.Context(), "_staging/segment"); err != nil {
+		t.Error(err)
+	}
+	wantMessage(t, r.Delete(t.Context(), name), false, "AccessDenied")
+	r.wantContent(name, r.twoParts(1))
+	r.wantNoUploads()
+}
+
+func (r *rig) wantRecordsKept(t *testing.T) {
+	for _, name := range []string{"_sinkworker/ledger/000000000/000000000001.jsonl", "_staging/ads.1/q.date.run/09223372036854775807.abort"} {
+		r.mustCreate(name, nil)
+		wantMessage(t, r.Delete(t.Context(), name), false, "AccessDenied")
+	}
+}
+
+// rigUnder returns a prepared store whose credentials have a policy.
+func rigUnder(t *testing.T, policy string) *rig {
 	server := s3test.Get(t, s3test.MinIO)
 	r := newRig(t, server)
 	tokens := sts.New(sts.Options{BaseEndpoint: &server.Endpoint, Region: server.Region, Credentials: server.Client.Options().Credentials})
@@ -43,13 +76,5 @@ func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
 	if err := r.Prepare(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	r.abandonUpload(key)
-	r.mustCreate(name, r.twoParts(1))
-	r.mustCreate("_staging/segment", []byte("rows"))
-	if err := r.Delete(t.Context(), "_staging/segment"); err != nil {
-		t.Error(err)
-	}
-	wantMessage(t, r.Delete(t.Context(), name), false, "AccessDenied")
-	r.wantContent(name, r.twoParts(1))
-	r.wantNoUploads()
+	return r
 }

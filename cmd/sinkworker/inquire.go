@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/broker"
+)
+
+// This file is what runs, where and wait share.
+
+// openToAsk opens the store and, if it can, the broker, under any of the shipped users.
+func (a *app) openToAsk(ctx context.Context) (admin.System, error) {
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return admin.System{}, err
+	}
+	b, err := a.connectToAsk()
+	if errors.Is(err, broker.ErrUnreachable) {
+		a.out.note("Could not check %s: %v.", admin.TheBroker, err)
+		return admin.System{Sink: s}, nil
+	}
+	return admin.System{Broker: b, Sink: s}, err
+}
+
+// connectToAsk takes replies where no one else hears them, if the credentials allow that.
+func (a *app) connectToAsk() (*broker.Broker, error) {
+	// What the broker forbids is reported as unchecked.
+	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	b, err := a.connect(broker.PrivateInbox, quiet)
+	if err != nil {
+		return nil, err
+	}
+	nc := b.Conn()
+	if _, err := nc.SubscribeSync(nc.NewInbox()); err != nil {
+		return nil, err
+	}
+	if nc.FlushTimeout(5*time.Second) != nil || !errors.Is(nc.LastError(), nats.ErrPermissionViolation) {
+		return b, nil
+	}
+	nc.Close()
+	return a.connect(quiet)
+}
+
+// noteUnchecked says what an answer had to do without, and fails if that is the store.
+func (a *app) noteUnchecked(unchecked []admin.Unchecked) (err error) {
+	for _, u := range unchecked {
+		a.out.note("Could not check %s: %s.", u.What, u.Why)
+		if u.What == admin.TheStore {
+			err = errors.New("the answer has only what the broker remembers")
+		}
+	}
+	return err
+}
+
+const whereFormat = "%-10s  %s"
+
+func (a *app) printWhereabouts(w admin.Whereabouts, asJSON bool) error {
+	line := fmt.Sprintf(whereFormat, w.State, w.Path)
+	switch {
+	case w.Reason != "" && w.State != admin.StateAborted:
+		line += "  " + w.Reason + ": " + w.Detail
+	case w.Detail != "":
+		line += "  " + w.Detail
+	}
+	return a.out.result(asJSON, w, line)
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+)
+
+func (a *app) ledgerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "ledger",
+		Short: "Show the record of finalized and deleted partitions",
+		Long: `The ledger is an append-only record in the store. Each of its files names the SHA-256
+of the one before, and sinkworker verify checks it. See docs/audit.md.`,
+		Example: "  sinkworker ledger head\n  sinkworker ledger ls --customer-id 1234567890",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(a.ledgerHeadCommand(), a.ledgerLsCommand())
+	return cmd
+}
+
+func (a *app) ledgerHeadCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "head",
+		Short: "Print the hash to keep elsewhere",
+		Long: `Print the SHA-256 of the ledger's last file. Kept where the store's users cannot
+change it, it lets sinkworker verify --head show that nothing recorded so far has changed.`,
+		Example: "  sinkworker ledger head >> heads.txt",
+		Args:    cobra.NoArgs,
+		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.ledgerHead(ctx, asJSON) }),
+	}
+	addJSONFlag(cmd, &asJSON)
+	return cmd
+}
+
+func (a *app) ledgerHead(ctx context.Context, asJSON bool) error {
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	head, err := ledger.Head(ctx, s.Store())
+	if err != nil {
+		return err
+	}
+	if head.Damage != nil {
+		return fmt.Errorf("%s: %w; see `sinkworker verify`", head.Name(), head.Damage)
+	}
+	return a.out.result(asJSON, struct {
+		Head    string    `json:"head"`
+		Number  uint64    `json:"number"`
+		Path    string    `json:"path"`
+		Written time.Time `json:"written_at"`
+	}{head.SHA256, head.Number, head.Name(), head.Written()}, head.SHA256)
+}
+
+func (a *app) ledgerLsCommand() *cobra.Command {
+	var selection selection
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "ls [PREFIX]",
+		Short:   "List the ledger's entries",
+		Long:    "Print the selected entries in the order in which they were recorded. It reads the\nwhole chain, and does not check it.",
+		Example: "  sinkworker ledger ls --customer-id 1234567890 --json",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    a.action(func(ctx context.Context, args []string) error { return a.ledgerLs(ctx, selection, args, asJSON) }),
+	}
+	selection.addTo(cmd)
+	addJSONFlag(cmd, &asJSON)
+	return cmd
+}
+
+func (a *app) ledgerLs(ctx context.Context, selection selection, args []string, asJSON bool) error {
+	asked, err := selection.within(args)
+	if err != nil {
+		return err
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return err
+	}
+	sel, err := admin.ResolveLatestRecorded(ctx, s, asked)
+	if err != nil {
+		return err
+	}
+	a.noteLatest(asked, sel)
+	const format = "%-20s  %-9s  %10v  %9s  %s"
+	listed := a.out.countItems("listing", unlessPiped(unknownTotal))
+	defer listed.stop()
+	for e, err := range admin.LedgerEntries(ctx, s, sel) {
+		if err == nil && listed.done.Load() == 0 && !asJSON {
+			err = a.out.heading(fmt.Sprintf(format, "TIME", "ACTION", "ROWS", "SIZE", "PATH"))
+		}
+		if err != nil {
+			return err
+		}
+		listed.advance()
+		line := fmt.Sprintf(format, timestamp(e.Time), e.Action, e.RecordCount, compactSize(e.PayloadBytes), e.Path())
+		if e.Action == ledger.Deleted {
+			line += fmt.Sprintf("  by %s: %s", e.By, e.Reason)
+		}
+		withPath := struct {
+			ledger.Entry
+			Path string `json:"path"`
+		}{e, e.Path()}
+		if err := a.out.result(asJSON, withPath, line); err != nil {
+			return err
+		}
+	}
+	return nil
+}

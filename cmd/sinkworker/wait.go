@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+type waitOptions struct {
+	selection selection
+	expect    string
+	count     int
+	like      partition.RunID
+	timeout   time.Duration
+	asJSON    bool
+	given     func(flag string) bool
+}
+
+func (a *app) waitCommand() *cobra.Command {
+	var opts waitOptions
+	cmd := &cobra.Command{
+		Use:   "wait [PATH]",
+		Short: "Wait until a partition or a run is finalized",
+		Long: `Exit with 0 once all that is expected is finalized, at once if it is already. After
+--timeout, print the state of each partition that is not, and exit with 1.
+
+Expected is one partition, by its PATH or by the five flags; or those in the file of
+--expect; or, in the run of --run-id, either --count partitions, or as many for each
+source, customer and query as the run of --like has.`,
+		Example: `  sinkworker wait --expect partitions.txt --timeout 2h
+  sinkworker wait --run-id 2024-06-02T04:00:00.000Z --like 2024-06-01T04:00:00.000Z`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: a.job(func(ctx context.Context, args []string) error { return a.wait(ctx, opts, args) }),
+	}
+	opts.given = cmd.Flags().Changed
+	opts.selection.addTo(cmd)
+	cmd.Flags().StringVar(&opts.expect, "expect", "", "a `FILE` with a path or a JSON identity on each line; - is standard input")
+	cmd.Flags().IntVar(&opts.count, "count", 0, "expect `N` partitions in the run")
+	cmd.Flags().Func("like", "expect what the run `RUN_ID` has", func(text string) error {
+		run, err := asStored(partition.Run, text)
+		if err != nil {
+			return err
+		}
+		opts.like = partition.RunID(run)
+		return partition.Run.Validate(run)
+	})
+	addDurationFlag(cmd, &opts.timeout, "timeout", time.Hour, "how long to wait; 0 is no limit")
+	addJSONFlag(cmd, &opts.asJSON)
+	return cmd
+}
+
+// request returns what the command line expects.
+func (opts waitOptions) request(args []string) (admin.WaitRequest, error) {
+	sel, err := opts.selection.within(args)
+	if err != nil {
+		return admin.WaitRequest{}, err
+	}
+	req := admin.WaitRequest{Selection: sel, Count: opts.count, Like: opts.like, Timeout: opts.timeout}
+	ways := slices.DeleteFunc([]string{"expect", "count", "like"}, func(flag string) bool { return !opts.given(flag) })
+	id := partition.Parts(sel.Selector).ID()
+	switch {
+	case len(ways) > 1:
+		err = misuse("--%s and --%s each say what to expect; give one of them", ways[0], ways[1])
+	case len(ways) == 0 && id.Validate() != nil:
+		err = misuse("say what to wait for: a partition's whole PATH, or --expect, or --run-id with --count or --like")
+	case len(ways) == 0:
+		req.Partitions = []partition.ID{id}
+	case ways[0] == "expect":
+		req.Partitions, err = readExpected(opts.expect, sel)
+	case id.RunID == "":
+		err = misuse("--%s needs --run-id", ways[0])
+	case ways[0] == "count" && opts.count < 1:
+		err = misuse("--count must be 1 or more")
+	}
+	return req, err
+}
+
+func (a *app) wait(ctx context.Context, opts waitOptions, args []string) error {
+	req, err := opts.request(args)
+	if err != nil {
+		return err
+	}
+	system, err := a.openToAsk(ctx)
+	if err != nil {
+		return err
+	}
+	var finalized *progress
+	noted := map[string]bool{}
+	req.Progress = func(w admin.Waited) {
+		if finalized == nil {
+			finalized = a.out.countItems("finalized", int64(w.Expected))
+		}
+		finalized.done.Store(int64(w.Finalized))
+		for _, u := range w.Unchecked {
+			if !noted[u.What] {
+				noted[u.What] = true
+				_ = a.noteUnchecked([]admin.Unchecked{u}) // Either source can end the wait.
+			}
+		}
+	}
+	waited, err := system.Wait(ctx, req)
+	if finalized != nil {
+		req.Progress(waited)
+		finalized.stop()
+	}
+	if err != nil {
+		return err
+	}
+	for _, w := range waited.Lacking {
+		if err := a.printWhereabouts(w, opts.asJSON); err != nil {
+			return err
+		}
+	}
+	if !waited.Done() {
+		return fmt.Errorf("after %s, %d of %s are not finalized", opts.timeout, waited.Expected-waited.Finalized, plural(waited.Expected, "expected partition"))
+	}
+	a.out.note("Finalized: %s, as expected.", plural(waited.Expected, "partition"))
+	return nil
+}

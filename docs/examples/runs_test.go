@@ -1,0 +1,41 @@
+//go:build external
+
+package examples_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+)
+
+// flakyExtractor fails the first time that it is asked for customer 2.
+const flakyExtractor = `#!/bin/bash
+IFS='/=' read -r source _ customer _ query _ date _ run <<< "$1"
+[ "$customer" = 2 ] && mkdir failed 2> /dev/null && exit 1
+echo '{"clicks":1}' | sinkworker publish --source "$source" --customer-id "$customer" --query-name "$query" \
+  --logical-date "$date" --run-id "$run" --api-version v16 --query-hash 9f2c
+`
+
+func TestTheShellPipelineRetriesWhatIsLackingAndAnAuditorGetsTheSameHead(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	w := r.StartWorker()
+	const key = "/query_name=campaign_daily/logical_date=2024-06-01\n"
+	rig.Check(t, os.WriteFile(filepath.Join(r.Dir, "keys.txt"), []byte("google_ads/customer_id=1"+key+"google_ads/customer_id=2"+key), 0o600))
+	rig.Check(t, os.WriteFile(filepath.Join(r.Dir, "extract"), []byte(flakyExtractor), 0o700))
+	env := append(r.Broker.Env(testbed.WorkerUser), "PATIENCE=1ms")
+	if output := readBlocks(t, "docs/orchestration.md", 1)[0].run(t, r.Dir, env...); !strings.Contains(output, "is whole after try 2") {
+		t.Fatalf("the script printed %s", output)
+	}
+
+	rig.Check(t, w.Stop(rig.Context(t)))
+	audit := readBlocks(t, "docs/audit.md", 2)
+	audit[0].run(t, r.Dir)
+	if got, want := audit[1].run(t, r.Root()), r.Sinkworker("ledger", "head"); got != want {
+		t.Errorf("stock tools give the head %s, want %s", got, want)
+	}
+}

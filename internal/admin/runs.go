@@ -1,0 +1,199 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+)
+
+// Run counts the partitions of one run by their states.
+type Run struct {
+	ledger.Tally
+	Unfinished int64 `json:"unfinished"`
+	Rejected   int64 `json:"rejected"`
+	Aborted    int64 `json:"aborted"`
+	Parked     int64 `json:"parked"`
+}
+
+func (r *Run) count(state State) {
+	switch state {
+	case StateFinalized:
+		r.Finalized++
+	case StateDeleted:
+		r.Deleted++
+	case StateParked:
+		r.Parked++
+	case StateRejected:
+		r.Rejected++
+	case StateAborted:
+		r.Aborted++
+	case StateUnfinished:
+		r.Unfinished++
+	case StateMissing:
+	}
+}
+
+// runTable has the runs that are being counted.
+type runTable map[partition.RunID]*Run
+
+func (t runTable) of(run partition.RunID) *Run {
+	if t[run] == nil {
+		t[run] = &Run{Tally: ledger.Tally{Run: run}}
+	}
+	return t[run]
+}
+
+// keepNewest drops all but limit runs, and returns those, newest first.
+func (t runTable) keepNewest(limit int) []partition.RunID {
+	runs := slices.Sorted(maps.Keys(t))
+	slices.Reverse(runs)
+	limit = min(limit, len(runs))
+	for _, old := range runs[limit:] {
+		delete(t, old)
+	}
+	return runs[:limit]
+}
+
+// Runs returns up to limit runs, newest first, counting the partitions that sel picks.
+func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([]Run, []Unchecked, error) {
+	q, sel, d, err := s.openDossier(ctx, sel)
+	if err != nil {
+		return nil, nil, err
+	}
+	if sel.WantsLatest() {
+		return nil, q.unchecked, nil
+	}
+	table, rest, err := q.newestRuns(ctx, sel, limit)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, e := range rest {
+		table.of(e.RunID)
+	}
+	for id := range d {
+		if partition.Run.Validate(string(id.RunID)) == nil {
+			table.of(id.RunID)
+		}
+	}
+	newest := table.keepNewest(limit)
+	maps.DeleteFunc(d, func(id partition.ID, _ *evidence) bool { return table[id.RunID] == nil })
+	rest = slices.DeleteFunc(rest, func(e ledger.Entry) bool { return table[e.RunID] == nil || !d.settle(e) })
+
+	if err := q.countEntries(ctx, table, rest); err != nil {
+		return nil, nil, err
+	}
+	if err := q.countDossier(ctx, sel, table, d); err != nil {
+		return nil, nil, err
+	}
+	runs := make([]Run, len(newest))
+	for i, run := range newest {
+		runs[i] = *table[run]
+	}
+	return runs, q.unchecked, nil
+}
+
+// newestRuns returns the ledger's tallies of its newest runs, and the partitions of at least
+// the newest runs that are not in those tallies.
+func (q *inquiry) newestRuns(ctx context.Context, sel partition.Selection, limit int) (runTable, []ledger.Entry, error) {
+	table := runTable{}
+	if q.walks(sel) {
+		rest, err := q.newestStored(ctx, sel, limit)
+		return table, rest, err
+	}
+	if q.view == nil || sel.Selector[partition.Run] != "" {
+		rest, err := collect(q.settled(ctx, sel))
+		return table, rest, err
+	}
+	picks := sel.Matches
+	if sel == (partition.Selection{}) {
+		picks = nil
+	}
+	for tally, err := range q.view.Runs(ctx, picks) {
+		if err != nil {
+			return nil, nil, err
+		}
+		table[tally.Run] = &Run{Tally: tally}
+		if len(table) >= limit {
+			break
+		}
+	}
+	rest, err := q.unrecorded(ctx, sel)
+	return table, rest, err
+}
+
+// newestStored walks the store, and holds the partitions of few more runs than limit.
+func (q *inquiry) newestStored(ctx context.Context, sel partition.Selection, limit int) ([]ledger.Entry, error) {
+	var entries []ledger.Entry
+	var oldest partition.RunID
+	seen := runTable{}
+	for e, err := range q.stored(ctx, sel) {
+		if err != nil {
+			return nil, err
+		}
+		if e.RunID < oldest {
+			continue
+		}
+		seen.of(e.RunID)
+		entries = append(entries, e)
+		if len(seen)/2 > limit {
+			oldest = seen.keepNewest(limit)[limit-1]
+			entries = slices.DeleteFunc(entries, func(e ledger.Entry) bool { return e.RunID < oldest })
+		}
+	}
+	return entries, nil
+}
+
+// countEntries adds entries to their runs. What a walk did not tell of them comes from the
+// ledger or, failing that, from their metadata.
+func (q *inquiry) countEntries(ctx context.Context, table runTable, entries []ledger.Entry) error {
+	ids := make([]partition.ID, len(entries))
+	for i, e := range entries {
+		ids[i] = e.ID
+	}
+	recorded, err := q.find(ctx, ids)
+	if err != nil {
+		return err
+	}
+	for e, err := range overlap(ctx, each(entries), func(ctx context.Context, e ledger.Entry) (ledger.Entry, error) {
+		if known, ok := recorded[e.ID]; ok {
+			return known, nil
+		}
+		if e.PayloadSHA256 != "" || e.Action == ledger.Deleted {
+			return e, nil
+		}
+		described, err := ledger.Describe(ctx, q.Sink, e.ID, e.Time)
+		if errors.Is(err, sink.ErrDamaged) || errors.Is(err, sink.ErrNotFound) {
+			return e, nil // It is verify that reports damage.
+		}
+		return described, err
+	}) {
+		if err != nil {
+			return err
+		}
+		table[e.RunID].Count(e)
+	}
+	return nil
+}
+
+// countDossier adds the partitions of the dossier that no tally has counted.
+func (q *inquiry) countDossier(ctx context.Context, sel partition.Selection, table runTable, d dossier) error {
+	if !q.walks(sel) {
+		recorded, err := q.find(ctx, d.ids())
+		if err != nil {
+			return err
+		}
+		for id := range recorded {
+			delete(d, id)
+		}
+	}
+	rest, err := q.conclude(ctx, sel, d)
+	for _, w := range rest {
+		table[w.RunID].count(w.State)
+	}
+	return err
+}
