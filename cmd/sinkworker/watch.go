@@ -33,7 +33,8 @@ With --durable the broker remembers what has been printed under that name: a new
 name starts from the oldest event that is kept, and a known one resumes where it
 stopped. A name keeps the selection that it was first used with.
 
---count counts events of any kind, and without --durable only new ones.`,
+--count counts events of any kind, and without --durable only new ones. To wait until
+partitions are finalized, use sinkworker wait.`,
 		Example: "  sinkworker watch --customer-id 1234567890\n  sinkworker watch --durable audit --json --count 1",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.action(func(ctx context.Context, args []string) error { return a.watch(ctx, opts, args) }),
@@ -80,6 +81,9 @@ func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error
 		return err
 	}
 	a.out.note("Watching %s", filter)
+	if opts.count > 0 && opts.durable == "" {
+		a.out.note("--count misses what was finalized before, and counts a rejection too. To wait for partitions, use `sinkworker wait`.")
+	}
 
 	for printed := uint(0); opts.count == 0 || printed < opts.count; {
 		body, done, err := next(ctx)

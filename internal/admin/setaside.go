@@ -69,7 +69,7 @@ func resolveSetAside(ctx context.Context, b *broker.Broker, loader string, sel p
 		if err != nil {
 			return sel, err
 		}
-		latest = max(latest, entry.ID.RunID)
+		latest = max(latest, entry.RunID)
 	}
 	return sel.InRun(cmp.Or(latest, partition.LatestRun)), nil
 }
