@@ -105,7 +105,7 @@ func TestComposeEnvironment(t *testing.T) {
 	network.startWorker("worker-1")
 	network.startWorker("worker-2")
 	finalized := extract(t, newClient(t, r.Connect(extractor)), run)
-	load(t, newClient(t, r.Connect(loader)), run)
+	load(t, newClient(t, r.Connect(loader)))
 
 	object, err := store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket, Key: new(path.Join("raw", finalized.Path, "payload.jsonl"))})
 	rig.Check(t, err)

@@ -56,7 +56,7 @@ func scrape(t *testing.T) (text string) {
 	r := rig.New(t, rig.Options{Shipped: true})
 	w := r.StartWorker("SINK_CHECKPOINT_INTERVAL=1s")
 	extract(t, newClient(t, r.Connect(extractor)), run)
-	load(t, newClient(t, r.Connect(loader)), run)
+	load(t, newClient(t, r.Connect(loader)))
 	w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_loader_pending")
 	rig.Eventually(t, func() (err error) {
 		// It is recorded last, after the event.

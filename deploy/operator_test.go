@@ -16,7 +16,7 @@ func TestTheOperatorRunsEveryCommandThatOnlyLooks(t *testing.T) {
 	w := r.StartWorker("SINK_CHECKPOINT_INTERVAL=100ms")
 	nc := r.Connect(extractor)
 	extract(t, newClient(t, nc), run)
-	load(t, newClient(t, r.Connect(loader)), run)
+	load(t, newClient(t, r.Connect(loader)))
 	letter := sendRow(t, nc, "123-456-7890")
 	sendRow(t, nc, "77")
 	r.AwaitTrimmed()

@@ -35,8 +35,8 @@ func extract(t *testing.T, extractor *client.Client, run client.RunID) client.Fi
 	return finalized
 }
 
-// load returns once the subscription "warehouse" has handled the event of a run.
-func load(t *testing.T, loader *client.Client, run client.RunID) {
+// load returns once the subscription "warehouse" has handled the event of the example run.
+func load(t *testing.T, loader *client.Client) {
 	t.Helper()
 	ctx, stop := context.WithCancel(rig.Context(t))
 	defer stop()

@@ -63,7 +63,7 @@ func TestOneTraceRunsFromExtractorToLoader(t *testing.T) {
 			c.awaitSpan(t, "stage")
 			finalized, err := writer.Finalize(ctx, metadata)
 			rig.Check(t, err)
-			load(t, newClient(t, r.Connect(loader), tracedAs(t, "loader", c)), run)
+			load(t, newClient(t, r.Connect(loader), tracedAs(t, "loader", c)))
 
 			rig.Eventually(t, func() error {
 				if got := c.total("sinkworker.rows"); got != rows {

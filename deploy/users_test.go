@@ -36,7 +36,7 @@ func TestEachUserDoesItsJobAndHearsNoRows(t *testing.T) {
 			}
 
 			extract(t, newClient(t, r.Connect(extractor)), run)
-			load(t, newClient(t, r.Connect(loader)), run)
+			load(t, newClient(t, r.Connect(loader)))
 			wantAcknowledgedAndTrimmed(t, r.Connect(admin))
 			rig.Check(t, w.Stop(rig.Context(t)))
 			wantNoViolation(t, r)
