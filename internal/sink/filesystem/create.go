@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"syscall"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -38,15 +39,40 @@ func (s *Store) place(name string, body store.Body) error {
 	s.shared.creating.Add(1)
 	defer s.shared.creating.Add(-1)
 	if body.Path != "" && !s.cannotLink.Load() {
-		if err := s.placeByLinking(name, body); !errors.Is(err, syscall.EXDEV) {
+		switch err := s.placeByLinking(name, body); {
+		case errors.Is(err, syscall.EXDEV):
+			s.cannotLink.Store(true)
+		case !errors.Is(err, errUnlike):
 			return err
 		}
-		s.cannotLink.Store(true)
 	}
 	if s.unnamed.Load() {
 		return s.placeUnnamed(name, body)
 	}
 	return s.placeFromTemp(name, body)
+}
+
+var errUnlike = errors.New("the file differs from one created in its place")
+
+// looksWritten reports whether spooled has the attributes that a new file would get on its
+// way to name. A link keeps those of the folder that the file was created in, so a loader
+// that may read the small payloads could be kept from the large ones.
+func (s *Store) looksWritten(name string, spooled *os.File) bool {
+	dir, temp := path.Dir(name), s.path(tempName())
+	create := func() (*os.File, error) { return openUnnamed(s.path(dir)) }
+	if !s.unnamed.Load() {
+		dir = store.TempDir
+		create = func() (*os.File, error) { return createTemp(temp) }
+		defer os.Remove(temp)
+	}
+	written, err := s.write(dir, store.Bytes(nil), create)
+	if err != nil {
+		return false
+	}
+	defer written.Close()
+	want, wantErr := attributes(written)
+	got, gotErr := attributes(spooled)
+	return wantErr == nil && gotErr == nil && got == want
 }
 
 // placeByLinking removes the file if it cannot be synced. The kernel reports lost
@@ -58,6 +84,13 @@ func (s *Store) placeByLinking(name string, body store.Body) error {
 		return err
 	}
 	defer f.Close()
+	if !s.looksWritten(name, f) {
+		return errUnlike
+	}
+	// Its last row may have come long ago, and loaders look for new files by their time.
+	if err := os.Chtimes(file, time.Now(), time.Now()); err != nil {
+		return err
+	}
 	if err := s.shared.sync(f, func() error { return syncFile(f) }); err != nil {
 		return errors.Join(err, os.Remove(file))
 	}
@@ -93,9 +126,7 @@ func (s *Store) placeUnnamed(name string, body store.Body) error {
 func (s *Store) placeFromTemp(name string, body store.Body) error {
 	temp := s.path(tempName())
 	defer os.Remove(temp)
-	f, err := s.write(store.TempDir, body, func() (*os.File, error) {
-		return os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	})
+	f, err := s.write(store.TempDir, body, func() (*os.File, error) { return createTemp(temp) })
 	if err != nil {
 		return err
 	}
@@ -157,6 +188,10 @@ func (s *Store) makeFolder(dir string) error {
 	}
 	s.durable.remove(dir)
 	return err
+}
+
+func createTemp(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 }
 
 func tempName() string { return store.TempDir + "/" + rand.Text() }
