@@ -53,6 +53,8 @@ services:
     ports: ["127.0.0.1:4224:4222"]
     volumes: ["./deploy/nats:/etc/sinkworker:ro", "nats-3:/data"]
 
+  # SeaweedFS acknowledges a write without syncing it, so a power cut can lose partitions
+  # that were announced. See docs/object-storage.md before keeping real data here.
   s3:
     image: &seaweedfs chrislusf/seaweedfs:4.18
     command:

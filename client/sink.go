@@ -57,10 +57,7 @@ type Bucket struct {
 func OpenBucket(ctx context.Context, b Bucket) (*Sink, error) {
 	cfg := s3.Config{
 		Bucket: b.Name, Prefix: cmp.Or(b.Prefix, "raw"), Endpoint: b.Endpoint, Region: b.Region,
-		AccessKeyID: b.AccessKeyID, SecretAccessKey: b.SecretAccessKey, PathStyle: b.Endpoint != "",
-	}
-	if b.PathStyle != nil {
-		cfg.PathStyle = *b.PathStyle
+		AccessKeyID: b.AccessKeyID, SecretAccessKey: b.SecretAccessKey, PathStyle: b.PathStyle,
 	}
 	if err := config.CheckBucket(cfg); err != nil {
 		return nil, err

@@ -47,6 +47,9 @@ type Config struct {
 	AccessKeyID       string      `env:"RAW_SINK_ACCESS_KEY_ID"`
 	SecretAccessKey   string      `env:"RAW_SINK_SECRET_ACCESS_KEY"`
 	PathStyle         *boolean    `env:"RAW_SINK_PATH_STYLE"`
+	Encryption        string      `env:"RAW_SINK_SSE"`
+	KMSKeyID          string      `env:"RAW_SINK_SSE_KMS_KEY_ID"`
+	StorageClass      string      `env:"RAW_SINK_STORAGE_CLASS"`
 	ConditionalWrites required    `env:"RAW_SINK_CONDITIONAL_WRITES" envDefault:"required"`
 	Compression       codec.Codec `env:"RAW_SINK_COMPRESSION" envDefault:"none"`
 	ScratchDir        string      `env:"SINK_SCRATCH_DIR"`
@@ -142,17 +145,14 @@ func (c Config) Assets() broker.Assets {
 
 // Sink returns the store's settings.
 func (c Config) Sink() backend.Config {
-	pathStyle := c.Endpoint != ""
-	if c.PathStyle != nil {
-		pathStyle = bool(*c.PathStyle)
-	}
 	return backend.Config{
 		Backend: backend.Kind(c.Backend),
 		Root:    c.Root,
 		S3: s3.Config{
 			Bucket: c.Bucket, Prefix: c.Prefix, Endpoint: c.Endpoint, Region: c.Region,
 			AccessKeyID: c.AccessKeyID, SecretAccessKey: c.SecretAccessKey,
-			PathStyle: pathStyle, ConditionalWrites: bool(c.ConditionalWrites),
+			PathStyle: (*bool)(c.PathStyle), ConditionalWrites: bool(c.ConditionalWrites),
+			Encryption: c.Encryption, KMSKeyID: c.KMSKeyID, StorageClass: c.StorageClass,
 			// The spare ones keep a busy worker's sweeps and readiness checks going.
 			Connections: int(c.Concurrency) + 4,
 		},

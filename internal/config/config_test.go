@@ -19,18 +19,17 @@ func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
 	b, err := cfg.Broker()
 	s := cfg.Sink()
 	if err != nil || b.URL != "nats://127.0.0.1:4222" || cfg.Assets() != (broker.Assets{Replicas: 1, MaxBytes: 4 << 30, Shards: 64}) ||
-		s.Backend != backend.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle ||
+		s.Backend != backend.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle != nil ||
 		cfg.CheckpointInterval.Get() != 30*time.Second || cfg.GapTimeout.Get() != time.Minute || cfg.LeaseTimeout.Get() != 10*time.Second {
 		t.Errorf("got %+v, %v", cfg, err)
 	}
 }
 
-func TestPathStyleFollowsTheEndpointUnlessSet(t *testing.T) {
-	for setting, want := range map[string]bool{"": true, "false": false} {
-		cfg, err := Load([]string{"RAW_SINK_ENDPOINT_URL=http://127.0.0.1:9000", "RAW_SINK_PATH_STYLE=" + setting})
-		if err != nil || cfg.Sink().S3.PathStyle != want {
-			t.Errorf("%q: got %t, %v", setting, !want, err)
-		}
+func TestTheBucketsSettingsReachTheStore(t *testing.T) {
+	cfg, err := Load([]string{"RAW_SINK_PATH_STYLE=false", "RAW_SINK_SSE=aws:kms", "RAW_SINK_SSE_KMS_KEY_ID=alias/raw", "RAW_SINK_STORAGE_CLASS=STANDARD_IA"})
+	got := cfg.Sink().S3
+	if err != nil || got.PathStyle == nil || *got.PathStyle || got.Encryption != "aws:kms" || got.KMSKeyID != "alias/raw" || got.StorageClass != "STANDARD_IA" {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 

@@ -38,6 +38,7 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 	if err != nil {
 		return err
 	}
+	headers := s.headers.of(key)
 	cutOff := false
 	return s.retry(ctx, func() error {
 		// SeaweedFS refuses a taken key by closing the connection at once, so that one
@@ -63,6 +64,11 @@ func (s *Store) put(ctx context.Context, key string, body store.Body) error {
 			ContentLength: &body.Size,
 			ContentMD5:    &digest,
 			IfNoneMatch:   s.condition(),
+
+			ContentType:          headers.contentType,
+			ServerSideEncryption: headers.encryption,
+			SSEKMSKeyId:          headers.kmsKeyID,
+			StorageClass:         headers.storageClass,
 		}, unsignedBody)
 		err = translate(err)
 		_, cutOff = errors.AsType[*networkError](err)

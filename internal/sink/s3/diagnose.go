@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/aws/smithy-go"
 
@@ -30,28 +31,41 @@ func (s *Store) diagnose(ctx context.Context, permission string, err error) erro
 		return s.diagnoseNetwork(network)
 	}
 	reply, answered := errors.AsType[*replyError](err)
+	reason := s.withoutSecrets(ctx, err.Error())
 	switch {
 	case transient(err) || errors.Is(err, errStartOver):
 		return fmt.Errorf("the store at %s is failing: %w; check its health, and RAW_SINK_ENDPOINT_URL", s.endpoint(), err)
 	case hasCode(err, "NoSuchBucket"):
-		return unusable("bucket %q does not exist at %s; create it, or correct RAW_SINK_BUCKET", s.bucket, s.endpoint())
+		return unusable("bucket %q does not exist at %s: %s; create it, or correct RAW_SINK_BUCKET", s.bucket, s.endpoint(), reason)
 	case hasCode(err, "InvalidBucketName"):
-		return unusable("%q is not a valid bucket name; correct RAW_SINK_BUCKET", s.bucket)
+		return unusable("%q is not a valid bucket name: %s; correct RAW_SINK_BUCKET", s.bucket, reason)
 	case hasCode(err, "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"), hasStatus(err, http.StatusUnauthorized):
-		// Without the store's own words, which may quote the credentials.
-		return unusable("%s does not accept the credentials (%s); correct %s, or those in the AWS SDK's chain", s.endpoint(), reply.code, keyVariables)
+		return unusable("%s does not accept the credentials: %s; correct %s, or those in the AWS SDK's chain", s.endpoint(), reason, keyVariables)
 	case hasCode(err, "RequestTimeTooSkewed"):
-		return unusable("this machine's clock is too far from that of %s; synchronize it", s.endpoint())
+		return unusable("this machine's clock is too far from that of %s: %s; synchronize it", s.endpoint(), reason)
 	case hasCode(err, "PermanentRedirect", "AuthorizationHeaderMalformed", "InvalidRegion", "InvalidRegionName"):
 		region := "the bucket's region"
 		if reply.region != "" {
 			region = reply.region
 		}
-		return unusable("bucket %q is not in region %s; set RAW_SINK_REGION to %s", s.bucket, s.client.Options().Region, region)
+		return unusable("bucket %q is not in region %s: %s; set RAW_SINK_REGION to %s", s.bucket, s.client.Options().Region, reason, region)
+	case hasCode(err, "InvalidStorageClass"):
+		return unusable("%s refuses the storage class: %s; correct RAW_SINK_STORAGE_CLASS", s.endpoint(), reason)
 	case answered && reply.status == http.StatusForbidden:
-		return unusable("access to %s is denied; grant %s, or correct %s", s.URI(""), permission, keyVariables)
+		return unusable("access to %s is denied: %s; grant %s, or correct %s", s.URI(""), reason, permission, keyVariables)
 	}
-	return unusable("%s does not work as an S3 store: %v; check RAW_SINK_ENDPOINT_URL, RAW_SINK_PATH_STYLE and RAW_SINK_BUCKET", s.endpoint(), err)
+	return unusable("%s does not work as an S3 store: %s; check RAW_SINK_ENDPOINT_URL, RAW_SINK_PATH_STYLE and RAW_SINK_BUCKET", s.endpoint(), reason)
+}
+
+// withoutSecrets returns a store's words less any credentials that they quote.
+func (s *Store) withoutSecrets(ctx context.Context, text string) string {
+	keys, _ := s.client.Options().Credentials.Retrieve(ctx) // Without keys there is nothing to hide.
+	for _, secret := range []string{keys.SecretAccessKey, keys.SessionToken} {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "[secret]")
+		}
+	}
+	return text
 }
 
 func (s *Store) diagnoseNetwork(err *networkError) error {

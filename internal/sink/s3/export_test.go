@@ -17,3 +17,6 @@ func (s *Store) SetMinPartSize(size int64) { s.minPartSize = size }
 
 // SetContactTimeout spares a test the wait for a silent store.
 func (s *Store) SetContactTimeout(d time.Duration) { s.contactTimeout = d }
+
+// UsesPathStyle tells where the bucket goes, without a request to a made-up host.
+func (s *Store) UsesPathStyle() bool { return s.client.Options().UsePathStyle }

@@ -108,7 +108,7 @@ func (u *upload) begin(ctx context.Context) error {
 	// A request cut off by ctx could begin an upload after the clean-up.
 	grace, cancel := withGrace(ctx)
 	defer cancel()
-	s := u.store
+	s, headers := u.store, u.store.headers.of(u.key)
 	return s.retry(ctx, func() error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -117,6 +117,11 @@ func (u *upload) begin(ctx context.Context) error {
 			Bucket:   &s.bucket,
 			Key:      &u.key,
 			Metadata: map[string]string{tokenField: u.token},
+
+			ContentType:          headers.contentType,
+			ServerSideEncryption: headers.encryption,
+			SSEKMSKeyId:          headers.kmsKeyID,
+			StorageClass:         headers.storageClass,
 		})
 		if err != nil {
 			u.strays = true
@@ -157,19 +162,21 @@ func (u *upload) sendPart(ctx context.Context, number int32, content *io.Section
 		return part, err
 	}
 	err = s.retry(ctx, func() error {
-		out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
-			Bucket:        &s.bucket,
-			Key:           &u.key,
-			UploadId:      &u.id,
-			PartNumber:    &number,
-			Body:          io.NewSectionReader(content, 0, content.Size()),
-			ContentLength: new(content.Size()),
-			ContentMD5:    &digest,
-		}, unsignedBody)
-		if err == nil {
-			part.ETag = out.ETag
-		}
-		return translate(err)
+		return s.withinUpload(func(encryption func(*s3.Options)) error {
+			out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
+				Bucket:        &s.bucket,
+				Key:           &u.key,
+				UploadId:      &u.id,
+				PartNumber:    &number,
+				Body:          io.NewSectionReader(content, 0, content.Size()),
+				ContentLength: new(content.Size()),
+				ContentMD5:    &digest,
+			}, unsignedBody, encryption)
+			if err == nil {
+				part.ETag = out.ETag
+			}
+			return translate(err)
+		})
 	})
 	return part, err
 }
@@ -180,14 +187,16 @@ func (u *upload) complete(ctx context.Context, parts []types.CompletedPart) erro
 		if err := s.guard(ctx, u.key); err != nil {
 			return err
 		}
-		_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
-			Bucket:          &s.bucket,
-			Key:             &u.key,
-			UploadId:        &u.id,
-			MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
-			IfNoneMatch:     s.condition(),
+		err := s.withinUpload(func(encryption func(*s3.Options)) error {
+			_, err := s.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+				Bucket:          &s.bucket,
+				Key:             &u.key,
+				UploadId:        &u.id,
+				MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+				IfNoneMatch:     s.condition(),
+			}, encryption)
+			return translate(err)
 		})
-		err = translate(err)
 		if hasStatus(err, http.StatusConflict) {
 			return startOver(err) // Amazon's rule
 		}

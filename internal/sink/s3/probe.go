@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -48,7 +49,8 @@ func (s *Store) Prepare(ctx context.Context) error {
 		return err
 	}
 	for _, path := range writePaths {
-		name := store.TempDir + "/probe-" + rand.Text()
+		// With a payload's name it gets a payload's storage class.
+		name := store.TempDir + "/probe-" + rand.Text() + "-" + partition.PayloadFile
 		err := s.probe(ctx, path, name)
 		removal := s.removeProbe(ctx, name)
 		if err := cmp.Or(err, removal); err != nil {
@@ -133,7 +135,18 @@ func (s *Store) diagnoseWrite(ctx context.Context, path writePath, name string, 
 		}
 		err = again
 	}
-	return s.diagnose(ctx, "s3:PutObject and s3:GetObject", err)
+	diagnosis := s.diagnose(ctx, "s3:PutObject and s3:GetObject", err)
+	if _, answered := errors.AsType[*replyError](err); !answered {
+		return diagnosis
+	}
+	// A store that lists and will not write may object to the headers.
+	switch {
+	case s.headers.encryption != "" || s.headers.storageClass != "":
+		return fmt.Errorf("%w; or the store does not allow this RAW_SINK_SSE, RAW_SINK_SSE_KMS_KEY_ID or RAW_SINK_STORAGE_CLASS", diagnosis)
+	case hasCode(err, "AccessDenied"):
+		return fmt.Errorf("%w; or, if a policy demands encryption, set RAW_SINK_SSE", diagnosis)
+	}
+	return diagnosis
 }
 
 func (s *Store) readProbe(ctx context.Context, name string) ([]byte, error) {

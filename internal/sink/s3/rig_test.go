@@ -78,7 +78,7 @@ func open(t testing.TB, access s3test.Access, bucket string, options ...option) 
 	cfg := s3.Config{
 		Bucket: bucket, Prefix: prefix, Endpoint: access.Endpoint, Region: access.Region,
 		AccessKeyID: access.AccessKey, SecretAccessKey: access.SecretKey,
-		PathStyle: true, ConditionalWrites: true, RetryDelay: 200 * time.Microsecond,
+		PathStyle: new(true), ConditionalWrites: true, RetryDelay: 200 * time.Microsecond,
 	}
 	for _, option := range options {
 		option(&cfg)

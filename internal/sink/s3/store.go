@@ -11,15 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go/logging"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -49,8 +48,13 @@ type Config struct {
 	Region          string
 	AccessKeyID     string
 	SecretAccessKey string
-	// PathStyle puts the bucket in the URL's path rather than its host name.
-	PathStyle bool
+	// PathStyle puts the bucket in the URL's path rather than its host name. Nil
+	// means that it does if there is an endpoint, here or in the chain.
+	PathStyle *bool
+	// Encryption and KMSKeyID ask the store to encrypt each file. A key alone means aws:kms.
+	Encryption, KMSKeyID string
+	// StorageClass is that of payloads.
+	StorageClass string
 	// ConditionalWrites has the store refuse to replace a file. Without it,
 	// Create checks and then writes, and can replace a file made in between.
 	ConditionalWrites bool
@@ -72,6 +76,7 @@ type Store struct {
 	bucket    string
 	root      string // "" or the prefix and "/"
 
+	headers        objectHeaders
 	conditional    bool
 	retryDelay     time.Duration
 	contactTimeout time.Duration
@@ -82,6 +87,8 @@ type Store struct {
 	// only fill the buffers of more sockets.
 	bulkSlots *semaphore.Weighted
 	leftovers *leftovers
+	// repeatsEncryption is what withinUpload has learned.
+	repeatsEncryption *atomic.Bool
 }
 
 var _ store.Store = (*Store)(nil)
@@ -97,19 +104,9 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	// The chain fetches credentials with this client, and gives it the
 	// certificates of AWS_CA_BUNDLE.
 	base := awshttp.NewBuildableClient().WithTimeout(stallTimeout)
-	options := []func(*config.LoadOptions) error{
-		config.WithHTTPClient(base),
-		config.WithRegion(cfg.Region),
-		config.WithDefaultsMode(aws.DefaultsModeLegacy), // "auto" would send a request
-		config.WithLogger(logging.Nop{}),
-	}
-	if cfg.AccessKeyID != "" {
-		keys := credentials.NewStaticCredentialsProvider(cfg.AccessKeyID, cfg.SecretAccessKey, "")
-		options = append(options, config.WithCredentialsProvider(keys))
-	}
-	chain, err := config.LoadDefaultConfig(ctx, options...)
+	chain, err := loadChain(ctx, cfg, base)
 	if err != nil {
-		return nil, fmt.Errorf("read the AWS configuration: %w", err)
+		return nil, err
 	}
 	if configured, ok := chain.HTTPClient.(*awshttp.BuildableClient); ok {
 		base = configured
@@ -118,6 +115,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{
 		transport:      newTransport(base.GetTransport(), connections, stallTimeout),
 		bucket:         cfg.Bucket,
+		headers:        newObjectHeaders(cfg),
 		conditional:    cfg.ConditionalWrites,
 		retryDelay:     cmp.Or(cfg.RetryDelay, defaultRetryDelay),
 		contactTimeout: contactTimeout,
@@ -125,6 +123,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		partSlots:      semaphore.NewWeighted(int64(max(connections/4, 1))),
 		bulkSlots:      semaphore.NewWeighted(int64(max(connections/4, minBulkSlots))),
 		leftovers:      &leftovers{},
+
+		repeatsEncryption: new(atomic.Bool),
 	}
 	if prefix := strings.Trim(cfg.Prefix, "/"); prefix != "" {
 		s.root = prefix + "/"
@@ -133,8 +133,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		if cfg.Endpoint != "" {
 			o.BaseEndpoint = &cfg.Endpoint
 		}
-		o.Region = cmp.Or(o.Region, defaultRegion)
-		o.UsePathStyle = cfg.PathStyle
+		o.UsePathStyle = *cmp.Or(cfg.PathStyle, new(o.BaseEndpoint != nil))
+		o.APIOptions = append(o.APIOptions, plainRequests)
 		o.HTTPClient = s.transport
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		// Content-MD5 takes the place of the SDK's checksums. Every store checks
@@ -153,6 +153,12 @@ func (cfg Config) check() error {
 		return errors.New("set both RAW_SINK_ACCESS_KEY_ID and RAW_SINK_SECRET_ACCESS_KEY, or neither")
 	case cfg.Connections < 0 || cfg.StallTimeout < 0 || cfg.RetryDelay < 0:
 		return errors.New("connections, stall timeout and retry delay must not be negative")
+	case !slices.Contains([]string{"", "AES256", "aws:kms", "aws:kms:dsse"}, cfg.Encryption):
+		return errors.New("RAW_SINK_SSE must be AES256, aws:kms or aws:kms:dsse")
+	case cfg.Encryption == "AES256" && cfg.KMSKeyID != "":
+		return errors.New("RAW_SINK_SSE_KMS_KEY_ID needs RAW_SINK_SSE to be aws:kms or aws:kms:dsse")
+	case strings.EqualFold(cfg.StorageClass, "GLACIER") || strings.EqualFold(cfg.StorageClass, "DEEP_ARCHIVE"):
+		return errors.New("RAW_SINK_STORAGE_CLASS must be one that workers and loaders can read at once, such as GLACIER_IR; archive with a lifecycle rule")
 	case cfg.Endpoint == "":
 		return nil
 	}

@@ -34,8 +34,11 @@ func TestOpenSendsNoRequest(t *testing.T) {
 
 func TestOpenNamesABadSetting(t *testing.T) {
 	for cfg, variable := range map[s3.Config]string{
-		{}:                      "RAW_SINK_BUCKET",
-		{Bucket: "s3://bucket"}: "RAW_SINK_BUCKET",
+		{}:                               "RAW_SINK_BUCKET",
+		{Bucket: "b", Encryption: "yes"}: "RAW_SINK_SSE",
+		{Bucket: "b", Encryption: "AES256", KMSKeyID: "k"}:            "RAW_SINK_SSE_KMS_KEY_ID",
+		{Bucket: "b", StorageClass: "GLACIER"}:                        "RAW_SINK_STORAGE_CLASS",
+		{Bucket: "s3://bucket"}:                                       "RAW_SINK_BUCKET",
 		{Bucket: "b", SecretAccessKey: "a-secret-key"}:                "RAW_SINK_ACCESS_KEY_ID",
 		{Bucket: "b", Endpoint: "127.0.0.1:9000"}:                     "RAW_SINK_ENDPOINT_URL",
 		{Bucket: "b", Endpoint: "http://user:a-secret-key@127.0.0.1"}: "RAW_SINK_ENDPOINT_URL",

@@ -43,6 +43,7 @@ func (t *transport) Do(req *http.Request) (*http.Response, error) {
 	watch.timer = time.AfterFunc(t.stallTimeout, func() { cancel(errStalled) })
 
 	req = req.WithContext(ctx)
+	req.Header.Set("Accept-Encoding", "identity") // See plainRequests.
 	if req.Body != nil {
 		req.Body = &requestBody{req.Body, watch}
 	}

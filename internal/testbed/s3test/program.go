@@ -2,6 +2,7 @@ package s3test
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +18,9 @@ import (
 )
 
 const startTimeout = 90 * time.Second
+
+// KMSKey names the one key with which MinIO can encrypt.
+const KMSKey = "test-key"
 
 // program says how to run a real server.
 type program struct {
@@ -35,6 +39,7 @@ var minio = program{
 		env = []string{
 			"MINIO_ROOT_USER=" + a.AccessKey,
 			"MINIO_ROOT_PASSWORD=" + a.SecretKey,
+			"MINIO_KMS_SECRET_KEY=" + KMSKey + ":" + base64.StdEncoding.EncodeToString(make([]byte, 32)),
 			"MINIO_UPDATE=off",
 			"MINIO_BROWSER=off",
 			"MINIO_CALLHOME_ENABLE=off",
