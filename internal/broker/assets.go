@@ -111,7 +111,7 @@ func (b *Broker) Ensure(ctx context.Context, assets Assets) (Raw, error) {
 	if len(missing) > 0 && leastSum(missing) > account.room {
 		return Raw{}, tooLittleRoom(wanted, account.String())
 	}
-	for _, want := range missing {
+	for _, want := range account.share(missing) {
 		if err := b.create(ctx, want); isNoRoom(err) {
 			return Raw{}, tooLittleRoom(wanted, refusal(want.Name, err))
 		} else if err != nil {

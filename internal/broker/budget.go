@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -94,6 +95,21 @@ func (b *Broker) account(ctx context.Context, replicas int) (account, error) {
 		acc.room = (acc.limit - acc.reserved) / acc.copies
 	}
 	return acc, nil
+}
+
+// share lowers sizes so that together they fit the account: each gets its least, and at
+// most half of what is then spare. NATS 2.12 would let a stream's replicas pass the limit.
+func (a account) share(assets []asset) []asset {
+	if a.limit < 0 {
+		return assets
+	}
+	spare := max(a.limit/a.copies-a.reserved-leastSum(assets), 0)
+	shared := slices.Clone(assets)
+	for i, want := range shared {
+		shared[i].MaxBytes = min(want.MaxBytes, want.least+spare/2)
+		spare -= shared[i].MaxBytes - want.least
+	}
+	return shared
 }
 
 func (a account) String() string {
