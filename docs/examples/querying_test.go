@@ -3,8 +3,13 @@
 package examples_test
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sinkworker/sinkworker/client"
@@ -12,58 +17,172 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
-func TestQuerying(t *testing.T) {
-	blocks := readBlocks(t, "docs/querying.md", 4)
-	for _, compression := range []string{"none", "zstd", "gzip"} {
-		t.Run(compression, func(t *testing.T) {
-			dir := awkwardStore(t, compression)
-			for i, want := range []string{
-				"",
-				"customer_id,logical_date,campaign_name,clicks\n0042,2024-06-01,Video,7\n1234567890,2024-06-01,Brand,120\n1234567890,2024-06-01,Generic,45\n",
-				"customer_id,logical_date,record_count,rows_read\n0042,2024-06-01,1,1\n1234567890,2024-06-01,2,2\n1234567890,2024-06-02,0,0\n",
-				"campaign_name,clicks\nBrand,100\n",
-			} {
-				if got := blocks[i].run(t, dir); got != want {
-					t.Errorf("%s gives\n%swant\n%s", blocks[i].heading, got, want)
-				}
+const queryingPage = "docs/querying.md"
+
+// summary prints what the page's recipes have exported, by customer and date.
+var summary = block{script: `duckdb -csv -noheader -c "
+	SELECT customer_id, logical_date, run_id, count(*), round(sum(metrics.conversions), 6), count(label), count(metrics.cost)
+	FROM read_parquet(getenv('EXPORT')) GROUP BY ALL ORDER BY ALL"`}
+
+const latestRows = `0042,2024-06-01,2024-06-02T04:05:06.789Z,1,7.0,0,0
+1234567890,2024-06-01,2024-06-03T04:05:06.000Z,2,165.0,0,1
+1234567890,2024-06-03,2024-06-02T04:05:06.789Z,31000,400.0,1000,0
+1234567890,2024-06-04,2024-06-03T04:05:06.000Z,1,4.0,1,0
+`
+
+func TestEachReaderExportsTheLatestRuns(t *testing.T) {
+	shell, python := readBlocks(t, queryingPage, 3), readCode(t, "python", 5)
+	s := newAwkwardStore(t)
+	export := func(t *testing.T, recipe block, files string) string {
+		rig.Check(t, os.RemoveAll(filepath.Join(s.Dir, "campaign_daily.parquet")))
+		output := recipe.run(t, s.Dir, "SPARK_LOCAL_IP=127.0.0.1", "PYSPARK_SUBMIT_ARGS=--conf spark.ui.enabled=false pyspark-shell")
+		if got := summary.run(t, s.Dir, "EXPORT="+files); got != latestRows {
+			t.Errorf("got\n%swant\n%s", got, latestRows)
+		}
+		return output
+	}
+	t.Run("duckdb", func(t *testing.T) { export(t, shell[1], "campaign_daily.parquet") })
+	t.Run("polars", func(t *testing.T) { export(t, inPython(python[1]), "campaign_daily.parquet") })
+	t.Run("pyarrow", func(t *testing.T) { export(t, inPython(python[2]), "campaign_daily.parquet") })
+	t.Run("spark", func(t *testing.T) {
+		if exec.Command("python3", "-c", "import pyspark").Run() != nil {
+			t.Skip("pyspark is not installed")
+		}
+		if output := export(t, inPython(python[3]+python[4]), "campaign_daily.parquet/*.parquet"); !strings.Contains(output, fmt.Sprintln(s.rows)) {
+			t.Errorf("all payloads have %d rows, and Spark says\n%s", s.rows, output)
+		}
+	})
+	t.Run("the other calls of duckdb", func(t *testing.T) {
+		for b, want := range map[block]string{
+			shell[0]: "customer_id,logical_date,conversions\n0042,2024-06-01,7.0\n1234567890,2024-06-01,165.0\n1234567890,2024-06-03,400.0\n1234567890,2024-06-04,4.0\n",
+			shell[2]: "metrics\n\"{'conversions': 100}\"\n",
+		} {
+			if got := b.run(t, s.Dir); got != want {
+				t.Errorf("%s gives\n%swant\n%s", b.script, got, want)
 			}
-		})
+		}
+	})
+}
+
+func TestHalfAnEmojiIsKeptAndFailsOnlyTheQueriesThatNeedIt(t *testing.T) {
+	query := readBlocks(t, queryingPage, 3)[0]
+	s := newQueriedStore(t)
+	s.StartWorker()
+	s.add("7", "campaign_daily", "2024-06-01", firstRun, outdatedRow)
+	path := s.add("7", "campaign_daily", "2024-06-02", firstRun, halfEmojiRow)
+	if got := s.File(path + "/payload.jsonl"); got != halfEmojiRow+"\n" {
+		t.Errorf("the row is stored as %s", got)
+	}
+	failing := query.start(t, s.Dir)
+	if err := failing.Wait(rig.Context(t)); err == nil || !strings.Contains(failing.Log(), path) {
+		t.Errorf("a query that needs the row ends with %v, and says %s", err, failing.Log())
+	}
+	s.save("latest.sql", strings.Replace(readCode(t, "sql", 1)[0], "/*';", "/logical_date=2024-06-01';", 1))
+	if got := query.run(t, s.Dir); !strings.HasSuffix(got, "\n7,2024-06-01,100\n") {
+		t.Errorf("the other day has\n%s", got)
 	}
 }
 
-// awkwardStore returns a folder whose data/raw has all that a careless query would
-// get wrong.
-func awkwardStore(t *testing.T, compression string) string {
+// readCode returns the page's blocks in a language, of which there must be want.
+func readCode(t *testing.T, language string, want int) []string {
 	t.Helper()
-	r := rig.New(t, rig.Options{Shipped: true})
-	r.StartWorker("RAW_SINK_COMPRESSION=" + compression)
-	ctx := rig.Context(t)
-	c, err := client.New(r.Connect(testbed.ExtractorUser))
-	rig.Check(t, err)
-	store := func(customer, query, date string, run client.RunID, rows ...string) (folder string) {
-		writer, err := c.WritePartition(ctx, client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, run)
-		rig.Check(t, err)
-		for _, row := range rows {
-			rig.Check(t, writer.WriteJSON(ctx, []byte(row)))
-		}
-		finalized, err := writer.Finalize(ctx, client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
-		rig.Check(t, err)
-		return filepath.Join(r.Root(), finalized.Path)
+	var code []string
+	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```$").FindAllStringSubmatch(rig.Read(t, queryingPage), -1) {
+		code = append(code, match[1])
 	}
-	const (
-		customer, query      = "1234567890", "campaign_daily"
-		first, second, third = "2024-06-02T04:05:06.789Z", "2024-06-03T04:05:06.000Z", "2024-06-04T04:05:06.000Z"
-		outdated             = `{"campaign_name":"Brand","clicks":100}`
-	)
-	// A rerun with a new field, and after it a payload that has no metadata yet.
-	store(customer, query, "2024-06-01", first, outdated)
-	store(customer, query, "2024-06-01", second, `{"campaign_name":"Brand","clicks":120}`, `{"campaign_name":"Generic","clicks":45,"cost":1.5}`)
-	rig.Check(t, os.Remove(filepath.Join(store(customer, query, "2024-06-01", third, outdated), "metadata.json")))
-	// A rerun that found no rows.
-	store(customer, query, "2024-06-02", first, outdated)
-	store(customer, query, "2024-06-02", second)
-	// A customer ID with leading zeros, which the rows spell otherwise; and another query.
-	store("0042", query, "2024-06-01", first, `{"customer_id":42,"campaign_name":"Video","clicks":7}`)
-	store(customer, "keyword_daily", "2024-06-01", third, outdated)
-	return r.Dir
+	if len(code) != want {
+		t.Fatalf("%s has %d blocks of %s, and this test knows %d", queryingPage, len(code), language, want)
+	}
+	return code
+}
+
+func inPython(code string) block { return block{script: "python3 - <<'PYTHON'\n" + code + "PYTHON\n"} }
+
+const (
+	firstRun, secondRun, thirdRun = "2024-06-02T04:05:06.789Z", "2024-06-03T04:05:06.000Z", "2024-06-04T04:05:06.000Z"
+
+	outdatedRow  = `{"metrics":{"conversions":100}}`
+	halfEmojiRow = `{"label":"Sale \ud83d","metrics":{"conversions":3}}`
+)
+
+// queriedStore is a rig whose folder has the files that the page says to save.
+type queriedStore struct {
+	*rig.Rig
+	t      *testing.T
+	client *client.Client
+	// rows counts those of all payloads.
+	rows int
+}
+
+func newQueriedStore(t *testing.T) *queriedStore {
+	t.Helper()
+	s := &queriedStore{Rig: rig.New(t, rig.Options{Shipped: true}), t: t}
+	var err error
+	s.client, err = client.New(s.Connect(testbed.ExtractorUser))
+	rig.Check(t, err)
+	s.save("latest.sql", readCode(t, "sql", 1)[0])
+	s.save("latest.py", readCode(t, "python", 5)[0])
+	return s
+}
+
+func (s *queriedStore) save(name, text string) {
+	rig.Check(s.t, os.WriteFile(filepath.Join(s.Dir, name), []byte(text), 0o600))
+}
+
+func (s *queriedStore) write(customer, query, date string, run client.RunID, rows ...string) *client.PartitionWriter {
+	ctx := rig.Context(s.t)
+	writer, err := s.client.WritePartition(ctx, client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, run)
+	rig.Check(s.t, err)
+	for _, row := range rows {
+		rig.Check(s.t, writer.WriteJSON(ctx, []byte(row)))
+	}
+	return writer
+}
+
+// add finalizes a partition, and returns its path.
+func (s *queriedStore) add(customer, query, date string, run client.RunID, rows ...string) string {
+	finalized, err := s.write(customer, query, date, run, rows...).Finalize(rig.Context(s.t), client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
+	rig.Check(s.t, err)
+	s.rows += len(rows)
+	return finalized.Path
+}
+
+// newAwkwardStore has all that a careless query would get wrong, in every compression.
+func newAwkwardStore(t *testing.T) *queriedStore {
+	t.Helper()
+	const customer, query = "1234567890", "campaign_daily"
+	s := newQueriedStore(t)
+	for day, compression := range []string{"none", "zstd", "gzip"} {
+		worker := s.StartWorker("RAW_SINK_COMPRESSION=" + compression)
+		// A rerun that found no rows.
+		s.add("55", query, fmt.Sprint("2024-06-1", day), firstRun, outdatedRow)
+		s.add("55", query, fmt.Sprint("2024-06-1", day), secondRun)
+		switch compression {
+		case "none":
+			// A rerun with a new field, and after it a payload that has no metadata yet.
+			s.add(customer, query, "2024-06-01", firstRun, outdatedRow)
+			s.add(customer, query, "2024-06-01", secondRun, `{"metrics":{"conversions":120}}`, `{"metrics":{"conversions":45,"cost":1.5}}`)
+			rig.Check(t, os.Remove(filepath.Join(s.Root(), s.add(customer, query, "2024-06-01", thirdRun, outdatedRow), "metadata.json")))
+			s.add(customer, "keyword_daily", "2024-06-01", thirdRun, outdatedRow)
+		case "zstd":
+			// A fraction and a field that come after any sample has ended.
+			zeros := slices.Repeat([]string{`{"metrics":{"conversions":0}}`}, 30_000)
+			fractions := slices.Repeat([]string{`{"metrics":{"conversions":0.4},"label":"new"}`}, 1000)
+			s.add(customer, query, "2024-06-03", firstRun, slices.Concat(zeros, fractions)...)
+		default:
+			// A run with half an emoji, and its correction.
+			s.add(customer, query, "2024-06-04", firstRun, halfEmojiRow)
+			s.add(customer, query, "2024-06-04", secondRun, `{"label":"Sale","metrics":{"conversions":4}}`)
+			// A customer ID with leading zeros, which the rows spell otherwise.
+			s.add("0042", query, "2024-06-01", firstRun, `{"customer_id":42,"metrics":{"conversions":7}}`)
+			// A rerun that has no end yet, which the worker stages as it stops.
+			rig.Check(t, s.write("0042", query, "2024-06-01", secondRun, outdatedRow).Flush(rig.Context(t)))
+			s.add("0042", query, "2024-06-01", "2024-06-01T00:00:00.000Z") // Of the same key, so handled after it.
+		}
+		rig.Check(t, worker.Stop(rig.Context(t)))
+	}
+	if len(s.Files("_staging")) == 0 || len(s.Files("_sinkworker")) == 0 {
+		t.Fatal("the store's own folders are empty")
+	}
+	return s
 }
