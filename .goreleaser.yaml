@@ -5,7 +5,7 @@ project_name: sinkworker
 
 builds:
   - main: ./cmd/sinkworker
-    # .ci/run narrows this line to the machine's own target.
+    # .ci/run narrows this line to its own machine, and drops the next two.
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
