@@ -53,8 +53,10 @@ func (w *Writer) append(ctx context.Context, entries []Entry, change update) (ad
 		if err != nil {
 			return err
 		}
-		// Whoever wrote the last file may have died before syncing its name.
-		if v.tip.Number > 0 {
+		// Whoever wrote the last file may have died before syncing its name. Creating the next
+		// makes up for that, unless it begins a folder, or a repeated deletion needs none.
+		repeatsDeletion := len(fresh) == 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Action == Deleted })
+		if repeatsDeletion || (v.tip.Number+1)%filesPerFolder == 0 {
 			if err := v.store.Sync(ctx, path.Dir(fileName(v.tip.Number))); err != nil {
 				return err
 			}
