@@ -1,7 +1,8 @@
-"""Writes a partition's rows to standard output, for `sinkworker publish`."""
+"""Writes one partition, and waits until it is durable."""
 
-import json
 from collections.abc import Iterator
+
+from sinkworker import PartitionKey, create_raw_sink, new_run_id
 
 
 def fetch() -> Iterator[dict[str, str | int]]:
@@ -9,6 +10,14 @@ def fetch() -> Iterator[dict[str, str | int]]:
     yield {"campaign_name": "Generic", "clicks": 45}
 
 
-for row in fetch():
-    # Python would otherwise write NaN, which is not JSON.
-    print(json.dumps(row, allow_nan=False))
+sink = create_raw_sink()
+key = PartitionKey("google_ads", "1234567890", "campaign_daily", "2024-06-01")
+with sink.write_partition(
+    key, new_run_id()
+) as writer:  # An exception aborts the attempt.
+    for row in fetch():
+        writer.write_payload_row(row)
+    finalized = writer.finalize(
+        {"schema_version": "v1", "api_version": "v16", "query_hash": "9f2c"}
+    )
+print("finalized", finalized.path)

@@ -1,0 +1,47 @@
+"""Write, read and await sinkworker's raw partitions.
+
+Start with `create_raw_sink()`. `sinkworker.aio` has the client for asyncio, and `sinkworker.testing` a sink in memory.
+"""
+
+from ._errors import (
+    DamagedError,
+    Error,
+    IncompleteError,
+    NoVerdictError,
+    PermanentError,
+    RejectedError,
+    SettingsError,
+    TooLargeError,
+    UnavailableError,
+    WriterClosedError,
+)
+from ._events import Delivery, Finalized
+from ._partition import KeyLike, PartitionKey, new_run_id
+from ._reader import PartitionReader
+from ._sink import NatsRawSink, RawSink, create_raw_sink
+from ._subscription import Subscription
+from ._writer import PartitionWriter
+
+__all__ = [
+    "DamagedError",
+    "Delivery",
+    "Error",
+    "Finalized",
+    "IncompleteError",
+    "KeyLike",
+    "NatsRawSink",
+    "NoVerdictError",
+    "PartitionKey",
+    "PartitionReader",
+    "PartitionWriter",
+    "PermanentError",
+    "RawSink",
+    "RejectedError",
+    "SettingsError",
+    "Subscription",
+    "TooLargeError",
+    "UnavailableError",
+    "WriterClosedError",
+    "create_raw_sink",
+    "new_run_id",
+]

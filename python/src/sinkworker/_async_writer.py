@@ -1,0 +1,137 @@
+"""The writer of one attempt, for asyncio."""
+
+import logging
+from collections.abc import Mapping
+from types import TracebackType
+from typing import final
+
+from ._attempt import MAX_ATTEMPT, Attempt, next_attempt
+from ._errors import Error, NoVerdictError, RejectedError, WriterClosedError
+from ._events import Finalized, Rejected
+from ._partition import PartitionID
+from ._retry import Deadline
+from ._sender import Sender
+from ._tracing import SendSpan
+
+log = logging.getLogger("sinkworker")
+
+_CLEANUP_TIMEOUT = 5
+
+
+@final
+class PartitionWriter:
+    """Sends one attempt at one partition. It serves one task at a time, and holds about one batch in memory.
+
+    Its methods wait while the broker is away or its stream is full. After UnavailableError nothing is lost or doubled,
+    and the call can be repeated. As a context manager it aborts, unless it has been finalized.
+    """
+
+    def __init__(self, sender: Sender, partition: PartitionID, attempt: int | None, timeout: float | None) -> None:
+        if attempt is None:
+            attempt = next_attempt()
+        if type(attempt) is not int or not 0 <= attempt <= MAX_ATTEMPT:
+            raise ValueError(f"attempt {attempt!r} is not an int from 0 to {MAX_ATTEMPT}")
+        self._sender = sender
+        self._timeout = timeout
+        self._span = SendSpan(partition)
+        self._attempt = Attempt(partition, attempt, sender.max_payload, self._span.headers)
+        self._rows_are_final = False
+        self._end_is_queued = False
+        self._closed = False
+
+    @property
+    def record_count(self) -> int:
+        """The number of rows written."""
+        return self._attempt.rows
+
+    async def write_payload_row(self, row: Mapping[str, object]) -> None:
+        """Append a row. After any exception it has not been appended, and the writer is still usable."""
+        while not self.try_write(row):
+            await self.flush()
+
+    def try_write(self, row: Mapping[str, object]) -> bool:
+        """Append a row if that needs no waiting. Otherwise return False: flush, and try again."""
+        if self._rows_are_final:
+            raise WriterClosedError(f"the writer of {self._attempt.partition.path} takes no more rows")
+        return self._attempt.add(row)
+
+    async def flush(self) -> None:
+        """Return once the broker has stored the rows written so far."""
+        self._check_open()
+        await self._flush(Deadline(self._timeout))
+
+    async def finalize(self, metadata: Mapping[str, object]) -> Finalized:
+        """Send the remaining rows and the metadata, and wait for a worker's verdict.
+
+        On return the partition is durable with exactly these rows, whether this attempt stored them or an earlier one
+        did. That closes the writer, as does RejectedError. After any other exception it can be called again.
+        """
+        self._check_open()
+        end = self._attempt.end_message(metadata)
+        self._rows_are_final = True
+        deadline = Deadline(self._timeout)
+        await self._flush(deadline)
+        try:
+            verdict = await self._sender.send_end(end, deadline)
+        except NoVerdictError:
+            self._end_is_queued = True
+            self._span.end("no_verdict")
+            raise
+        return self._conclude(verdict)
+
+    async def abort(self) -> None:
+        """Have the unfinalized rows of this attempt and lower ones dropped. On a closed writer it does nothing."""
+        await self._abort(Deadline(self._timeout))
+
+    async def __aenter__(self) -> "PartitionWriter":
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._closed or self._end_is_queued:
+            return
+        path = self._attempt.partition.path
+        try:
+            await self._abort(Deadline(_CLEANUP_TIMEOUT))
+        except (Error, RuntimeError) as failure:  # It must not hide the block's own exception.
+            log.warning("could not abort %s, whose rows stay until a higher attempt replaces them: %s", path, failure)
+            self._close("aborted")
+        if kind is None:
+            raise RuntimeError(
+                f"{path} was not finalized, so its rows are dropped; call finalize or abort in the block"
+            )
+
+    async def _flush(self, deadline: Deadline) -> None:
+        # One batch is in flight at a time. A later one that overtook an earlier one into a full stream would wait
+        # behind the gap, and in the end be rejected.
+        while message := self._attempt.seal_batch():
+            await self._sender.send(message, deadline)
+            self._attempt.unsent = None
+
+    async def _abort(self, deadline: Deadline) -> None:
+        if not self._closed:
+            self._rows_are_final = True
+            await self._sender.send(self._attempt.abort_message(), deadline)
+            self._close("aborted")
+
+    def _conclude(self, verdict: Finalized | Rejected) -> Finalized:
+        path = self._attempt.partition.path
+        if isinstance(verdict, Rejected):
+            error = RejectedError(path, verdict.reason, verdict.detail, verdict.next_offset)
+        elif (verdict.record_count, verdict.payload_sha256) != (self._attempt.rows, self._attempt.digest):
+            detail = "the partition is finalized with other rows, and cannot change; use a new run ID"
+            error = RejectedError(path, "already_finalized", detail, verdict.record_count)
+        else:
+            self._close(None)
+            return verdict
+        self._close(error.reason)
+        raise error
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise WriterClosedError(f"the writer of {self._attempt.partition.path} is closed")
+
+    def _close(self, failure: str | None) -> None:
+        self._closed = True
+        self._span.end(failure)

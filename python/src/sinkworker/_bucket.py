@@ -1,0 +1,116 @@
+"""A store in a bucket of S3, or of a service like it."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.response import StreamingBody
+
+from ._settings import BucketSettings
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+    from types_boto3_s3 import S3Client
+
+_BUFFER_BYTES = 256 << 10
+_READ_TRIES = 4
+_ADDRESSING_STYLES: dict[bool | None, Literal["path", "virtual", "auto"]] = {
+    True: "path",
+    False: "virtual",
+    None: "auto",
+}
+
+
+class Bucket:
+    def __init__(self, settings: BucketSettings) -> None:
+        self._bucket = settings.bucket
+        self._root = f"{settings.prefix}/" if settings.prefix else ""
+        with _as_os_error(self._bucket, self._root):
+            session = boto3.Session(settings.access_key_id, settings.secret_access_key, region_name=settings.region)
+            config = Config(
+                s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
+                retries={"mode": "standard"},
+                connect_timeout=10,
+                max_pool_connections=64,
+            )
+            region = session.region_name or "us-east-1"
+            self._s3 = session.client("s3", region, endpoint_url=settings.endpoint, config=config)
+
+    def open(self, name: str) -> io.BufferedIOBase:
+        return io.BufferedReader(_Download(self._s3, self._bucket, self._root + name), _BUFFER_BYTES)
+
+    def folders_with(self, parent: str, file: str) -> list[str]:
+        prefix = f"{self._root}{parent}/"
+        with _as_os_error(self._bucket, prefix):
+            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
+            names = [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", [])]
+        return [folder for folder, _, rest in (name.partition("/") for name in names) if rest == file]
+
+
+class _Download(io.RawIOBase):
+    """An object's content. It resumes where a connection broke, as one does while a loader is busy elsewhere."""
+
+    def __init__(self, s3: "S3Client", bucket: str, key: str) -> None:
+        self._s3 = s3
+        self._bucket = bucket
+        self._key = key
+        self._position = 0
+        self._body: StreamingBody | None = None
+        with _as_os_error(bucket, key):
+            response = s3.get_object(Bucket=bucket, Key=key)
+        self._body = response["Body"]
+        self._size = response["ContentLength"]
+        self._etag = response["ETag"]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        with _as_os_error(self._bucket, self._key):
+            data = self._read_resuming(len(view))
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._drop_body()
+        super().close()
+
+    def _read_resuming(self, limit: int) -> bytes:
+        if self._position == self._size:
+            return b""
+        for _ in range(_READ_TRIES - 1):
+            try:
+                return self._read(limit)
+            except BotoCoreError:
+                self._drop_body()
+        return self._read(limit)
+
+    def _read(self, limit: int) -> bytes:
+        if self._body is None:
+            rest = f"bytes={self._position}-"
+            self._body = self._s3.get_object(Bucket=self._bucket, Key=self._key, Range=rest, IfMatch=self._etag)["Body"]
+        return self._body.read(limit)
+
+    def _drop_body(self) -> None:
+        if self._body is not None:
+            self._body.close()
+            self._body = None
+
+
+@contextlib.contextmanager
+def _as_os_error(bucket: str, key: str) -> Iterator[None]:
+    """Give callers the same exceptions from a bucket as from a disk."""
+    try:
+        yield
+    except ClientError as error:
+        kinds = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError}
+        kind = kinds.get(error.response.get("Error", {}).get("Code", ""), OSError)
+        raise kind(f"s3://{bucket}/{key}: {error}") from error
+    except BotoCoreError as error:
+        raise OSError(f"s3://{bucket}/{key}: {error}") from error

@@ -1,0 +1,121 @@
+"""The contract's RawSink."""
+
+import abc
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import final
+
+from . import aio
+from ._background import PerProcess, background
+from ._events import Delivery
+from ._partition import KeyLike, PartitionID, checked_key, is_valid_part, key_path
+from ._reader import METADATA, PartitionReader
+from ._retry import DEFAULT_TIMEOUT
+from ._settings import store_settings
+from ._store import Store, open_store
+from ._subscribe import serve_blocking
+from ._subscription import Subscription
+from ._writer import PartitionWriter
+
+
+class RawSink(abc.ABC):
+    """Writes, opens and lists immutable partitions. It is safe across threads."""
+
+    @abc.abstractmethod
+    def write_partition(self, partition_key: KeyLike, run_id: str, *, attempt: int | None = None) -> PartitionWriter:
+        """Begin a new attempt at a partition, which replaces the unfinalized rows of any earlier one.
+
+        `attempt` must be higher than that of any earlier fetch. The default is the time in Unix milliseconds.
+        """
+
+    def open_partition(self, partition_key: KeyLike, run_id: str) -> PartitionReader:
+        """Return a reader of a finalized partition. A missing or unfinished one is FileNotFoundError."""
+        return PartitionReader(self._store(), PartitionID.checked(partition_key, run_id))
+
+    def list_partitions(self, partition_key: KeyLike) -> list[str]:
+        """Return the run IDs of a key's finalized partitions, oldest first."""
+        folders = self._store().folders_with(key_path(checked_key(partition_key)), METADATA)
+        run_ids = (folder.removeprefix("run_id=") for folder in folders if folder.startswith("run_id="))
+        return sorted(run_id for run_id in run_ids if is_valid_part("run_id", run_id))
+
+    @abc.abstractmethod
+    def _store(self) -> Store: ...
+
+
+@final
+class NatsRawSink(RawSink):
+    """Writes through the broker, and reads from the store. Get one from `create_raw_sink`.
+
+    It reaches each when first needed, so a program that only writes needs no store, and one that only reads no broker.
+    It may be used after a fork, and pickled; each process then has connections of its own.
+    """
+
+    def __init__(self, environ: Mapping[str, str], timeout: float | None) -> None:
+        self._environ = {name: value for name, value in environ.items() if name.startswith(("NATS_", "RAW_SINK"))}
+        self._timeout = timeout
+        self._stores = PerProcess(functools.partial(open_store, store_settings(self._environ)))
+        self._clients = PerProcess(functools.partial(aio.Client, self._environ, timeout=timeout))
+        self._clients.get()  # It checks its variables.
+        weakref.finalize(self, _close_soon, self._clients).atexit = False
+
+    def write_partition(self, partition_key: KeyLike, run_id: str, *, attempt: int | None = None) -> PartitionWriter:
+        writer = background().run(self._clients.get().write_partition(partition_key, run_id, attempt=attempt))
+        return PartitionWriter(writer, self)
+
+    def subscribe(
+        self, subscription: Subscription, handler: Callable[[Delivery], object], *, stop: threading.Event | None = None
+    ) -> None:
+        """Call `handler` for each finalized partition until `stop` is set, then wait for the calls in progress.
+
+        An event is acknowledged when the handler returns. If that raises, the event comes again, without end unless the
+        exception is PermanentError or `max_tries` is reached. So the handler may be called more than once for one
+        partition, and in any order, though not for one that has been deleted. With a concurrency of 1 it runs on the
+        calling thread. Outages of the broker are waited out.
+        """
+        loaders = background().run(self._clients.get()._loaders(subscription))
+        serve_blocking(loaders, handler, stop or threading.Event())
+
+    def wait(self, partition_keys: Iterable[KeyLike], run_id: str, *, timeout: float | None) -> None:
+        """Return once each key is finalized under `run_id`, whether before this call or during it.
+
+        After `timeout` seconds it raises IncompleteError. A rejection does not end the wait, since a retry may follow.
+        """
+        background().run(self._clients.get().wait(list(partition_keys), run_id, timeout=timeout))
+
+    def close(self) -> None:
+        """Close the connection now, rather than when the sink is collected. Its open writers can send no more."""
+        if client := self._clients.take():
+            background().run(client.close())
+
+    def __enter__(self) -> "NatsRawSink":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[type["NatsRawSink"], tuple[dict[str, str], float | None]]:
+        return NatsRawSink, (self._environ, self._timeout)
+
+    def _store(self) -> Store:
+        return self._stores.get()
+
+
+def _close_soon(clients: PerProcess[aio.Client]) -> None:
+    """The collector calls this on any thread, the background's too, so it must not wait."""
+    client = clients.take()
+    if client and background().started:
+        background().submit(client.close())
+
+
+def create_raw_sink(
+    environ: Mapping[str, str] | None = None, *, timeout: float | None = DEFAULT_TIMEOUT
+) -> NatsRawSink:
+    """Return the sink that the variables name, as they do for the sinkworker command: NATS_URL, RAW_SINK and so on.
+
+    `environ` takes the place of the process's variables. `timeout` is how many seconds a call of a writer waits for the
+    broker or the verdict, and None means no limit.
+    """
+    return NatsRawSink(os.environ if environ is None else environ, timeout)

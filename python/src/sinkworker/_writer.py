@@ -1,0 +1,74 @@
+"""The contract's PartitionWriter."""
+
+import threading
+from collections.abc import Mapping
+from types import TracebackType
+from typing import final
+
+from . import _async_writer
+from ._background import background
+from ._errors import WriterClosedError
+from ._events import Finalized
+
+
+@final
+class PartitionWriter:
+    """Sends one attempt at one partition, and holds about one batch in memory.
+
+    Its methods wait while the broker is away or its stream is full. After UnavailableError nothing is lost or doubled,
+    and the call can be repeated. As a context manager it aborts, unless it has been finalized.
+    """
+
+    def __init__(self, writer: _async_writer.PartitionWriter, sink: object) -> None:
+        self._writer = writer
+        self._sink = sink  # Its connection closes once nothing refers to it.
+        self._background = background()
+        self._lock = threading.Lock()
+
+    @property
+    def record_count(self) -> int:
+        """The number of rows written."""
+        return self._writer.record_count
+
+    def write_payload_row(self, row: Mapping[str, object]) -> None:
+        """Append a row. After an error it has not been appended, and the writer is still usable."""
+        with self._turn():
+            while not self._writer.try_write(row):
+                self._background.run(self._writer.flush())
+
+    def flush(self) -> None:
+        """Return once the broker has stored the rows written so far."""
+        with self._turn():
+            self._background.run(self._writer.flush())
+
+    def finalize(self, metadata: Mapping[str, object]) -> Finalized:
+        """Send the remaining rows and the metadata, and wait for a worker's verdict.
+
+        On return the partition is durable with exactly these rows, whether this attempt stored them or an earlier one
+        did. That closes the writer, as does RejectedError. After any other exception it can be called again.
+        """
+        with self._turn():
+            return self._background.run(self._writer.finalize(metadata))
+
+    def abort(self) -> None:
+        """Have the unfinalized rows of this attempt and lower ones dropped. On a closed writer it does nothing."""
+        with self._turn():
+            self._background.run(self._writer.abort())
+
+    def __enter__(self) -> "PartitionWriter":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._background.inherited:
+            return  # A forked child leaves the block, and the attempt is still its parent's.
+        with self._lock:
+            self._background.run(self._writer.__aexit__(kind, error, traceback))
+
+    def _turn(self) -> threading.Lock:
+        if self._background.inherited:
+            raise WriterClosedError(
+                "the writer belongs to the process that opened it; call write_partition in this one"
+            )
+        return self._lock

@@ -1,0 +1,74 @@
+"""The client for asyncio.
+
+Reading a partition blocks, so do that with `sinkworker.create_raw_sink()` in `asyncio.to_thread`.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import final
+
+from ._async_writer import PartitionWriter
+from ._broker import Broker
+from ._events import Delivery
+from ._loader import Loader
+from ._partition import KeyLike, PartitionID, checked_key, checked_part
+from ._retry import DEFAULT_TIMEOUT, Deadline
+from ._sender import StreamSender
+from ._settings import broker_settings, store_settings
+from ._store import open_store
+from ._subscribe import serve_async
+from ._subscription import Subscription
+from ._wait import wait
+
+__all__ = ["Client", "PartitionWriter"]
+
+
+@final
+class Client:
+    """Talks to sinkworker through NATS, on one event loop. It connects when first used; close it, or use `async with`.
+
+    `environ` takes the place of the process's variables. `timeout` is how many seconds a call of a writer waits for the
+    broker or the verdict, and None means no limit.
+    """
+
+    def __init__(self, environ: Mapping[str, str] | None = None, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        self._environ = dict(os.environ if environ is None else environ)
+        self._broker = Broker(broker_settings(self._environ))
+        self._timeout = timeout
+
+    async def write_partition(
+        self, partition_key: KeyLike, run_id: str, *, attempt: int | None = None
+    ) -> PartitionWriter:
+        """Begin a new attempt at a partition, which replaces the unfinalized rows of any earlier one.
+
+        `attempt` must be higher than that of any earlier fetch. The default is the time in Unix milliseconds.
+        """
+        partition = PartitionID.checked(partition_key, run_id)
+        await self._broker.reach(Deadline(self._timeout))
+        return PartitionWriter(StreamSender(self._broker), partition, attempt, self._timeout)
+
+    async def subscribe(self, subscription: Subscription, handler: Callable[[Delivery], Awaitable[object]]) -> None:
+        """Await `handler` for each finalized partition, until cancelled. See `NatsRawSink.subscribe`."""
+        await serve_async(await self._loaders(subscription), handler)
+
+    async def wait(self, partition_keys: Iterable[KeyLike], run_id: str, *, timeout: float | None) -> None:
+        """Return once each key is finalized under `run_id`. See `NatsRawSink.wait`."""
+        keys = [checked_key(key) for key in partition_keys]
+        run_id = checked_part("run_id", run_id)
+        store = await asyncio.to_thread(open_store, store_settings(self._environ))
+        await wait(self._broker, store, keys, run_id, Deadline(timeout))
+
+    async def close(self) -> None:
+        """Close the connection. Rows that a writer has not sent are dropped."""
+        await self._broker.close()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _loaders(self, subscription: Subscription) -> list[Loader]:
+        await self._broker.reach(Deadline(self._timeout))
+        return [Loader(self._broker, subscription) for _ in range(subscription.concurrency)]

@@ -1,0 +1,236 @@
+"""subscribe and wait, as the shipped user `loader`."""
+
+import asyncio
+import contextlib
+import dataclasses
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from rig import PATIENCE, RUN, eventually, store
+
+from sinkworker import IncompleteError, PermanentError, SettingsError, Subscription, aio, create_raw_sink
+
+
+@pytest.fixture
+def subscription(key):
+    return Subscription(f"loader-{key.customer_id}", customer_id=key.customer_id, retry_delay=0.01)
+
+
+@contextlib.contextmanager
+def loading(sink, subscription, handler=lambda event: None):
+    """Subscribe on a thread, and yield a function that returns the next event that the handler got."""
+    events, stop = queue.Queue(), threading.Event()
+
+    def handle(event):
+        events.put(event)
+        handler(event)
+
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(sink.subscribe, subscription, handle, stop=stop)
+        try:
+            yield lambda: events.get(timeout=PATIENCE)
+        finally:
+            stop.set()
+            running.result()
+    assert events.empty(), "the handler got more events than the test took"
+
+
+def await_settled(rig, subscription):
+    def is_settled():
+        info = rig.request(f"$JS.API.CONSUMER.INFO.RAW_EVENTS.{subscription.name}")
+        return (info.get("num_pending"), info.get("num_ack_pending")) == (0, 0)
+
+    eventually(is_settled)
+
+
+def on(key, day):
+    return dataclasses.replace(key, logical_date=f"2024-07-{day:02}")
+
+
+def fail_with(error):
+    def handler(event):
+        raise error
+
+    return handler
+
+
+def test_a_name_gets_its_partitions_once_and_remembers_them(shipped, extractor, loader, key, subscription):
+    store(extractor, dataclasses.replace(key, customer_id="someone_else"), [])
+    finalized = store(extractor, key, [{"n": 1}])
+    with loading(loader, subscription) as next_event:
+        assert vars(next_event()) == {**vars(finalized), "deliveries": 1}
+    store(extractor, on(key, 1), [])
+    with loading(loader, subscription) as next_event:
+        assert next_event().key == on(key, 1)
+    with pytest.raises(SettingsError, match="use a new name"):
+        loader.subscribe(Subscription(subscription.name), print)
+
+
+def test_slow_handlers_run_side_by_side_and_keep_their_events(shipped, extractor, loader, key, subscription):
+    together = threading.Barrier(2, timeout=PATIENCE)
+
+    def handler(event):
+        together.wait()
+        time.sleep(2.5)  # Longer than the ack wait, while the third loader is free.
+
+    with loading(loader, dataclasses.replace(subscription, concurrency=3, ack_wait=1.5), handler) as next_event:
+        store(extractor, on(key, 1), [])
+        store(extractor, on(key, 2), [])
+        assert {next_event().key, next_event().key} == {on(key, 1), on(key, 2)}
+        await_settled(shipped, subscription)
+
+
+@pytest.mark.parametrize(("error", "tries"), [(PermanentError("no such\ncolumn"), 1), (KeyError("no such column"), 3)])
+def test_an_event_is_set_aside_until_an_operator_retries_it(
+    shipped, extractor, loader, key, subscription, error, tries
+):
+    store(extractor, key, [])
+    with loading(loader, dataclasses.replace(subscription, max_tries=3), fail_with(error)) as next_event:
+        assert [next_event().deliveries for _ in range(tries)] == list(range(1, tries + 1))
+        eventually(lambda: "no such column" in shipped.sinkworker("loaders", "show", subscription.name))
+    with loading(loader, subscription) as next_event:
+        shipped.sinkworker("loaders", "retry", subscription.name)
+        assert next_event().key == key
+
+
+def test_an_event_that_keeps_ending_the_program_is_set_aside_unhandled(shipped, extractor, loader, key, subscription):
+    subscription = dataclasses.replace(subscription, max_tries=1)
+    store(extractor, key, [])
+    with pytest.raises(KeyboardInterrupt):
+        loader.subscribe(subscription, fail_with(KeyboardInterrupt()))
+    with loading(loader, subscription):
+        eventually(lambda: "tries are used up" in shipped.sinkworker("loaders", "show", subscription.name))
+
+
+def test_a_loader_starts_while_events_are_sent_to_it_alone(shipped, extractor, loader, key, subscription):
+    name = subscription.name
+    filters = [f"partition.finalized.*.{key.customer_id}.*.*.>", f"partition.for.{name}"]
+    config = {"durable_name": name, "ack_policy": "explicit", "filter_subjects": filters}
+    shipped.request(f"$JS.API.CONSUMER.CREATE.RAW_EVENTS.{name}", {"stream_name": "RAW_EVENTS", "config": config})
+    store(extractor, key, [])
+    with loading(loader, subscription) as next_event:
+        assert next_event().key == key
+
+
+def test_deleted_partitions_and_stray_messages_are_passed_over(shipped, extractor, loader, key, subscription):
+    def announce(kind, key):
+        assert "seq" in shipped.request(f"partition.{kind}.{'.'.join(vars(key).values())}.{RUN}", {"type": "other"})
+
+    store(extractor, on(key, 1), [])
+    announce("deleted", on(key, 1))
+    announce("finalized", on(key, 2))
+    store(extractor, on(key, 3), [])
+
+    def deleted_meanwhile(event):
+        announce("deleted", event.key)
+        raise PermanentError("the files are gone")
+
+    with loading(loader, subscription, deleted_meanwhile) as next_event:
+        assert next_event().key == on(key, 3)
+        await_settled(shipped, subscription)
+    assert "the files are gone" not in shipped.sinkworker("loaders", "show", subscription.name)
+
+
+def test_a_subscription_outlasts_its_broker_and_its_consumer(rig, key, subscription):
+    broker = rig.start_broker()
+    extractor = create_raw_sink(rig.env("extractor"))
+    with loading(create_raw_sink(rig.env("loader")), subscription) as next_event:
+        eventually(rig.connections)
+        broker.kill()
+        broker.wait()
+        rig.start_broker()
+        rig.start_worker()  # Only now is there a stream.
+        store(extractor, key, [])
+        assert next_event().key == key
+        await_settled(rig, subscription)
+        rig.request(f"$JS.API.CONSUMER.DELETE.RAW_EVENTS.{subscription.name}")
+        assert next_event().key == key
+
+
+def test_a_cancelled_asyncio_loader_gives_its_event_back(shipped, extractor, key, subscription):
+    subscription = dataclasses.replace(subscription, ack_wait=10 * PATIENCE)
+    store(extractor, key, [])
+
+    async def take_and_cancel(client):
+        events = asyncio.Queue()
+
+        async def hang(event):
+            await events.put(event)
+            await asyncio.Event().wait()
+
+        running = asyncio.create_task(client.subscribe(subscription, hang))
+        event = await asyncio.wait_for(events.get(), PATIENCE)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        return event.deliveries
+
+    async def main():
+        async with aio.Client(shipped.env("loader")) as client:
+            return [await take_and_cancel(client), await take_and_cancel(client)]
+
+    assert asyncio.run(main()) == [1, 2]
+
+
+def test_a_coroutine_given_to_the_blocking_subscribe_is_never_taken_for_loaded(extractor, loader, key, subscription):
+    stop, deliveries = threading.Event(), []
+
+    def handler(event):
+        deliveries.append(event.deliveries)
+        if len(deliveries) == 2:
+            stop.set()
+        return asyncio.sleep(0)
+
+    store(extractor, key, [])
+    loader.subscribe(subscription, handler, stop=stop)
+    assert deliveries == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"name": ""}, {"name": "a.b"}, {"customer_id": "1-2"}, {"concurrency": 0}, {"max_tries": -1}]
+)
+def test_a_bad_subscription_names_its_setting(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        Subscription(**{"name": "loader", **settings})
+
+
+def test_one_trace_runs_from_the_extractor_to_the_loader(extractor, loader, key, subscription):
+    trace.set_tracer_provider(TracerProvider())
+    with trace.get_tracer("test").start_as_current_span("extract") as root:
+        store(extractor, key, [])
+    spans = []
+    with loading(loader, subscription, lambda event: spans.append(trace.get_current_span())) as next_event:
+        next_event()
+    assert spans[0].name == "process partition.finalized"
+    assert spans[0].get_span_context().trace_id == root.get_span_context().trace_id
+
+
+def test_wait_names_what_is_missing_and_returns_once_it_comes(extractor, loader, key):
+    keys = [on(key, day) for day in range(1, 21)]
+    for early in keys[:-2]:
+        store(extractor, early, [])
+    store(extractor, keys[-1], [], "2024-06-01T00:00:00.000Z")
+    with pytest.raises(IncompleteError, match="2024-07-19") as raised:
+        loader.wait(keys, RUN, timeout=0)
+    assert raised.value.missing == keys[-2:]
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(loader.wait, keys, RUN, timeout=PATIENCE)
+        for late in keys[-2:]:
+            assert not waiting.done()
+            store(extractor, late, [])
+        waiting.result()
+
+
+def test_wait_needs_only_the_events_or_only_the_store(shipped, rig, extractor, key):
+    without_store = create_raw_sink(shipped.env("loader", RAW_SINK_ROOT=str(rig.root)))
+    without_broker = create_raw_sink(shipped.env("loader", NATS_URL=rig.address))
+    with ThreadPoolExecutor() as threads:
+        waits = [threads.submit(sink.wait, [key], RUN, timeout=PATIENCE) for sink in (without_store, without_broker)]
+        eventually(lambda: store(extractor, key, []) and waits[0].done())  # Each retry repeats the event.
+        for waiting in waits:
+            waiting.result()

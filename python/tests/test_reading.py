@@ -1,0 +1,138 @@
+"""Partitions that another tool wrote, or that were harmed."""
+
+import gzip
+import hashlib
+import http.server
+import json
+import threading
+
+import pytest
+import zstandard
+from rig import METADATA, RUN, rows_of
+
+from sinkworker import DamagedError, PartitionKey, create_raw_sink
+
+KEY = PartitionKey("google_ads", "1", "campaign_daily", "2024-06-01")
+FOLDER = f"google_ads/customer_id=1/query_name=campaign_daily/logical_date=2024-06-01/run_id={RUN}"
+LEAST = {**vars(KEY), **METADATA, "run_id": RUN, "extracted_at": "2024-06-02 04:05:06", "record_count": 2}
+ROWS = [{"n": 0}, {"n": 1}]
+PAYLOAD = b'{"n":0}\n{"n":1}\n'
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.fixture
+def lay(tmp_path):
+    def lay(files, **metadata):
+        (tmp_path / FOLDER).mkdir(parents=True)
+        for name, content in {"metadata.json": json.dumps({**LEAST, **metadata}).encode(), **files}.items():
+            (tmp_path / FOLDER / name).write_bytes(content)
+        return create_raw_sink({"RAW_SINK_ROOT": str(tmp_path), "NATS_EMBEDDED_ADDR": "off"})
+
+    return lay
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"payload.jsonl": BOM + b'{"n": 0}\r\n\r\n{"n": 1}', "metadata.json": BOM + json.dumps(LEAST).encode()},
+        {"payload.jsonl.gz": gzip.compress(PAYLOAD[:5]) + gzip.compress(PAYLOAD[5:])},
+        {"payload.jsonl.zst": zstandard.compress(PAYLOAD[:5]) + zstandard.compress(PAYLOAD[5:])},
+    ],
+)
+def test_another_tools_partition_reads_without_a_broker(lay, files):
+    assert rows_of(lay(files), KEY) == ROWS
+
+
+def test_the_payload_that_the_metadata_names_is_the_one_read(lay):
+    files = {"payload.jsonl": b"{}\n{}\n", "payload.jsonl.gz": gzip.compress(PAYLOAD)}
+    assert rows_of(lay(files, sink={"payload": "payload.jsonl.gz"}), KEY) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("files", "metadata", "message"),
+    [
+        ({}, {}, "payload.jsonl is missing"),
+        ({"payload.jsonl": PAYLOAD[:8]}, {}, "record_count is 2, but the payload gives 1"),
+        ({"payload.jsonl": PAYLOAD[:12]}, {}, "row 1 is not JSON"),
+        ({"payload.jsonl": b"{}\n[]\n"}, {}, "row 1 is not a JSON object"),
+        ({"payload.jsonl": PAYLOAD}, {"payload_bytes": 15}, "payload_bytes is 15"),
+        ({"payload.jsonl": PAYLOAD}, {"payload_sha256": hashlib.sha256().hexdigest()}, "payload_sha256"),
+        ({"payload.jsonl.gz": gzip.compress(PAYLOAD)[:-4]}, {}, "does not decompress"),
+        ({"payload.jsonl.zst": PAYLOAD}, {}, "does not decompress"),
+        ({"payload.jsonl.zst": zstandard.compress(PAYLOAD)[:-4]}, {}, "damaged"),
+        ({"metadata.json": b""}, {}, "metadata.json"),
+        ({"metadata.json": b"[]"}, {}, "not a JSON object"),
+        ({"payload.jsonl": PAYLOAD}, {"customer_id": "2"}, "customer_id is '2'"),
+    ],
+)
+def test_damage_is_named(lay, files, metadata, message):
+    with pytest.raises(DamagedError, match=message):
+        rows_of(lay(files, **metadata), KEY)
+
+
+def test_strays_and_unfinished_folders_are_not_listed(lay, tmp_path):
+    sink = lay({"payload.jsonl": PAYLOAD})
+    runs = (tmp_path / FOLDER).parent
+    for stray in (".DS_Store", "run_id=2024-06-03T00:00:00.000Z/payload.jsonl", "run_id=copy/metadata.json"):
+        (runs / stray).parent.mkdir(exist_ok=True)
+        (runs / stray).touch()
+    assert sink.list_partitions(KEY) == [RUN]
+
+
+class FailingS3(http.server.BaseHTTPRequestHandler):
+    """Cuts each download of the payload short. Real servers are in client/scenarios, and cannot be made to."""
+
+    def do_GET(self):
+        bucket, _, name = self.path[1:].replace("%3D", "=").replace("%3A", ":").partition("/")
+        if bucket != "ads":
+            self.answer(403 if bucket == "AccessDenied" else 404, f"<Error><Code>{bucket}</Code></Error>".encode())
+        elif name == f"{FOLDER}/metadata.json":
+            self.answer(200, json.dumps(LEAST).encode())
+        else:
+            start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+            self.answer(206 if start else 200, PAYLOAD[start:], sent=5)
+
+    def answer(self, status, body, sent=None):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(body[:sent])
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with http.server.HTTPServer(("127.0.0.1", 0), FailingS3) as server:
+        threading.Thread(target=server.serve_forever).start()
+        env = {
+            "RAW_SINK": "object",
+            "RAW_SINK_PREFIX": "/",
+            "RAW_SINK_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
+            "RAW_SINK_ACCESS_KEY_ID": "id",
+            "RAW_SINK_SECRET_ACCESS_KEY": "secret",
+        }
+
+        def sink_on(name, **more):
+            return create_raw_sink({**env, "RAW_SINK_BUCKET": name, **more})
+
+        sink_on.endpoint = env["RAW_SINK_ENDPOINT_URL"]
+        yield sink_on
+        server.shutdown()
+
+
+def test_a_download_resumes_where_it_was_cut(bucket):
+    assert rows_of(bucket("ads"), KEY) == ROWS
+
+
+def test_the_endpoint_may_come_from_the_variables_of_aws(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", bucket.endpoint)
+    assert rows_of(bucket("ads", RAW_SINK_ENDPOINT_URL=""), KEY) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [("NoSuchKey", FileNotFoundError), ("AccessDenied", PermissionError), ("NoSuchBucket", OSError)]
+)
+def test_only_a_missing_object_passes_for_a_missing_partition(bucket, code, kind):
+    with pytest.raises(OSError) as raised:
+        bucket(code).open_partition(KEY, RUN)
+    assert raised.type is kind
