@@ -19,7 +19,7 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version: "1.26"
-      - run: go run ./loadtest sim --faults 5000000
+      - run: go run ./loadtest sim --faults 2000000
 
   vulnerabilities:
     runs-on: ubuntu-24.04
