@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sinkworker/sinkworker/internal/events"
@@ -46,13 +45,13 @@ func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
 		_ = msg.Nak() // Another replica may have it at once.
 		_ = l.nc.FlushTimeout(time.Second)
 	case isPermanent(err), l.maxTries > 0 && deliveries >= l.maxTries:
-		span.SetStatus(codes.Error, err.Error())
+		events.FailSpan(span, err)
 		l.log.ErrorContext(ctx, "loading failed, and the event is set aside", "partition", id, "deliveries", deliveries, "error", err)
 		_ = msg.TermWithReason(events.SetAsideReason(id, err))
 		_ = l.nc.FlushTimeout(time.Second)
 	default:
 		delay := l.delayAfter(deliveries)
-		span.SetStatus(codes.Error, err.Error())
+		events.FailSpan(span, err)
 		l.log.WarnContext(ctx, "loading failed", "partition", id, "retry_in", delay, "error", err)
 		_ = msg.NakWithDelay(delay)
 	}

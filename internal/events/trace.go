@@ -2,12 +2,15 @@ package events
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -84,3 +87,16 @@ func (e Event) SpanAttributes(op Operation) []attribute.KeyValue {
 
 // ErrorType is the attribute that says why an operation failed.
 func ErrorType(name string) attribute.KeyValue { return attribute.String("error.type", name) }
+
+// FailSpan marks a span as failed by something other than a rejection.
+func FailSpan(span trace.Span, err error) {
+	name := "_OTHER" // The conventions' word for an error without a class.
+	switch {
+	case errors.Is(err, context.Canceled):
+		name = "canceled"
+	case errors.Is(err, context.DeadlineExceeded):
+		name = "timeout"
+	}
+	span.SetAttributes(ErrorType(name))
+	span.SetStatus(codes.Error, err.Error())
+}

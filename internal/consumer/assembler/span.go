@@ -81,7 +81,7 @@ func recordFailure(span trace.Span, err error) error {
 
 func endSpan(span trace.Span, err error) {
 	if err != nil {
-		span.SetStatus(codes.Error, err.Error())
+		events.FailSpan(span, err)
 	}
 	span.End()
 }
