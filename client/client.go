@@ -9,6 +9,7 @@
 package client
 
 import (
+	"cmp"
 	"log/slog"
 	"os"
 	"time"
@@ -33,6 +34,7 @@ type Client struct {
 	tracers trace.TracerProvider
 	tracer  trace.Tracer
 
+	domain      string
 	compression Compression
 	batchSize   int
 }
@@ -60,6 +62,10 @@ func WithCompression(compression Compression) Option {
 // The default, and the limit, is half of the broker's max_payload.
 func WithBatchSize(bytes int) Option { return func(c *Client) { c.batchSize = bytes } }
 
+// WithDomain names JetStream's domain, which a client of a leaf node needs. For
+// [Connect] the default is NATS_JS_DOMAIN.
+func WithDomain(domain string) Option { return func(c *Client) { c.domain = domain } }
+
 // WithLogger sets where retries are reported. The default is slog.Default.
 func WithLogger(log *slog.Logger) Option { return func(c *Client) { c.log = log } }
 
@@ -82,6 +88,7 @@ func Connect(opts ...Option) (*Client, error) {
 		return nil, err
 	}
 	c.ownsNC = true
+	c.domain = cmp.Or(c.domain, cfg.Domain)
 	return c.use(nc)
 }
 
@@ -99,9 +106,9 @@ func newClient(opts []Option) *Client {
 
 func (c *Client) use(nc *nats.Conn) (*Client, error) {
 	c.nc = nc
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
+	js, err := broker.JetStream(nc, c.domain, requestTimeout)
 	if err == nil {
-		c.broker, err = broker.New(nc)
+		c.broker, err = broker.NewInDomain(nc, c.domain)
 	}
 	if err != nil {
 		c.Close()

@@ -152,7 +152,7 @@ func (l *loader) attach(ctx context.Context) error {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return fmt.Errorf("the stream %s does not exist; start a worker or run sinkworker init", broker.EventsStream)
 	case err != nil:
-		return err
+		return broker.Explain(err)
 	}
 	known := broker.Loader{ConsumerInfo: consumer.CachedInfo()}
 	if existing := strings.Join(known.OwnFilters(), " "); existing != l.cfg.FilterSubject {

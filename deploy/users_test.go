@@ -188,12 +188,14 @@ func TestEveryUserNeedsItsOwnPassword(t *testing.T) {
 	}
 }
 
-func TestSingleServerSyncsBeforeItAcknowledges(t *testing.T) {
+func TestEveryShippedServerSyncsBeforeItAcknowledges(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Options{Shipped: true})
-	state, err := rig.Get("http://" + r.Broker.Nodes[0].MonitorAddr + "/jsz")
-	rig.Check(t, err)
-	if !strings.Contains(state, `"sync_always": true`) {
-		t.Errorf("the server does not sync every message:\n%s", state)
+	for _, nodes := range []int{1, 3} {
+		r := rig.New(t, rig.Options{Nodes: nodes, Shipped: true})
+		state, err := rig.Get("http://" + r.Broker.Nodes[0].MonitorAddr + "/jsz")
+		rig.Check(t, err)
+		if !strings.Contains(state, `"sync_always": true`) {
+			t.Errorf("one of %d servers does not sync every message:\n%s", nodes, state)
+		}
 	}
 }

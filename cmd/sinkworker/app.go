@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/config"
@@ -94,7 +95,12 @@ func (a *app) connect(opts ...nats.Option) (*broker.Broker, error) {
 	}
 	a.nc = nc
 	a.onClose(nc.Close)
-	return broker.New(nc)
+	return broker.NewInDomain(nc, cfg.Domain)
+}
+
+// newClient returns a client on b's connection.
+func (a *app) newClient(b *broker.Broker) (*client.Client, error) {
+	return client.New(b.Conn(), client.WithDomain(string(a.cfg.Domain)), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
 }
 
 // connectAsWorker is connect with the reply subjects that a worker's credentials allow.

@@ -73,7 +73,7 @@ func (a *app) demo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c, err := client.New(b.Conn(), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
+	c, err := a.newClient(b)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (a *app) importFolder(ctx context.Context, opts importOptions, dir string) 
 	if err != nil {
 		return err
 	}
-	c, err := client.New(b.Conn(), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
+	c, err := a.newClient(b)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ exist are checked and left as they are.
 --upgrade also brings those of an earlier release up to date, such as by giving each
 a size. It needs a NATS user that may edit streams, drops no message, and is safe
 to repeat and to run while workers are at work.`,
-		Example: "  NATS_URL=nats://127.0.0.1:4222 NATS_REPLICAS=3 sinkworker init\n  sinkworker init --upgrade",
+		Example: "  NATS_URL=nats://127.0.0.1:4222 sinkworker init\n  sinkworker init --upgrade",
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.initAssets(ctx, upgrade) }),
 	}
@@ -53,7 +53,7 @@ func (a *app) initAssets(ctx context.Context, upgrade bool) error {
 	if err != nil {
 		return err
 	}
-	a.warnIfOutdated(streams)
+	a.warnOfStreams(streams)
 	return a.out.line("%s (%d shards), %s, %s and %s are ready.",
 		broker.RawStream, raw.Shards, broker.EventsStream, broker.DeadLettersStream, broker.StateBucket)
 }
@@ -61,10 +61,15 @@ func (a *app) initAssets(ctx context.Context, upgrade bool) error {
 // ensureAssets allows a cluster that has only just started the time to elect a leader.
 func (a *app) ensureAssets(ctx context.Context, b *broker.Broker) (raw broker.Raw, err error) {
 	giveUp := time.Now().Add(20 * time.Second)
+	var said string
 	err = retry.Policy{Longest: 250 * time.Millisecond}.Do(ctx, func() error {
 		raw, err = b.Ensure(ctx, a.cfg.Assets())
 		if time.Now().After(giveUp) {
 			return retry.Final(err)
+		}
+		if err != nil && !retry.IsFinal(err) && ctx.Err() == nil && err.Error() != said {
+			said = err.Error()
+			a.log.Warn("waiting up to 20 seconds for the broker's streams", "error", err)
 		}
 		return err
 	})

@@ -75,7 +75,7 @@ func (a *app) publish(ctx context.Context, opts publishOptions, args []string) e
 	if err != nil {
 		return err
 	}
-	c, err := client.New(b.Conn(), client.WithLogger(a.log), client.WithTracerProvider(a.telemetry.Traces))
+	c, err := a.newClient(b)
 	if err != nil {
 		return err
 	}

@@ -15,11 +15,14 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
-// warnIfOutdated logs each stream that `init --upgrade` would edit.
-func (a *app) warnIfOutdated(streams []broker.Stream) {
+// warnOfStreams logs each stream that `init --upgrade` would edit, and each risk.
+func (a *app) warnOfStreams(streams []broker.Stream) {
 	for _, s := range streams {
 		if s.Outdated != nil {
 			a.log.Warn("a stream is outdated; "+upgradeAdvice, "stream", s.Name, "it", strings.Join(s.Outdated, " and "))
+		}
+		for _, risk := range s.Risks {
+			a.log.Warn(risk)
 		}
 	}
 }
@@ -50,7 +53,7 @@ func (a *app) watchStreams(ctx context.Context, b *broker.Broker, meters metric.
 	// The only error is that ctx has ended.
 	_ = sched.Every(ctx, sched.System{}, 10*time.Second, func() error {
 		if streams, err := b.Streams(ctx); err == nil && latest.Swap(&streams) == nil {
-			a.warnIfOutdated(streams)
+			a.warnOfStreams(streams)
 		}
 		return nil
 	})

@@ -13,19 +13,23 @@ const upgradeAdvice = "run `sinkworker init --upgrade` as the NATS admin"
 
 // writeStreams adds the rows about the broker's disk to the status table.
 func writeStreams(table io.Writer, r admin.Status) {
-	var outdated []string
+	var outdated, risks []string
 	for _, s := range r.Assets {
 		held := fmt.Sprintf("%s holds %s", s.Name, byteSize(s.Bytes))
 		if s.MaxBytes > 0 {
 			held += " of " + byteSize(s.MaxBytes)
 		}
 		fmt.Fprintf(table, "Stream\t%s\n", held)
+		risks = append(risks, s.Risks...)
 		if s.Outdated != nil {
 			outdated = append(outdated, s.Name+" "+strings.Join(s.Outdated, " and "))
 		}
 	}
 	if outdated != nil {
 		fmt.Fprintf(table, "Warning\t%s; %s\n", strings.Join(outdated, ", "), upgradeAdvice)
+	}
+	for _, risk := range risks {
+		fmt.Fprintf(table, "Warning\t%s\n", printable(risk))
 	}
 	if r.Trim != nil {
 		fmt.Fprintf(table, "Trim\t%s\n", printable(describeTrim(*r.Trim)))

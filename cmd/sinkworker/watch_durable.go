@@ -77,7 +77,7 @@ func attach(ctx context.Context, js jetstream.JetStream, name string, sel partit
 		})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("stream %s: %w", broker.EventsStream, err)
+		return nil, fmt.Errorf("stream %s: %w", broker.EventsStream, broker.Explain(err))
 	}
 	if existing := strings.Join(broker.Loader{ConsumerInfo: consumer.CachedInfo()}.OwnFilters(), " "); existing != filter {
 		return nil, misuse("--durable %s exists with the filter %q, which is a loader's or another selection's; use a new name", name, existing)

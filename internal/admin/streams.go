@@ -19,6 +19,8 @@ type AssetStatus struct {
 	Age Seconds `json:"age_seconds"`
 	// Outdated says what `sinkworker init --upgrade` would mend.
 	Outdated []string `json:"outdated,omitempty"`
+	// Risks say how the broker could lose what it holds, each with the remedy.
+	Risks []string `json:"risks,omitempty"`
 }
 
 // TrimStatus is the shard with the lowest checkpoint, past which RAW cannot be trimmed.
@@ -50,7 +52,7 @@ func surveyAssets(ctx context.Context, b *broker.Broker) ([]AssetStatus, error) 
 	streams, err := b.Streams(ctx)
 	var assets []AssetStatus
 	for _, s := range streams {
-		assets = append(assets, AssetStatus{s.Name, StreamStatus{s.Bytes, s.MaxBytes}, inSeconds(s.Span), s.Outdated})
+		assets = append(assets, AssetStatus{s.Name, StreamStatus{s.Bytes, s.MaxBytes}, inSeconds(s.Span), s.Outdated, s.Risks})
 	}
 	return assets, err
 }

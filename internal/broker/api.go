@@ -18,7 +18,13 @@ import (
 // ErrNoMessage means that the stream's leader has no such message, or cannot read it.
 var ErrNoMessage = retry.Final(errors.New("no such message"))
 
-const apiPrefix = "$JS.API."
+// apiSubject returns where a request goes. A leaf node passes on only those that name a domain.
+func (b *Broker) apiSubject(request string) string {
+	if b.domain == "" {
+		return "$JS.API." + request
+	}
+	return "$JS." + b.domain + ".API." + request
+}
 
 type getRequest struct {
 	Sequence uint64 `json:"seq,omitempty"`
@@ -39,6 +45,7 @@ type apiResponse struct {
 	Message storedMessage       `json:"message"`
 }
 
+// get is for any stream but RAW, which has getRaw.
 func (b *Broker) get(ctx context.Context, stream string, req getRequest) (storedMessage, error) {
 	timeout := transferTimeout
 	if stream == stateStream {
@@ -61,7 +68,7 @@ func request[Request getRequest | jetstream.StreamPurgeRequest](ctx context.Cont
 	if err != nil {
 		return resp, err
 	}
-	reply, err := b.nc.RequestWithContext(ctx, apiPrefix+subject, body)
+	reply, err := b.nc.RequestWithContext(ctx, b.apiSubject(subject), body)
 	if err != nil {
 		return resp, err
 	}

@@ -32,6 +32,7 @@ var ErrUnusable = retry.Final(errors.New("unusable broker"))
 
 // Assets are the settings that apply when an asset is created.
 type Assets struct {
+	// Replicas may be 0, for three on a cluster and one otherwise.
 	Replicas int
 	Shards   int
 	// MaxBytes is the size of RAW.
@@ -53,7 +54,8 @@ type asset struct {
 // streams returns the assets in the order in which they claim the broker's disk. Those
 // that can make do with what is left come last.
 func (a Assets) streams(now time.Time) []asset {
-	const retention, duplicates = 14 * 24 * time.Hour, 2 * time.Minute
+	// No duplicate window is named: the server's default is two minutes, or its limit if less.
+	const retention = 14 * 24 * time.Hour
 	// Counting from the time of creation keeps sequences and revisions rising
 	// across a deleted stream and its successor, so an old one means nothing there.
 	first := uint64(now.UnixMicro())
@@ -65,13 +67,13 @@ func (a Assets) streams(now time.Time) []asset {
 		Name: RawStream, Description: "What extractors send, until it is durable elsewhere",
 		Subjects: []string{rawSubjects}, SubjectTransform: new(shardTransform(a.Shards)),
 		Metadata: map[string]string{shardsKey: strconv.Itoa(a.Shards)},
-		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew, Duplicates: duplicates,
+		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew,
 	}}, {least: cmp.Or(a.EventsMaxBytes, MinEventsBytes), chosen: a.EventsMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
 		// To refuse new events would stop every partition, and announce can repeat old ones.
 		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
 		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>", string(events.TypeDeleted) + ".>", events.DirectPrefix + "*"},
 		Replicas: a.Replicas, MaxAge: retention, MaxBytes: a.eventsBytes(), Discard: jetstream.DiscardOld,
-		Duplicates: duplicates, AllowAtomicPublish: true,
+		AllowAtomicPublish: true,
 	}}, {least: cmp.Or(a.DeadLettersMaxBytes, minDeadLettersBytes), chosen: a.DeadLettersMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
 		Name: DeadLettersStream, Description: "Rejected messages, whole",
 		Subjects: []string{deadLetterPrefix + ">"}, Replicas: a.Replicas, MaxAge: retention,
@@ -83,8 +85,25 @@ func (a Assets) streams(now time.Time) []asset {
 // changes none that exist, but fails with ErrUnusable if one is unsafe, or if the
 // broker has no room for a missing one. Any number of processes may call it at once.
 func (b *Broker) Ensure(ctx context.Context, assets Assets) (Raw, error) {
-	if err := checkVersion(b.nc.ConnectedServerVersion()); err != nil {
-		return Raw{}, err
+	raw, err := b.ensure(ctx, assets)
+	if last := b.nc.LastError(); errors.Is(err, context.DeadlineExceeded) && last != nil && !refusesProbe(last) {
+		// A request that the server forbids is not answered. The reason comes on the connection.
+		err = fmt.Errorf("%w; the connection's last error was: %s", err, explainConnection(last).Error())
+	}
+	return raw, err
+}
+
+func (b *Broker) ensure(ctx context.Context, assets Assets) (raw Raw, err error) {
+	// A leaf node's version says nothing of its hub's, which adopt learns from the streams.
+	if !b.acrossLeaf() {
+		if err := checkVersion(b.nc.ConnectedServerVersion()); err != nil {
+			return Raw{}, err
+		}
+	}
+	if assets.Replicas == 0 {
+		if assets.Replicas, err = b.chooseReplicas(ctx); err != nil {
+			return Raw{}, err
+		}
 	}
 	account, err := b.account(ctx, assets.Replicas)
 	if err != nil {
@@ -158,6 +177,10 @@ func (b *Broker) create(ctx context.Context, want asset) error {
 
 // adopt checks the settings of a stream that exists, and notes what they allow.
 func (b *Broker) adopt(cfg jetstream.StreamConfig) error {
+	// Servers have named their version there since 2.11.
+	if err := checkVersion(cmp.Or(cfg.Metadata[serverVersionKey], "2.10.0")); err != nil {
+		return err
+	}
 	switch {
 	case cfg.Name == EventsStream:
 		b.events.enabled.Store(cfg.AllowAtomicPublish && cfg.Replicas <= 1 && batchesAreSafe(cfg.Metadata[serverVersionKey]))

@@ -42,8 +42,9 @@ type queuedMessage struct {
 
 // publishTogether is publish, perhaps in a batch with other callers' messages.
 func (b *Broker) publishTogether(ctx context.Context, q *batcher, msg *nats.Msg) error {
-	// The server may have been replaced by an older one since the stream was looked at.
-	if !q.enabled.Load() || !batchesAreSafe(b.nc.ConnectedServerVersion()) {
+	// The server may have been replaced by an older one since the stream was looked at,
+	// and across a leaf node that does not show.
+	if !q.enabled.Load() || b.acrossLeaf() || !batchesAreSafe(b.nc.ConnectedServerVersion()) {
 		_, err := b.publish(ctx, transferTimeout, msg)
 		return err
 	}

@@ -73,6 +73,8 @@ func (a asset) title() string { return strings.TrimPrefix(a.Name, "KV_") }
 
 // account is what the NATS account allows on disk.
 type account struct {
+	// tier is set if the limit depends on the number of replicas.
+	tier            string
 	limit, reserved int64
 	// copies is how many times a stream's size counts against the limit.
 	copies int64
@@ -86,11 +88,13 @@ func (b *Broker) account(ctx context.Context, replicas int) (account, error) {
 		return account{}, fmt.Errorf("reading the account's limits: %w", Explain(err))
 	}
 	tier, copies := info.Tier, max(replicas, 1)
+	var tierName string
 	if len(info.Tiers) > 0 {
 		// An account with a limit for each number of replicas counts a stream once.
-		tier, copies = info.Tiers["R"+strconv.Itoa(copies)], 1
+		tierName = "R" + strconv.Itoa(copies)
+		tier, copies = info.Tiers[tierName], 1
 	}
-	acc := account{limit: tier.Limits.MaxStore, reserved: int64(tier.ReservedStore), copies: int64(copies), room: math.MaxInt64}
+	acc := account{tier: tierName, limit: tier.Limits.MaxStore, reserved: int64(tier.ReservedStore), copies: int64(copies), room: math.MaxInt64}
 	if acc.limit >= 0 {
 		acc.room = (acc.limit - acc.reserved) / acc.copies
 	}
@@ -114,6 +118,9 @@ func (a account) share(assets []asset) []asset {
 
 func (a account) String() string {
 	text := "the account's limit (max_file) is " + byteSize(a.limit)
+	if a.tier != "" {
+		text += " in the tier " + a.tier + ", which NATS_REPLICAS chooses"
+	}
 	if a.copies > 1 {
 		text += fmt.Sprintf(" for all %d replicas", a.copies)
 	}

@@ -5,9 +5,12 @@ package broker
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -24,6 +27,10 @@ type Config struct {
 	Creds, NKey           string
 	User, Password, Token string
 	CA, Cert, Key         string
+	// TLSFirst begins with the TLS handshake, rather than after the server's greeting.
+	TLSFirst bool
+	// Domain is JetStream's. It is for NewInDomain.
+	Domain string
 }
 
 // ErrUnreachable means that no broker answered.
@@ -49,18 +56,25 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 		nats.MaxPingsOutstanding(3),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
-				log.Warn("lost the broker; reconnecting", "error", err)
+				log.Warn("lost the broker; reconnecting", "error", explainConnection(err))
+			}
+		}),
+		nats.ClosedHandler(func(nc *nats.Conn) {
+			// After a complaint that it does not know, nats.go closes for good and reports nothing.
+			if err := nc.LastError(); err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum") {
+				log.Warn("the broker connection is closed", "error", explainConnection(err))
 			}
 		}),
 		nats.ReconnectHandler(func(nc *nats.Conn) { log.Info("reconnected to the broker", "url", Redact(nc.ConnectedUrl())) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			if !refusesProbe(err) {
-				log.Warn("the broker connection reports an error", "error", err)
+				log.Warn("the broker connection reports an error", "error", explainConnection(err))
 			}
 		}),
 	)
 	nc, err := nats.Connect(cfg.URL, append(opts, extra...)...)
 	var badURL *url.Error
+	_, plaintext := errors.AsType[tls.RecordHeaderError](err)
 	switch {
 	case err == nil:
 		return nc, nil
@@ -69,10 +83,25 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 	case errors.Is(err, nats.ErrNoServers):
 		return nil, fmt.Errorf("%w at %s", ErrUnreachable, Redact(cfg.URL))
 	case errors.Is(err, nats.ErrAuthorization):
-		return nil, fmt.Errorf("the broker at %s refuses the credentials; check NATS_CREDS, NATS_NKEY, NATS_USER and NATS_PASSWORD, or NATS_TOKEN", Redact(cfg.URL))
+		return nil, fmt.Errorf("the broker at %s refuses the credentials; check NATS_CREDS, NATS_NKEY, NATS_USER and NATS_PASSWORD, or NATS_TOKEN (%w)", Redact(cfg.URL), err)
+	case hungUp(err):
+		// A server that is full says so, but may close before that is read.
+		remedy := "if it is full, raise the server's max_connections"
+		if !cfg.TLSFirst {
+			remedy = "if it wants the TLS handshake first, set NATS_TLS_FIRST=true; " + remedy
+		}
+		return nil, fmt.Errorf("connecting to %s: %w; the server's log may say why: %s", Redact(cfg.URL), err, remedy)
+	case cfg.TLSFirst && plaintext:
+		return nil, fmt.Errorf("connecting to %s: %w; the server does not take the TLS handshake first, so unset NATS_TLS_FIRST", Redact(cfg.URL), err)
 	default:
-		return nil, fmt.Errorf("connecting to %s: %w", Redact(cfg.URL), err)
+		return nil, fmt.Errorf("connecting to %s: %w", Redact(cfg.URL), explainConnection(err))
 	}
+}
+
+// hungUp reports whether a server took the connection, and then closed it or kept silent.
+func hungUp(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return errors.Is(err, io.EOF) || ok && (op.Op == "read" || op.Op == "write")
 }
 
 func (cfg Config) credentials() ([]nats.Option, error) {
@@ -102,6 +131,9 @@ func (cfg Config) credentials() ([]nats.Option, error) {
 	if cfg.Cert != "" {
 		opts = append(opts, nats.ClientCert(cfg.Cert, cfg.Key))
 	}
+	if cfg.TLSFirst {
+		opts = append(opts, nats.TLSHandshakeFirst())
+	}
 	return opts, nil
 }
 
@@ -129,6 +161,7 @@ const (
 type Broker struct {
 	nc     *nats.Conn
 	js     jetstream.JetStream
+	domain string
 	events batcher
 
 	// standIns is set by Ensure.
@@ -140,14 +173,36 @@ type Broker struct {
 	rights rights
 }
 
-// New returns a Broker that uses nc.
-func New(nc *nats.Conn) (*Broker, error) {
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(requestTimeout))
-	b := &Broker{nc: nc, js: js, events: batcher{turn: make(chan struct{}, 1)}}
+// New returns a Broker that uses the JetStream of nc's server.
+func New(nc *nats.Conn) (*Broker, error) { return NewInDomain(nc, "") }
+
+// NewInDomain returns a Broker that uses the JetStream of a domain, unless that is "".
+func NewInDomain(nc *nats.Conn, domain string) (*Broker, error) {
+	js, err := JetStream(nc, domain, requestTimeout)
+	b := &Broker{nc: nc, js: js, domain: domain, events: batcher{turn: make(chan struct{}, 1)}}
 	b.standIns.Store(&standInSizes{events: MinEventsBytes, deadLetters: minDeadLettersBytes})
 	b.letterRoom = newAllowance(b.measureLetterRoom)
 	b.rejectionRoom = newAllowance(b.measureRejectionRoom)
 	return b, err
+}
+
+// JetStream returns the API of a domain's JetStream or, for "", that of nc's server.
+func JetStream(nc *nats.Conn, domain string, timeout time.Duration) (jetstream.JetStream, error) {
+	if err := CheckDomain(domain); err != nil {
+		return nil, fmt.Errorf("the JetStream domain is %q; %w", domain, err)
+	}
+	if domain == "" {
+		return jetstream.New(nc, jetstream.WithDefaultTimeout(timeout))
+	}
+	return jetstream.NewWithDomain(nc, domain, jetstream.WithDefaultTimeout(timeout))
+}
+
+// CheckDomain refuses a name that cannot be part of a subject.
+func CheckDomain(domain string) error {
+	if strings.ContainsAny(domain, ".*> \t\r\n") {
+		return errors.New("it must be the domain's name alone, such as hub")
+	}
+	return nil
 }
 
 // Conn returns the connection.

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -29,7 +30,10 @@ const (
 	// which is far below the 64 MiB at which the broker drops a connection.
 	minPull = 4 << 20
 	// minMessage is less than any message of RAW counts against a pull.
-	minMessage = 64
+	minMessage   = 64
+	maxPullBatch = minPull / minMessage
+	// spareInbox is room for the broker's own messages while a reader is busy.
+	spareInbox = 1024
 )
 
 // Feed reads some shards of RAW in order, without acknowledgements, through a
@@ -39,13 +43,16 @@ const (
 // It makes its own pulls. nats.go's would take an extractor's empty message with
 // a header named Status for one of the broker's, and drop it every time.
 type Feed struct {
-	nc       *nats.Conn
-	js       jetstream.JetStream
-	consumer string
-	sub      *nats.Subscription
-	inbox    chan *nats.Msg
+	nc         *nats.Conn
+	js         jetstream.JetStream
+	apiSubject func(string) string
+	consumer   string
+	sub        *nats.Subscription
+	inbox      chan *nats.Msg
 
 	pull        int    // bytes that each pull asks for
+	batch       int    // messages that each pull asks for, within the server's max_request_batch
+	backlog     uint64 // messages that the consumer had to send at first
 	outstanding int    // bytes asked for and not yet received
 	delivered   uint64 // the consumer's sequence
 	position    uint64
@@ -56,23 +63,29 @@ type Feed struct {
 // OpenFeed starts to read the messages after a sequence, of the given shards or,
 // if they are nil, of all.
 func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Feed, error) {
-	cfg := jetstream.ConsumerConfig{
-		Name:          "sinkworker-" + rand.Text(),
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: feedPatience,
-	}
+	cfg := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1}
 	for _, shard := range shards {
 		cfg.FilterSubjects = append(cfg.FilterSubjects, shardFilters(shard)...)
 	}
-	if _, err := b.js.CreateConsumer(ctx, RawStream, cfg); err != nil {
+	return b.openFeed(ctx, cfg)
+}
+
+// openFeed takes from cfg which messages to read.
+func (b *Broker) openFeed(ctx context.Context, cfg jetstream.ConsumerConfig) (*Feed, error) {
+	cfg.Name, cfg.AckPolicy, cfg.InactiveThreshold = "sinkworker-"+rand.Text(), jetstream.AckNonePolicy, feedPatience
+	cfg.MemoryStorage, cfg.Replicas = true, 1
+	consumer, err := b.js.CreateConsumer(ctx, RawStream, cfg)
+	if err != nil {
 		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, Explain(err))
 	}
+	info := consumer.CachedInfo()
 	f := &Feed{
-		nc: b.nc, js: b.js, consumer: cfg.Name, position: after, pull: max(minPull, int(b.nc.MaxPayload())+64<<10),
+		nc: b.nc, js: b.js, apiSubject: b.apiSubject, consumer: cfg.Name, backlog: info.NumPending,
+		position: max(cfg.OptStartSeq, 1) - 1, pull: max(minPull, int(b.nc.MaxPayload())+64<<10),
+		batch:   min(cmp.Or(info.Config.MaxRequestBatch, maxPullBatch), maxPullBatch),
 		silence: time.NewTimer(feedSilence), reconnects: b.nc.Stats().Reconnects,
 	}
-	f.inbox = make(chan *nats.Msg, 2*minPull/minMessage)
-	var err error
+	f.inbox = make(chan *nats.Msg, 2*f.batch+spareInbox)
 	if f.sub, err = b.nc.ChanSubscribe(b.nc.NewInbox(), f.inbox); err != nil {
 		return nil, err
 	}
@@ -84,7 +97,7 @@ func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Fee
 func (f *Feed) Close() {
 	f.silence.Stop()
 	_ = f.sub.Unsubscribe()
-	_ = f.nc.PublishRequest(apiPrefix+"CONSUMER.DELETE."+RawStream+"."+f.consumer, f.sub.Subject, nil)
+	_ = f.nc.PublishRequest(f.apiSubject("CONSUMER.DELETE."+RawStream+"."+f.consumer), f.sub.Subject, nil)
 }
 
 // Position returns a sequence up to which Read has returned every message of the
@@ -169,8 +182,8 @@ func (f *Feed) refill() error {
 	}
 	f.outstanding += f.pull
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
-		f.pull/minMessage, f.pull, pullExpiry, feedHeartbeat)
-	return f.nc.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer, f.sub.Subject, request)
+		f.batch, f.pull, pullExpiry, feedHeartbeat)
+	return f.nc.PublishRequest(f.apiSubject("CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer), f.sub.Subject, request)
 }
 
 func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, error) {
@@ -201,9 +214,9 @@ func (f *Feed) control(msg *nats.Msg) error {
 		f.position = max(f.position, searched)
 		return err
 	}
-	// A pull has expired, or the next message did not fit what was left of it.
+	// A pull has expired or had all its messages, or the next message did not fit what was left of it.
 	unused, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Bytes"))
-	if err != nil || status != "408" && !strings.Contains(description, "MaxBytes") {
+	if err != nil || status != "408" && !strings.Contains(description, "MaxBytes") && description != "Batch Completed" {
 		return fmt.Errorf("the consumer says %s %s", status, description)
 	}
 	f.outstanding -= unused

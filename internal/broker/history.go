@@ -1,11 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -90,7 +90,8 @@ func (b *Broker) consumeEvents(ctx context.Context, first, last uint64) iter.Seq
 			return
 		}
 		defer b.js.DeleteConsumer(ctx, EventsStream, consumer.CachedInfo().Name) //nolint:errcheck // It expires.
-		messages, err := consumer.Messages(jetstream.PullMaxBytes(max(fetchBytes, 2*int(b.nc.MaxPayload()))))
+		batch := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, 10_000)
+		messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, max(fetchBytes, 2*int(b.nc.MaxPayload()))))
 		if err != nil {
 			return
 		}
@@ -115,21 +116,17 @@ func (b *Broker) consumeEvents(ctx context.Context, first, last uint64) iter.Seq
 // Queued returns the valid partitions that sel picks and of which RAW holds messages,
 // whether or not a worker has handled those.
 func (b *Broker) Queued(ctx context.Context, sel partition.Selector) ([]partition.ID, error) {
-	stream, err := b.js.Stream(ctx, RawStream)
-	if err != nil {
-		return nil, fmt.Errorf("stream %s: %w", RawStream, Explain(err))
-	}
 	filter := events.Type(shardPrefix + "*.raw").Filter(sel)
 	if !strings.HasSuffix(filter, ">") {
 		filter += ".*"
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	subjects, err := b.subjectsInRaw(ctx, filter)
 	if err != nil {
 		return nil, err
 	}
+	slices.Sort(subjects)
 	var ids []partition.ID
-	for _, stored := range slices.Sorted(maps.Keys(info.State.Subjects)) {
-		_, subject := splitShard(stored)
+	for _, subject := range subjects {
 		if id, _, invalid := events.ParseSubject(subject); invalid == nil {
 			ids = append(ids, id)
 		}
@@ -137,13 +134,30 @@ func (b *Broker) Queued(ctx context.Context, sel partition.Selector) ([]partitio
 	return slices.Compact(ids), nil
 }
 
+// subjectsInRaw returns the subjects that match a filter, without their shards.
+func (b *Broker) subjectsInRaw(ctx context.Context, filter string) ([]string, error) {
+	stream, err := b.js.Stream(ctx, RawStream)
+	if err != nil {
+		return nil, fmt.Errorf("stream %s: %w", RawStream, Explain(err))
+	}
+	if !b.mayListSubjects(stream.CachedInfo()) {
+		return b.scanSubjects(ctx, filter)
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, err
+	}
+	var subjects []string
+	for stored := range info.State.Subjects {
+		_, subject := splitShard(stored)
+		subjects = append(subjects, subject)
+	}
+	return subjects, nil
+}
+
 // LastMessage returns a partition's last message in RAW, or ErrNoMessage.
 func (b *Broker) LastMessage(ctx context.Context, id partition.ID) (events.Message, error) {
-	stored, err := b.get(ctx, RawStream, getRequest{LastFor: partitionFilter(id)})
-	if err != nil {
-		return events.Message{}, err
-	}
-	return stored.message(), nil
+	return b.getRaw(ctx, getRequest{LastFor: partitionFilter(id)})
 }
 
 // Private reports whether replies come where extractors and loaders cannot hear them. Only

@@ -23,8 +23,8 @@ func (b *Broker) Pending(ctx context.Context, shard int, after uint64) (messages
 }
 
 // count returns how many of a stream's messages, from a sequence on, match the filters.
-// The broker tells that to a new consumer. A user who may make none gets the count from
-// the stream's start.
+// The broker tells that to a new consumer. If the user may make none, or the broker takes
+// no more, the count is from the stream's start.
 func (b *Broker) count(ctx context.Context, stream string, from uint64, filters ...string) (uint64, error) {
 	if b.mayOnlyLook(ctx) {
 		return b.countBySubject(ctx, stream, filters)
@@ -33,7 +33,9 @@ func (b *Broker) count(ctx context.Context, stream string, from uint64, filters 
 		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
 	})
-	if err != nil {
+	if hasCode(err, codeTooManyConsumers) {
+		return b.countBySubject(ctx, stream, filters)
+	} else if err != nil {
 		return 0, fmt.Errorf("counting messages of %s: %w", stream, Explain(err))
 	}
 	info := consumer.CachedInfo()
@@ -49,6 +51,8 @@ type Stream struct {
 	Span time.Duration
 	// Outdated says what Upgrade would mend.
 	Outdated []string
+	// Risks say how the broker could lose what the stream holds, each with the remedy.
+	Risks []string
 }
 
 // Streams describes each asset.
@@ -59,7 +63,7 @@ func (b *Broker) Streams(ctx context.Context) ([]Stream, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := Stream{Name: want.title(), Bytes: int64(info.State.Bytes), MaxBytes: max(info.Config.MaxBytes, 0)}
+		s := Stream{Name: want.title(), Bytes: int64(info.State.Bytes), MaxBytes: max(info.Config.MaxBytes, 0), Risks: risks(info)}
 		if info.State.Msgs > 0 {
 			s.Span = info.TimeStamp.Sub(info.State.FirstTime)
 		}

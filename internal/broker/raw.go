@@ -142,19 +142,15 @@ func (b *Broker) Trim(ctx context.Context, last uint64) error {
 
 // Message returns a message of RAW, or ErrNoMessage.
 func (b *Broker) Message(ctx context.Context, sequence uint64) (events.Message, error) {
-	stored, err := b.get(ctx, RawStream, getRequest{Sequence: sequence})
-	if err != nil {
-		return events.Message{}, err
-	}
-	return stored.message(), nil
+	return b.getRaw(ctx, getRequest{Sequence: sequence})
 }
 
 // NextMessage returns the shard's first message after a sequence, or
 // ErrNoMessage. It is for reports, and never a reason to pass over a message.
 func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (events.Message, error) {
-	var next storedMessage
+	var next events.Message
 	for _, filter := range shardFilters(shard) {
-		switch stored, err := b.get(ctx, RawStream, getRequest{Sequence: after + 1, NextFor: filter}); {
+		switch stored, err := b.getRaw(ctx, getRequest{Sequence: after + 1, NextFor: filter}); {
 		case errors.Is(err, ErrNoMessage):
 		case err != nil:
 			return events.Message{}, err
@@ -165,7 +161,7 @@ func (b *Broker) NextMessage(ctx context.Context, shard int, after uint64) (even
 	if next.Sequence == 0 {
 		return events.Message{}, ErrNoMessage
 	}
-	return next.message(), nil
+	return next, nil
 }
 
 // ShardOf returns the shard that shardTransform gives a subject, or the start of one that

@@ -11,11 +11,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// probeSubject asks for the deletion of a consumer that does not exist.
-const probeSubject = apiPrefix + "CONSUMER.DELETE." + RawStream + ".sinkworker-probe"
+// probeRequest asks for the deletion of a consumer that does not exist.
+const probeRequest = "CONSUMER.DELETE." + RawStream + ".sinkworker-probe"
 
 func refusesProbe(err error) bool {
-	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), probeSubject)
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), probeRequest)
 }
 
 type rights struct {
@@ -31,7 +31,7 @@ func (b *Broker) mayOnlyLook(ctx context.Context) bool {
 	if !b.rights.known {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		b.rights.known = b.nc.Publish(probeSubject, nil) == nil && b.nc.FlushWithContext(ctx) == nil
+		b.rights.known = b.nc.Publish(b.apiSubject(probeRequest), nil) == nil && b.nc.FlushWithContext(ctx) == nil
 		b.rights.readOnly = refusesProbe(b.nc.LastError())
 	}
 	return b.rights.readOnly
@@ -42,6 +42,9 @@ func (b *Broker) countBySubject(ctx context.Context, name string, filters []stri
 	stream, err := b.js.Stream(ctx, name)
 	if err != nil {
 		return 0, fmt.Errorf("stream %s: %w", name, Explain(err))
+	}
+	if !b.mayListSubjects(stream.CachedInfo()) {
+		return 0, errNeedsConsumer
 	}
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()

@@ -22,7 +22,7 @@ func abortFilter(id partition.ID) string {
 
 // LastAbort returns the sequence of the partition's latest abort that RAW holds, or 0.
 func (b *Broker) LastAbort(ctx context.Context, id partition.ID) (uint64, error) {
-	stored, err := b.get(ctx, RawStream, getRequest{LastFor: abortFilter(id)})
+	stored, err := b.getRaw(ctx, getRequest{LastFor: abortFilter(id)})
 	if errors.Is(err, ErrNoMessage) {
 		return 0, nil
 	}
@@ -84,13 +84,13 @@ func partitionFilter(id partition.ID) string { return shardPrefix + "*." + event
 
 // FindQuietPoint returns ErrBusy unless the partition is quiet now.
 func (b *Broker) FindQuietPoint(ctx context.Context, id partition.ID) (QuietPoint, error) {
-	stored, err := b.get(ctx, RawStream, getRequest{LastFor: partitionFilter(id)})
+	stored, err := b.getRaw(ctx, getRequest{LastFor: partitionFilter(id)})
 	if errors.Is(err, ErrNoMessage) {
 		return QuietPoint{id, 0}, nil
 	} else if err != nil {
 		return QuietPoint{}, err
 	}
-	shard, err := b.Shard(ctx, stored.message().Shard)
+	shard, err := b.Shard(ctx, stored.Shard)
 	if err == nil && stored.Sequence > shard.Checkpoint {
 		err = ErrBusy
 	}

@@ -28,6 +28,14 @@ const (
 
 func stateSubject(key string) string { return "$KV." + StateBucket + "." + key }
 
+// putSubject returns where a key is written. The broker stores it under stateSubject.
+func (b *Broker) putSubject(key string) string {
+	if b.domain == "" {
+		return stateSubject(key)
+	}
+	return b.apiSubject(stateSubject(key))
+}
+
 // The values of RAW_STATE.
 type (
 	Stamp       = rawstate.Stamp
@@ -50,7 +58,7 @@ func (b *Broker) SwapShard(ctx context.Context, shard int, state ShardState) (ui
 	if err != nil {
 		return 0, err
 	}
-	msg := &nats.Msg{Subject: stateSubject(shardKeyPrefix + strconv.Itoa(shard)), Data: value}
+	msg := &nats.Msg{Subject: b.putSubject(shardKeyPrefix + strconv.Itoa(shard)), Data: value}
 	return b.publish(ctx, requestTimeout, msg, jetstream.WithExpectLastSequencePerSubject(state.Revision))
 }
 
@@ -76,7 +84,7 @@ func (b *Broker) PutWorker(ctx context.Context, state WorkerState) (uint64, erro
 	if err != nil {
 		return 0, err
 	}
-	return b.publish(ctx, requestTimeout, &nats.Msg{Subject: stateSubject(workerKeyPrefix + state.ID), Data: value})
+	return b.publish(ctx, requestTimeout, &nats.Msg{Subject: b.putSubject(workerKeyPrefix + state.ID), Data: value})
 }
 
 // ForgetWorker removes a worker's heartbeat, unless it has been written since.
@@ -97,7 +105,7 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only with the connection.
 	request := fmt.Appendf(nil, `{"multi_last":[%q]}`, stateSubject(">"))
-	if err := b.nc.PublishRequest(apiPrefix+"DIRECT.GET."+stateStream, sub.Subject, request); err != nil {
+	if err := b.nc.PublishRequest(b.apiSubject("DIRECT.GET."+stateStream), sub.Subject, request); err != nil {
 		return State{}, err
 	}
 	state := State{Shards: map[int]ShardState{}, Workers: map[string]WorkerState{}}

@@ -21,7 +21,7 @@ func (b *Broker) PutStore(ctx context.Context, store rawstate.Store) error {
 	if err != nil {
 		return err
 	}
-	_, err = b.publish(ctx, requestTimeout, &nats.Msg{Subject: stateSubject(storeKey), Data: value})
+	_, err = b.publish(ctx, requestTimeout, &nats.Msg{Subject: b.putSubject(storeKey), Data: value})
 	return err
 }
 

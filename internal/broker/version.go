@@ -33,3 +33,9 @@ func versionIsAtLeast(version string, major, minor, patch int) bool {
 	_, err := fmt.Sscanf(version, "%d.%d.%d", &got[0], &got[1], &got[2])
 	return err == nil && slices.Compare(got[:], []int{major, minor, patch}) >= 0
 }
+
+// missesLastValues is true for servers that, after a restart, can fail to find a subject's
+// message in a stream that keeps one a subject, as RAW_STATE and RAW_DLQ do.
+func missesLastValues(version string) bool {
+	return versionIsAtLeast(version, 2, 12, 7) && !versionIsAtLeast(version, 2, 12, 10)
+}

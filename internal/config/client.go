@@ -15,7 +15,7 @@ import (
 
 var connectionVariables = []string{
 	"NATS_URL", "NATS_EMBEDDED_ADDR", "NATS_CREDS", "NATS_NKEY", "NATS_USER", "NATS_PASSWORD", "NATS_TOKEN",
-	"NATS_CA", "NATS_CERT", "NATS_KEY",
+	"NATS_CA", "NATS_CERT", "NATS_KEY", "NATS_TLS_FIRST", "NATS_JS_DOMAIN",
 }
 
 var readerVariables = []string{

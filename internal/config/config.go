@@ -32,7 +32,9 @@ type Config struct {
 	CA           string   `env:"NATS_CA"`
 	Cert         string   `env:"NATS_CERT"`
 	Key          string   `env:"NATS_KEY"`
-	Replicas     replicas `env:"NATS_REPLICAS" envDefault:"1"`
+	TLSFirst     boolean  `env:"NATS_TLS_FIRST"`
+	Domain       domain   `env:"NATS_JS_DOMAIN"`
+	Replicas     replicas `env:"NATS_REPLICAS"`
 	MaxBytes     size     `env:"NATS_MAX_BYTES" envDefault:"4GiB"`
 	EventsBytes  size     `env:"NATS_EVENTS_MAX_BYTES"`
 	LettersBytes size     `env:"NATS_DLQ_MAX_BYTES"`
@@ -123,7 +125,7 @@ func (c Config) isObject() bool { return backend.Kind(c.Backend) == backend.Obje
 func (c Config) Broker() (broker.Config, error) {
 	cfg := broker.Config{
 		URL: c.NATSURL, Creds: c.Creds, NKey: c.NKey, User: c.User, Password: c.Password, Token: c.Token,
-		CA: c.CA, Cert: c.Cert, Key: c.Key,
+		CA: c.CA, Cert: c.Cert, Key: c.Key, TLSFirst: bool(c.TLSFirst), Domain: string(c.Domain),
 	}
 	if cfg.URL != "" {
 		return cfg, nil

@@ -18,7 +18,7 @@ func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
 	}
 	b, err := cfg.Broker()
 	s := cfg.Sink()
-	if err != nil || b.URL != "nats://127.0.0.1:4222" || cfg.Assets() != (broker.Assets{Replicas: 1, MaxBytes: 4 << 30, Shards: 64}) ||
+	if err != nil || b.URL != "nats://127.0.0.1:4222" || cfg.Assets() != (broker.Assets{MaxBytes: 4 << 30, Shards: 64}) ||
 		s.Backend != backend.Filesystem || s.Root != "data/raw" || s.S3.Prefix != "raw" || !s.S3.ConditionalWrites || s.S3.PathStyle != nil ||
 		cfg.CheckpointInterval.Get() != 30*time.Second || cfg.GapTimeout.Get() != time.Minute || cfg.LeaseTimeout.Get() != 10*time.Second {
 		t.Errorf("got %+v, %v", cfg, err)
@@ -44,6 +44,7 @@ func TestABadValueIsNamedWithWhatIsAccepted(t *testing.T) {
 		"SINK_GAP_TIMEOUT=60":            `SINK_GAP_TIMEOUT is "60"; it must be a duration`,
 		"NATS_MAX_BYTES=lots":            "such as 512MiB",
 		"SINK_HTTP_ADDR=9464":            "host:port, or off",
+		"NATS_JS_DOMAIN=$JS.hub.API":     "name alone",
 		"NATS_CERT=a.pem":                "NATS_KEY",
 		"NATS_PASSWORD=s3cret":           "NATS_PASSWORD needs NATS_USER",
 		"LOG_LEVEL=loud LOG_FORMAT=xml":  "debug, info, warn or error\nLOG_FORMAT",

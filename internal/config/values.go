@@ -92,6 +92,13 @@ func (b *boolean) UnmarshalText(text []byte) error {
 	return nil
 }
 
+type domain string
+
+func (d *domain) UnmarshalText(text []byte) error {
+	*d = domain(text)
+	return broker.CheckDomain(string(text))
+}
+
 type level slog.Level
 
 func (l *level) UnmarshalText(text []byte) error {

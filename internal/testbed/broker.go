@@ -27,6 +27,8 @@ type BrokerOptions struct {
 	Files map[string]string
 	// Env adds to each node's variables, or changes one such as BROKER_MAX_STORE.
 	Env []string
+	// Leaf puts JetStream in HubDomain, and starts a leaf node for [Broker.Env] to name.
+	Leaf bool
 	// Adjust may change a node's addresses and variables before its first start.
 	Adjust func(*Node)
 }
@@ -35,6 +37,8 @@ type BrokerOptions struct {
 // tell clients of each other, so a client behind a Proxy stays behind it.
 type Broker struct {
 	Nodes []*Node
+	// Leaf is nil unless there is a leaf node.
+	Leaf *Node
 
 	hasUsers bool
 }
@@ -70,11 +74,19 @@ func (b *Broker) start(ctx context.Context, opts BrokerOptions) error {
 		if err := node.writeConfig(opts); err != nil {
 			return err
 		}
+		if opts.hasLeaf() {
+			if err := node.becomeHub(); err != nil {
+				return err
+			}
+		}
 		if err := node.Start(); err != nil {
 			return err
 		}
 	}
-	return b.WaitReady(ctx)
+	if err := b.WaitReady(ctx); err != nil || !opts.hasLeaf() {
+		return err
+	}
+	return b.startLeaf(ctx, opts)
 }
 
 // URL returns every node's URL, comma-separated as NATS_URL takes them.
@@ -90,6 +102,10 @@ func (b *Broker) URL() string {
 // stream that it creates a replica on each node.
 func (b *Broker) Env(user User) []string {
 	env := []string{"NATS_URL=" + b.URL(), fmt.Sprint("NATS_REPLICAS=", len(b.Nodes))}
+	if b.Leaf != nil {
+		env[0] = "NATS_URL=" + b.Leaf.URL()
+		env = append(env, "NATS_JS_DOMAIN="+HubDomain)
+	}
 	if b.hasUsers {
 		env = append(env, "NATS_USER="+string(user), "NATS_PASSWORD="+user.Password())
 	}
@@ -112,8 +128,8 @@ func (b *Broker) WaitReady(ctx context.Context) error {
 				return err
 			}
 		}
-		if len(b.Nodes) == 1 {
-			return nil
+		if err := b.leafReady(ctx); err != nil || len(b.Nodes) == 1 {
+			return err
 		}
 		for _, node := range running {
 			if state, err := node.jetStream(ctx); err == nil && state.leadsCluster(node.Name, len(running)) {
@@ -155,6 +171,9 @@ func (b *Broker) Stop(ctx context.Context) error {
 func (b *Broker) Close() {
 	for _, node := range b.Nodes {
 		node.Kill()
+	}
+	if b.Leaf != nil {
+		b.Leaf.Kill()
 	}
 }
 

@@ -18,6 +18,7 @@ type Node struct {
 
 	dir       string
 	routeAddr string
+	leafAddr  string
 	process   atomic.Pointer[Process]
 }
 
@@ -27,7 +28,7 @@ func newNode(name, dir string) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{Name: name, dir: dir}
-	for _, addr := range []*string{&n.Addr, &n.routeAddr, &n.MonitorAddr} {
+	for _, addr := range []*string{&n.Addr, &n.routeAddr, &n.leafAddr, &n.MonitorAddr} {
 		if *addr, err = FreeAddr(); err != nil {
 			return nil, err
 		}

@@ -39,6 +39,8 @@ type Options struct {
 	ServerFiles  map[string]string
 	ServerEnv    []string
 	AdjustNode   func(*testbed.Node)
+	// Leaf has workers and commands connect through a leaf node. [Rig.Connect] does not.
+	Leaf bool
 	// NoBroker starts none, for workers that embed their own.
 	NoBroker bool
 
@@ -83,7 +85,7 @@ func startBroker(t *testing.T, opts Options) *testbed.Broker {
 	_, err := testbed.BrokerBinary() // Built before the deadline starts.
 	Check(t, err)
 	broker, err := testbed.StartBroker(Context(t), testbed.BrokerOptions{
-		Dir: t.TempDir(), Nodes: opts.Nodes, NoSync: true, Shipped: opts.Shipped,
+		Dir: t.TempDir(), Nodes: opts.Nodes, NoSync: true, Shipped: opts.Shipped, Leaf: opts.Leaf,
 		Config: opts.ServerConfig, Files: opts.ServerFiles, Env: opts.ServerEnv, Adjust: opts.AdjustNode,
 	})
 	Check(t, err)
