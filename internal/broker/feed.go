@@ -161,6 +161,14 @@ func (f *Feed) await(ctx context.Context) (*nats.Msg, error) {
 	return nil, fmt.Errorf("the consumer has sent nothing for %s", feedPatience)
 }
 
+// Exists returns nil if the broker still has the feed's consumer. None outlives a restore, so
+// whatever the broker has said of the stream since the feed was opened is of the history that
+// the feed reads.
+func (f *Feed) Exists(ctx context.Context) error {
+	_, err := f.js.Consumer(ctx, RawStream, f.consumer)
+	return err
+}
+
 // checkAlive returns nil if the consumer has something to send, or a pull to answer.
 func (f *Feed) checkAlive(ctx context.Context) error {
 	if !f.nc.IsConnected() || f.nc.Stats().Reconnects != f.reconnects {

@@ -55,11 +55,13 @@ type Raw struct {
 	Shards int
 	// First and Last are the sequences held. First is Last+1 if there are none.
 	First, Last uint64
-	// FirstTime is when First was stored, and Now the leader's time.
-	FirstTime, Now  time.Time
-	Bytes, MaxBytes int64
+	// FirstTime and LastTime are when those were stored, and Now is the leader's time.
+	FirstTime, LastTime, Now time.Time
+	Bytes, MaxBytes          int64
 	// Usage is the share of the stream's capacity that is taken.
-	Usage      float64
+	Usage float64
+	// Full means that it may have no room for the next message.
+	Full       bool
 	Replicated bool
 }
 
@@ -80,14 +82,16 @@ func (b *Broker) Raw(ctx context.Context) (Raw, error) {
 	}
 	raw := Raw{
 		Origin: cfg.FirstSeq, Shards: shards, First: state.FirstSeq, Last: state.LastSeq,
-		FirstTime: state.FirstTime, Now: info.TimeStamp,
+		FirstTime: state.FirstTime, LastTime: state.LastTime, Now: info.TimeStamp,
 		Bytes: int64(state.Bytes), MaxBytes: cfg.MaxBytes, Replicated: cfg.Replicas > 1,
 	}
 	if cfg.MaxBytes > 0 {
 		raw.Usage = float64(state.Bytes) / float64(cfg.MaxBytes)
+		raw.Full = raw.Usage >= 0.5 && raw.Bytes+b.nc.MaxPayload() >= cfg.MaxBytes
 	}
 	if cfg.MaxMsgs > 0 {
 		raw.Usage = max(raw.Usage, float64(state.Msgs)/float64(cfg.MaxMsgs))
+		raw.Full = raw.Full || raw.Usage >= 1
 	}
 	return raw, nil
 }

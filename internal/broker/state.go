@@ -18,6 +18,10 @@ import (
 // stateVersion is the format of RAW_STATE's values. docs/storage.md describes it.
 const stateVersion = 1
 
+// parkedVersion is the format of a shard that has parked partitions. A worker that would not
+// find their messages refuses it, and stops.
+const parkedVersion = 2
+
 // maxListed is the most keys that the broker lists in one request.
 const maxListed = 1024
 
@@ -51,10 +55,14 @@ type versioned struct {
 // SwapShard writes a shard's state if its revision is still state.Revision, and
 // returns the new one. After an error the write may or may not have happened.
 func (b *Broker) SwapShard(ctx context.Context, shard int, state ShardState) (uint64, error) {
+	format := versioned{stateVersion}
+	if state.Parked > 0 {
+		format.Version = parkedVersion
+	}
 	value, err := json.Marshal(struct {
 		versioned
 		ShardState
-	}{versioned{stateVersion}, state})
+	}{format, state})
 	if err != nil {
 		return 0, err
 	}
@@ -164,9 +172,9 @@ func decodeState[T ShardState | WorkerState | rawstate.Store](key string, value 
 		return nil
 	}
 	var format versioned
-	if err := json.Unmarshal(value, &format); err != nil || format.Version != stateVersion {
-		return fmt.Errorf("%w: key %s of %s is not in format %d; upgrade this program, or delete the key if no release wrote it",
-			ErrUnusable, key, StateBucket, stateVersion)
+	if err := json.Unmarshal(value, &format); err != nil || format.Version != stateVersion && format.Version != parkedVersion {
+		return fmt.Errorf("%w: key %s of %s is not in format %d or %d; upgrade this program, or delete the key if no release wrote it",
+			ErrUnusable, key, StateBucket, stateVersion, parkedVersion)
 	}
 	return json.Unmarshal(value, state)
 }

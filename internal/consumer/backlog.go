@@ -10,7 +10,7 @@ import (
 
 // backlog is how far behind a worker is.
 type backlog struct {
-	shards, open int
+	shards, open, parked int
 	// messages counts those that are read and not handled, and all that the stream
 	// holds beyond the worker's position, other workers' included.
 	messages uint64
@@ -28,7 +28,7 @@ type backlogMeter struct {
 }
 
 func (m *backlogMeter) measure(s dispatch.Summary, raw broker.Raw, now time.Time) {
-	b, oldest := backlog{shards: s.Shards, open: s.Open, messages: s.Queued}, s.Oldest
+	b, oldest := backlog{shards: s.Shards, open: s.Open, parked: s.Parked, messages: s.Queued}, s.Oldest
 	if read := max(s.Position, raw.First-1); s.Following && read < raw.Last {
 		b.messages += raw.Last - read
 		if oldest.IsZero() {

@@ -15,9 +15,10 @@ import (
 
 // balancer keeps this worker's heartbeat going, and its share of the shards even.
 type balancer struct {
-	env    *environment
-	engine *engine
-	shards int
+	env      *environment
+	engine   *engine
+	evidence *evidence
+	shards   int
 
 	self   rawstate.Worker
 	roster *lease.Roster
@@ -29,8 +30,8 @@ type balancer struct {
 	logged int
 }
 
-func newBalancer(env *environment, e *engine, shards int, self rawstate.Worker) *balancer {
-	return &balancer{env: env, engine: e, shards: shards, self: self, roster: lease.NewRoster(self.ID, env.config.LeaseTimeout), logged: -1}
+func newBalancer(env *environment, e *engine, ev *evidence, self rawstate.Worker) *balancer {
+	return &balancer{env: env, engine: e, evidence: ev, shards: ev.stream.shards, self: self, roster: lease.NewRoster(self.ID, env.config.LeaseTimeout), logged: -1}
 }
 
 // run balances until ctx ends, then hands over every shard and waits for that.
@@ -58,7 +59,8 @@ func (b *balancer) balance(ctx context.Context) error {
 	if err := b.observe(ctx); err != nil {
 		return err
 	}
-	b.env.checkpoints.Store(new(b.roster.Checkpoints(b.shards)))
+	b.env.settled.Store(b.roster.LowestCheckpoint(b.shards))
+	b.env.mayPark.Store(b.roster.AllPark())
 	quota, err := b.roster.Quota(b.shards)
 	if err != nil {
 		return err
@@ -153,7 +155,7 @@ func (b *balancer) acquire(ctx context.Context, owned []int, n int) error {
 		claims.Go(func() error {
 			l, err := lease.Acquire(ctx, b.env.broker, b.env.scheduler, claim)
 			if l != nil {
-				o := owner{b.env, b.engine, b.engine.add(l)}
+				o := owner{b.env, b.engine, b.evidence, b.engine.add(l, fence{l, b.evidence})}
 				b.owners.Go(func() error { return o.run(ctx) })
 			}
 			return err

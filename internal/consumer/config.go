@@ -82,6 +82,7 @@ type Broker interface {
 type Feed interface {
 	Read(ctx context.Context, batch []events.Message) ([]events.Message, error)
 	Position() uint64
+	Exists(ctx context.Context) error
 	Close()
 }
 

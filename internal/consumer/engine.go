@@ -2,10 +2,12 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 
+	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
 	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
 	"github.com/sinkworker/sinkworker/internal/consumer/lease"
@@ -13,10 +15,13 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
+var errOvertaken = errors.New("messages that it had not let go of are gone from the stream: another worker has had it, or the stream was purged")
+
 // ownedShard is one acquisition of a shard. Each starts with empty memory.
 type ownedShard struct {
 	number int
 	lease  *lease.Lease
+	fence  assembler.Fence
 	// ctx ends when the shard's assemblers must stop.
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -26,8 +31,10 @@ type ownedShard struct {
 
 	// The engine's mutex guards the rest.
 	leaving bool
+	// listed means that the store has been asked for the shard's parked partitions.
+	listed bool
 	// assemblers has those of the open partitions, by subject, except during their turns.
-	assemblers map[string]*assembler.Assembler
+	assemblers map[string]*assembler.Partition
 }
 
 // engine runs the dispatcher: it serializes the calls of the worker's goroutines, and has
@@ -52,7 +59,7 @@ func newEngine(env *environment, assembling *assembler.Shared, shards int) *engi
 		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(),
 		shards: map[int]*ownedShard{},
 		dispatcher: dispatch.New(dispatch.Config{
-			Shards: shards, CheckpointInterval: env.config.CheckpointInterval,
+			Shards: shards, CheckpointInterval: env.config.CheckpointInterval, GapTimeout: env.config.GapTimeout, Silence: env.config.LeaseTimeout,
 			InboxBudget: env.config.Bounds.Inbox, MaxOpen: env.config.Bounds.Open,
 		}),
 	}
@@ -85,7 +92,7 @@ type job struct {
 	turn  dispatch.Turn
 	shard *ownedShard
 	// assembler is nil for a partition's first turn.
-	assembler *assembler.Assembler
+	assembler *assembler.Partition
 }
 
 func (e *engine) nextJob() (job, bool) {
@@ -109,7 +116,7 @@ func (e *engine) work(j job) {
 func (e *engine) runJob(j job) (next job, more bool) {
 	sh := j.shard
 	if j.assembler == nil {
-		j.assembler = assembler.New(e.assembling, sh.lease, j.turn.Subject)
+		j.assembler = assembler.New(e.assembling, sh.fence, j.turn.Subject)
 	}
 	progress, err := j.assembler.Run(sh.ctx, j.turn.Work)
 	if err != nil {
@@ -141,13 +148,14 @@ func (e *engine) runJob(j job) (next job, more bool) {
 }
 
 // add begins a shard at its lease's checkpoint. The caller must restart the reader.
-func (e *engine) add(l *lease.Lease) *ownedShard {
-	sh := &ownedShard{number: l.Shard(), lease: l, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Assembler{}}
+func (e *engine) add(l *lease.Lease, f assembler.Fence) *ownedShard {
+	sh := &ownedShard{number: l.Shard(), lease: l, fence: f, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Partition{}}
 	sh.ctx, sh.stop = context.WithCancelCause(context.Background())
 	e.mu.Lock()
 	defer e.unlock()
 	e.shards[sh.number] = sh
-	e.dispatcher.Add(sh.number, l.Checkpoint())
+	key := l.Key()
+	e.dispatcher.Add(sh.number, dispatch.Commit{Checkpoint: key.Checkpoint, Parked: key.Parked, Blocked: key.Blocked})
 	return sh
 }
 
@@ -160,19 +168,19 @@ func (e *engine) drain(sh *ownedShard) bool {
 }
 
 // remove forgets a shard that has been stopped, and returns what checkpoint does.
-func (e *engine) remove(sh *ownedShard) (uint64, error) {
+func (e *engine) remove(sh *ownedShard) (dispatch.Commit, error) {
 	e.mu.Lock()
-	checkpoint, err := e.dispatcher.Checkpoint(sh.number)
+	commit, err := e.dispatcher.Checkpoint(sh.number)
 	e.dispatcher.Remove(sh.number)
 	delete(e.shards, sh.number)
 	e.unlock()
 	for _, a := range sh.assemblers {
 		a.Close()
 	}
-	return checkpoint, err
+	return commit, err
 }
 
-func (e *engine) checkpoint(sh *ownedShard) (uint64, error) {
+func (e *engine) checkpoint(sh *ownedShard) (dispatch.Commit, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.dispatcher.Checkpoint(sh.number)
@@ -197,11 +205,48 @@ func (e *engine) owned() (all []int, staying []*ownedShard) {
 	return all, staying
 }
 
-// restartReading is called by the reader as it starts afresh.
-func (e *engine) restartReading() dispatch.Reading {
+// restartReading is called by the reader as it starts afresh. It also returns the shards that
+// need inherit before they are read.
+func (e *engine) restartReading() (reading dispatch.Reading, unlisted []*ownedShard) {
 	e.mu.Lock()
 	defer e.unlock()
-	return e.dispatcher.Restart()
+	reading = e.dispatcher.Restart()
+	for _, number := range reading.Shards {
+		if sh := e.shards[number]; !sh.listed {
+			unlisted = append(unlisted, sh)
+		}
+	}
+	return reading, unlisted
+}
+
+func (e *engine) inherit(sh *ownedShard, readUpTo uint64, subjects []string) {
+	e.mu.Lock()
+	defer e.unlock()
+	if e.shards[sh.number] == sh {
+		sh.listed = true
+		e.dispatcher.Inherit(sh.number, readUpTo, subjects)
+	}
+}
+
+func (e *engine) foundParked(byShard map[int][]string) {
+	e.mu.Lock()
+	defer e.unlock()
+	for number, sh := range e.shards {
+		if sh.listed {
+			e.dispatcher.FoundParked(number, byShard[number])
+		}
+	}
+}
+
+// observe takes the stream's state, and stops the shards whose messages it has lost.
+func (e *engine) observe(raw broker.Raw) {
+	e.env.raw.Store(&raw)
+	stream := dispatch.Stream{First: raw.First, Last: raw.Last, Now: raw.Now, Usage: raw.Usage, Full: raw.Full && e.env.mayPark.Load()}
+	e.mu.Lock()
+	defer e.unlock()
+	for _, number := range e.dispatcher.Observe(stream) {
+		e.shards[number].stop(errOvertaken)
+	}
 }
 
 func (e *engine) reading() dispatch.Reading {
@@ -229,13 +274,13 @@ func (e *engine) deliver(ctx context.Context, messages []events.Message, positio
 	return nil
 }
 
-func (e *engine) tick(stream dispatch.Stream) {
+func (e *engine) tick() {
 	e.mu.Lock()
-	ticked := e.dispatcher.Tick(e.env.scheduler.Now(), stream)
+	ticked := e.dispatcher.Tick(e.env.scheduler.Now())
 	for _, number := range ticked.Commit {
 		e.shards[number].lease.Hasten()
 	}
-	closed := make([]*assembler.Assembler, len(ticked.Closed))
+	closed := make([]*assembler.Partition, len(ticked.Closed))
 	for i, key := range ticked.Closed {
 		closed[i] = e.shards[key.Shard].assemblers[key.Subject]
 		delete(e.shards[key.Shard].assemblers, key.Subject)

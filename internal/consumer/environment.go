@@ -24,15 +24,17 @@ type environment struct {
 	instruments               *instruments.Instruments
 	storageCalls, brokerCalls *dependency.Dependency
 
-	// The rest is what the goroutines have found out. Each field has one writer.
+	// The rest is what the goroutines have found out. Any of them may read it.
 
 	// joined means that the worker has taken what it could of its share.
 	joined  atomic.Bool
 	backlog backlogMeter
 	// raw is the stream as last seen.
 	raw atomic.Pointer[broker.Raw]
-	// checkpoints are those of all shards, as last seen.
-	checkpoints atomic.Pointer[lease.Checkpoints]
+	// settled is the lowest checkpoint of all shards, as last seen.
+	settled atomic.Uint64
+	// mayPark means that no worker of a release without parking is running.
+	mayPark atomic.Bool
 	// swept is the result of the last sweep, if this is the worker that sweeps.
 	swept atomic.Pointer[sink.Swept]
 }

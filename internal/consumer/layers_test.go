@@ -178,6 +178,8 @@ func mentioned(root ast.Node) (names []string) {
 			skipped[node.Sel] = true
 		case *ast.KeyValueExpr:
 			skipped[node.Key] = true
+		case *ast.File:
+			skipped[node.Name] = true
 		case *ast.FuncDecl:
 			skipped[node.Name] = true
 		case *ast.Field:

@@ -5,22 +5,20 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // maintenance is the work that time calls for. Each method runs in a goroutine of its own
 // until ctx ends, so that one whose calls hang holds up no other.
 type maintenance struct {
-	env    *environment
-	engine *engine
-	stream stream
+	env      *environment
+	engine   *engine
+	evidence *evidence
 }
 
 func (m maintenance) tick(ctx context.Context) error {
 	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
-		raw := m.env.raw.Load()
-		m.engine.tick(dispatch.Stream{First: raw.First, Last: raw.Last, Now: raw.Now, Usage: raw.Usage})
+		m.engine.tick()
 		return nil
 	})
 }
@@ -29,19 +27,42 @@ func (m maintenance) tick(ctx context.Context) error {
 func (m maintenance) watchStream(ctx context.Context) error {
 	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
 		return m.env.brokerCalls.Retry(ctx, func() error {
-			// Positions are taken before the stream's state, which must have reached them.
-			reading, checkpoints := m.engine.reading(), m.env.checkpoints.Load()
-			raw, err := m.stream.inspect(ctx, max(reading.Furthest, checkpoints.Highest))
+			raw, err := m.evidence.stream.inspect(ctx)
 			if err != nil {
 				return err
 			}
-			m.env.raw.Store(&raw)
 			m.env.backlog.measure(m.engine.summary(), raw, m.env.scheduler.Now())
-			if !m.engine.doesChores() || checkpoints.Lowest < raw.First {
-				return nil
+			if last := m.evidence.limit(m.env.settled.Load()); last >= raw.First && m.engine.doesChores() {
+				return m.trim(ctx, last)
 			}
-			return m.env.broker.Trim(ctx, checkpoints.Lowest)
+			return nil
 		})
+	})
+}
+
+// trim deletes messages that no shard needs. A purge cannot be made conditional, so it is sent
+// only right after the stream has been seen to be the one that the checkpoints are of.
+func (m maintenance) trim(ctx context.Context, last uint64) error {
+	const fresh = 2 * time.Second
+	began := m.env.scheduler.Now()
+	if err := m.evidence.confirmTrim(ctx); err != nil || m.env.scheduler.Now().Sub(began) > fresh {
+		return err
+	}
+	return m.env.broker.Trim(ctx, last)
+}
+
+// secure lets the checkpoints follow the reading: as often as leases are renewed, and at every
+// tick while the stream needs the room.
+func (m maintenance) secure(ctx context.Context) error {
+	var next time.Time
+	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
+		witnessed, secured := m.evidence.marks()
+		now := m.env.scheduler.Now()
+		if witnessed.Sequence <= secured.Sequence || now.Before(next) && m.env.raw.Load().Usage < 0.5 {
+			return nil
+		}
+		next = now.Add(min(m.env.config.LeaseTimeout/4, m.env.config.CheckpointInterval))
+		return m.evidence.secure(ctx, witnessed.Sequence)
 	})
 }
 
@@ -77,7 +98,7 @@ func (m maintenance) sweep(ctx context.Context) error {
 		if began.Before(next) {
 			return nil
 		}
-		swept, err := m.env.sink.Sweep(ctx, m.env.checkpoints.Load().Lowest, since)
+		swept, err := m.env.sink.Sweep(ctx, m.evidence.limit(m.env.settled.Load()), since)
 		next = m.env.scheduler.Now().Add(m.env.config.CheckpointInterval)
 		if err != nil {
 			if ctx.Err() == nil {
@@ -93,6 +114,20 @@ func (m maintenance) sweep(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// findParked picks up the files that a frozen worker parked after its successor had looked.
+func (m maintenance) findParked(ctx context.Context) error {
+	for {
+		if err := sched.Sleep(ctx, m.env.scheduler, 10*m.env.config.CheckpointInterval); err != nil {
+			return err
+		}
+		byShard, err := listParked(ctx, m.evidence.stream)
+		if err != nil && ctx.Err() == nil {
+			m.env.storageCalls.Failed(ctx, err)
+		}
+		m.engine.foundParked(byShard)
+	}
 }
 
 // tidyScratch removes the scratch folders of dead workers.

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
 	"github.com/sinkworker/sinkworker/internal/consumer/lease"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
@@ -15,18 +17,29 @@ import (
 // to be released. What is not staged by then is read again by its next owner.
 const handoverTimeout = time.Second
 
+// fence is an assembler.Fence.
+type fence struct {
+	*lease.Lease
+	evidence *evidence
+}
+
+func (f fence) Secure(ctx context.Context, sequence uint64) error {
+	return f.evidence.secure(ctx, sequence)
+}
+
 // owner sees one shard through, from its acquisition to its release.
 type owner struct {
-	env    *environment
-	engine *engine
-	shard  *ownedShard
+	env      *environment
+	engine   *engine
+	evidence *evidence
+	shard    *ownedShard
 }
 
 // run keeps the shard until it is lost, or given up because it was asked to leave, it must
 // be read again, or ctx ended. It fails only for what needs an operator.
 func (o owner) run(ctx context.Context) error {
 	sh, log := o.shard, o.env.log.With("shard", o.shard.number)
-	log.Debug("acquired a shard", "checkpoint", sh.lease.Checkpoint())
+	log.Debug("acquired a shard", "checkpoint", sh.lease.Key().Checkpoint)
 
 	stayCtx, stopStaying := context.WithCancel(ctx)
 	defer stopStaying()
@@ -41,26 +54,32 @@ func (o owner) run(ctx context.Context) error {
 	sh.stop(nil)
 	_ = renewer.Wait() // It reports through the shard's context.
 
-	checkpoint, failedAssertion := o.engine.remove(sh)
+	commit, failedAssertion := o.engine.remove(sh)
 	cause := context.Cause(sh.ctx)
 	switch {
 	case errors.Is(cause, assembly.ErrAssertion) || failedAssertion != nil:
 		o.env.instruments.CountFailedAssertion(ctx)
 		log.Error("reading a shard again from its checkpoint, because of a bug in sinkworker", "error", errors.Join(cause, failedAssertion))
-		checkpoint = sh.lease.Checkpoint()
-	case errors.Is(cause, lease.ErrLost):
-		log.Warn("lost a shard to another worker")
-		return nil
+		commit.Checkpoint = sh.lease.Key().Checkpoint
 	case isFatal(cause):
 		return cause
-	case !errors.Is(cause, context.Canceled):
+	case errors.Is(cause, errOvertaken):
+		commit.Checkpoint = sh.lease.Key().Checkpoint
+		fallthrough
+	case !errors.Is(cause, context.Canceled) && !errors.Is(cause, lease.ErrLost):
 		log.Warn("reading a shard again from its checkpoint", "error", cause)
 	}
 
-	if err := o.release(ctx, checkpoint); err != nil && !errors.Is(err, lease.ErrLost) {
+	switch err := o.release(ctx, commit); {
+	case err == nil:
+		log.Debug("released a shard", "checkpoint", sh.lease.Key().Checkpoint)
+	case errors.Is(err, lease.ErrLost):
+		log.Warn("lost a shard to another worker")
+	default:
 		log.Warn("could not release a shard; it is free once its lease times out", "error", err)
-	} else {
-		log.Debug("released a shard", "checkpoint", checkpoint)
+	}
+	if errors.Is(cause, errStartOver) {
+		return cause
 	}
 	return nil
 }
@@ -68,23 +87,43 @@ func (o owner) run(ctx context.Context) error {
 // renew commits the shard's checkpoint, at intervals and whenever an assembler needs a
 // confirmation, until the shard is stopped or lost.
 func (o owner) renew() error {
-	sh := o.shard
-	for {
+	sh, s := o.shard, o.env.scheduler
+	for renewed := s.Now(); ; {
 		if err := sh.lease.AwaitRenewal(sh.ctx, o.env.config.LeaseTimeout/4); err != nil {
 			return err
 		}
 		err := o.env.brokerCalls.Retry(sh.ctx, func() error {
-			checkpoint, err := o.engine.checkpoint(sh)
+			began := s.Now()
+			if began.Sub(renewed) > o.env.config.LeaseTimeout/2 {
+				// Another worker may have had the shard, and the key would not show that if it has
+				// been restored from a backup since. The stream shows what that worker trimmed.
+				if _, err := o.evidence.stream.inspect(sh.ctx); err != nil {
+					return err
+				}
+			}
+			commit, err := o.engine.checkpoint(sh)
 			if err != nil {
 				return retry.Final(err)
 			}
-			return sh.lease.Renew(sh.ctx, checkpoint)
+			if err := sh.lease.Renew(sh.ctx, o.keyFor(commit)); err != nil {
+				return err
+			}
+			renewed = began
+			return nil
 		})
 		if err != nil {
 			return err
 		}
-		o.engine.committed(sh, sh.lease.Checkpoint())
+		o.engine.committed(sh, sh.lease.Key().Checkpoint)
 	}
+}
+
+// keyFor returns the key with a commit, whose checkpoint goes only as far as is secured.
+func (o owner) keyFor(c dispatch.Commit) rawstate.Shard {
+	key := o.shard.lease.Key()
+	key.Checkpoint = max(key.Checkpoint, o.evidence.limit(c.Checkpoint))
+	key.Parked, key.Blocked = c.Parked, c.Blocked
+	return key
 }
 
 // handOver stops reading the shard and stages what it has read, so that its next owner has
@@ -95,11 +134,12 @@ func (o owner) handOver() {
 	for ctx.Err() == nil && o.engine.drain(o.shard) {
 		_ = o.env.scheduler.Wait(ctx, o.shard.idle) // The loop looks at ctx.
 	}
+	_ = o.evidence.secureWitnessed(ctx) // If it fails, less is committed.
 }
 
-func (o owner) release(ctx context.Context, checkpoint uint64) error {
+func (o owner) release(ctx context.Context, commit dispatch.Commit) error {
 	ctx, cancel := sched.WithTimeout(context.WithoutCancel(ctx), o.env.scheduler, handoverTimeout)
 	defer cancel()
 	policy := retry.Policy{Longest: 100 * time.Millisecond, Scheduler: o.env.scheduler}
-	return policy.Do(ctx, func() error { return o.shard.lease.Release(ctx, checkpoint) })
+	return policy.Do(ctx, func() error { return o.shard.lease.Release(ctx, o.keyFor(commit)) })
 }

@@ -1,10 +1,13 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
@@ -12,9 +15,9 @@ var errRestart = errors.New("what there is to read has changed")
 
 // reader delivers the messages of the worker's shards to the engine.
 type reader struct {
-	env    *environment
-	engine *engine
-	stream stream
+	env      *environment
+	engine   *engine
+	evidence *evidence
 }
 
 // run reads until ctx ends, and starts afresh whenever the engine asks.
@@ -47,8 +50,8 @@ func (r reader) readShards(ctx context.Context) error {
 		}
 		err = r.deliver(ctx, feed)
 		feed.Close()
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+		if ctx.Err() != nil || retry.IsFinal(err) {
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		r.env.log.Info("reading on through a new consumer", "cause", err)
 		if err := sched.Sleep(ctx, r.env.scheduler, r.env.config.tickInterval()); err != nil {
@@ -59,24 +62,64 @@ func (r reader) readShards(ctx context.Context) error {
 
 // openFeed returns nil if there is nothing to read.
 func (r reader) openFeed(ctx context.Context) (Feed, error) {
-	reading := r.engine.restartReading()
+	reading, unlisted := r.engine.restartReading()
 	if len(reading.Shards) == 0 {
 		return nil, nil
 	}
 	filter := reading.Shards
-	if len(filter) == r.stream.shards {
+	if len(filter) == r.evidence.stream.shards {
 		filter = nil // The broker is faster without one.
 	}
 	feed, err := r.env.broker.OpenFeed(ctx, filter, reading.Position)
 	if err != nil {
 		return nil, err
 	}
-	// Only now is it certain which stream the consumer belongs to.
-	if _, err := r.stream.inspect(ctx, reading.Furthest); err != nil {
+	// Only now is it certain which history the consumer reads.
+	if err := r.prepare(ctx, feed, reading, unlisted); err != nil {
 		feed.Close()
 		return nil, err
 	}
 	return feed, nil
+}
+
+// prepare checks that a feed continues the history that was read so far, and finds the
+// partitions that earlier owners of its shards have parked.
+func (r reader) prepare(ctx context.Context, feed Feed, reading dispatch.Reading, unlisted []*ownedShard) error {
+	if err := r.evidence.verify(ctx, reading.Committed); err != nil {
+		return err
+	}
+	_, secured := r.evidence.marks()
+	if _, err := r.witness(ctx, feed); err != nil || len(unlisted) == 0 {
+		return err
+	}
+	var byShard map[int][]string
+	err := r.env.storageCalls.Retry(ctx, func() (err error) {
+		byShard, err = listParked(ctx, r.evidence.stream)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, sh := range unlisted {
+		r.engine.inherit(sh, secured.Sequence, byShard[sh.number])
+	}
+	return nil
+}
+
+// witness takes the stream's last message as a mark of the feed's history, and returns its
+// sequence. An empty stream needs none: whoever trimmed it had one.
+func (r reader) witness(ctx context.Context, feed Feed) (uint64, error) {
+	raw, err := r.evidence.stream.inspect(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if err := feed.Exists(ctx); err != nil {
+		return 0, err
+	}
+	if raw.First <= raw.Last {
+		r.evidence.witness(events.Mark{Sequence: raw.Last, Time: raw.LastTime})
+	}
+	return raw.Last, nil
 }
 
 // deliver returns when the feed fails or ctx ends.
@@ -87,7 +130,23 @@ func (r reader) deliver(ctx context.Context, feed Feed) error {
 		if err != nil {
 			return err
 		}
-		if err := r.engine.deliver(ctx, batch, feed.Position()); err != nil {
+		if len(batch) > 0 {
+			r.evidence.witness(batch[len(batch)-1].Mark())
+		}
+		position := feed.Position()
+		if witnessed, _ := r.evidence.marks(); position > witnessed.Sequence {
+			// A heartbeat has moved it, and gives no timestamp. A busy broker may be slow to.
+			var last uint64
+			err := retry.Policy{Tries: 5, Scheduler: r.env.scheduler}.Do(ctx, func() (err error) {
+				last, err = r.witness(ctx, feed)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			position = min(position, last)
+		}
+		if err := r.engine.deliver(ctx, batch, position); err != nil {
 			return err
 		}
 		clear(batch)

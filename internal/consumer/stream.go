@@ -7,41 +7,76 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
-// errStreamReplaced ends a session: its positions belong to a stream that is gone.
-var errStreamReplaced = retry.Final(errors.New("the stream was deleted and created again"))
+// errStartOver ends a session: what it has in memory belongs to a stream that is gone.
+var errStartOver = retry.Final(errors.New("the stream is not the one that was being read"))
 
 // stream is the one incarnation of RAW that a session reads.
 type stream struct {
 	env    *environment
 	origin uint64
 	shards int
+	// observed is told each state of the stream that is seen, before anything is done on it.
+	observed func(broker.Raw)
 }
 
-// inspect returns the state of RAW, which must be this stream and must have reached position.
-func (s stream) inspect(ctx context.Context, position uint64) (broker.Raw, error) {
+// inspect returns the state of RAW, which must be this stream.
+func (s stream) inspect(ctx context.Context) (broker.Raw, error) {
+	raw, err := s.env.broker.Raw(ctx)
+	if err != nil {
+		return raw, err
+	}
+	if raw.Origin != s.origin {
+		return raw, fmt.Errorf("%w: it was deleted and created again", errStartOver)
+	}
+	s.observed(raw)
+	return raw, nil
+}
+
+// inspectAt is inspect for a stream that should have reached a sequence. On a cluster it asks
+// a few times until it has, because a server that has not yet learnt that it was deposed may
+// answer.
+func (s stream) inspectAt(ctx context.Context, sequence uint64) (broker.Raw, error) {
 	const doubts = 5
 	for doubt := 0; ; doubt++ {
-		raw, err := s.env.broker.Raw(ctx)
-		switch {
-		case err != nil:
+		raw, err := s.inspect(ctx)
+		if err != nil || sequence <= raw.Last || !raw.Replicated || doubt == doubts {
 			return raw, err
-		case raw.Origin != s.origin:
-			return raw, errStreamReplaced
-		case position <= raw.Last:
-			return raw, nil
-		case !raw.Replicated || doubt == doubts:
-			return raw, fmt.Errorf("%w: workers have read stream %s up to sequence %d, but it ends at %d, so new messages would be skipped. "+
-				"It was restored from a backup, recreated from a saved configuration, or lost writes that it had not synced. "+
-				"Save what it holds, delete it, run sinkworker init, and have extractors resend their unfinalized partitions",
-				broker.ErrUnusable, broker.RawStream, position, raw.Last)
 		}
-		// A server that has not yet learnt that it was deposed may have answered.
 		if err := sched.Sleep(ctx, s.env.scheduler, 2*time.Second); err != nil {
 			return raw, err
 		}
 	}
+}
+
+// contradiction says how the stream disagrees with a mark that it once had, or returns "" if
+// it does not. A mark that has been trimmed cannot: no one trims without asking this first.
+func (s stream) contradiction(ctx context.Context, mark events.Mark) (string, error) {
+	if mark.Sequence == 0 {
+		return "", nil
+	}
+	raw, err := s.inspectAt(ctx, mark.Sequence)
+	stored := raw.LastTime
+	switch {
+	case err != nil || mark.Sequence < raw.First:
+		return "", err
+	case mark.Sequence > raw.Last:
+		return fmt.Sprintf("it was read up to sequence %d, but it ends at %d", mark.Sequence, raw.Last), nil
+	case mark.Sequence < raw.Last || !stored.Equal(mark.Time):
+		msg, err := s.env.broker.Message(ctx, mark.Sequence)
+		if errors.Is(err, broker.ErrNoMessage) {
+			return "", nil // It has been trimmed just now.
+		} else if err != nil {
+			return "", err
+		}
+		stored = msg.Time
+	}
+	if stored.Equal(mark.Time) {
+		return "", nil
+	}
+	return fmt.Sprintf("its message %d is from %s, and not the one that was read", mark.Sequence, stored.UTC().Format(time.RFC3339Nano)), nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
 	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
 	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
-	"github.com/sinkworker/sinkworker/internal/consumer/lease"
 	"github.com/sinkworker/sinkworker/internal/rawstate"
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
@@ -31,7 +30,7 @@ func New(config Config, parts Parts) (*Worker, error) {
 	}
 	host, _ := os.Hostname() // It is only shown to operators.
 	identity := rawstate.Worker{
-		ID: randomID(parts.Scheduler, 10), Host: host, LeaseTimeout: config.LeaseTimeout,
+		ID: randomID(parts.Scheduler, 10), Host: host, Parks: true, LeaseTimeout: config.LeaseTimeout,
 		StoreID: parts.StoreID, StoreURI: parts.Sink.URI(), Compression: string(parts.Sink.Compression()),
 	}
 	log := parts.Log.With("worker", identity.ID)
@@ -52,7 +51,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer gauges.Unregister() //nolint:errcheck // It fails only if called twice.
 	for {
 		switch err := w.runSession(ctx); {
-		case errors.Is(err, errStreamReplaced):
+		case errors.Is(err, errStartOver):
 			w.env.log.Warn("starting over", "cause", err)
 		case ctx.Err() != nil && !isFatal(err):
 			return nil
@@ -75,21 +74,22 @@ func (w *Worker) runSession(ctx context.Context) error {
 		return err
 	}
 	env.raw.Store(&raw)
-	env.checkpoints.Store(new(lease.Checkpoints))
+	env.settled.Store(0)
 	defer env.joined.Store(false)
 
 	e := newEngine(env, assembler.NewShared(assembler.Config{
 		Sink: env.sink, Broker: env.broker, DeadLetters: w.deadLetters, StorageCalls: env.storageCalls, BrokerCalls: env.brokerCalls,
 		Scheduler: env.scheduler, Log: env.log, Instruments: env.instruments,
 		Origin: raw.Origin, GapTimeout: env.config.GapTimeout, Concurrency: env.config.Concurrency, HeldBudget: env.config.Bounds.Held,
+		MayPark: env.mayPark.Load, LongestPause: 2 * env.config.CheckpointInterval,
 	}), raw.Shards)
-	s := stream{env, raw.Origin, raw.Shards}
-	m := maintenance{env, e, s}
+	ev := newEvidence(env, stream{env, raw.Origin, raw.Shards, e.observe})
+	m := maintenance{env, e, ev}
 
 	jobs, ctx := sched.NewGroup(ctx, env.scheduler)
 	for _, job := range []func(context.Context) error{
-		newBalancer(env, e, raw.Shards, w.identity).run, reader{env, e, s}.run,
-		m.tick, m.watchStream, m.restoreAssets, m.sweep, m.tidyScratch,
+		newBalancer(env, e, ev, w.identity).run, reader{env, e, ev}.run,
+		m.tick, m.watchStream, m.secure, m.restoreAssets, m.sweep, m.findParked, m.tidyScratch,
 	} {
 		jobs.Go(func() error { return job(ctx) })
 	}
@@ -121,7 +121,7 @@ func (w *Worker) Ready(ctx context.Context) error {
 
 func (w *Worker) gauges() instruments.Gauges {
 	b := w.env.backlog.latest()
-	g := instruments.Gauges{ShardsOwned: b.shards, Backlog: b.messages, BacklogAge: b.age, Open: b.open}
+	g := instruments.Gauges{ShardsOwned: b.shards, Backlog: b.messages, BacklogAge: b.age, Open: b.open, Parked: b.parked}
 	if raw := w.env.raw.Load(); raw != nil {
 		g.StreamShards, g.StreamUsage = raw.Shards, raw.Usage
 	}

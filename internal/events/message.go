@@ -56,3 +56,19 @@ func (m *Message) Footprint() int64 {
 	const message, header = 256, 256
 	return int64(m.Size + message + header*len(m.Header))
 }
+
+// Mark returns the message's place in the stream.
+func (m *Message) Mark() Mark { return Mark{m.Sequence, m.Time} }
+
+// Letter returns the message whole, in the form in which it is kept outside the stream.
+func (m *Message) Letter(why Rejection) DeadLetter {
+	letter := DeadLetter{
+		LetterSummary: LetterSummary{Sequence: m.Sequence, Received: m.Time.UTC(), Subject: m.Subject, Rejection: why},
+		Header:        m.Header, Body: m.Body,
+	}
+	if m.BadHeader {
+		// Without headers it would pass for unnumbered rows of attempt 0.
+		letter.Header = map[string][]string{AttemptHeader: {"unreadable"}}
+	}
+	return letter
+}

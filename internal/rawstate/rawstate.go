@@ -19,6 +19,10 @@ type Shard struct {
 	// Checkpoint is a sequence up to which the effects of all the shard's messages
 	// are durable elsewhere.
 	Checkpoint uint64 `json:"checkpoint"`
+	// Parked counts the shard's parked partitions.
+	Parked int `json:"parked,omitempty"`
+	// Blocked is the last time at which extractors may have been unable to publish.
+	Blocked time.Time `json:"blocked,omitzero"`
 }
 
 // Worker is a worker's heartbeat.
@@ -34,6 +38,8 @@ type Worker struct {
 	StoreID     string `json:"store_id"`
 	StoreURI    string `json:"store_uri"`
 	Compression string `json:"compression"`
+	// Parks means that the worker knows of parked partitions. Earlier releases do not.
+	Parks bool `json:"parks,omitempty"`
 	// LeaseTimeout is how long the heartbeat may stand still, in nanoseconds.
 	LeaseTimeout time.Duration `json:"lease_timeout"`
 	// Open and Backlog count partitions in memory and messages not yet handled.

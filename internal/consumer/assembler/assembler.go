@@ -6,27 +6,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// Assembler works on one partition, for one goroutine at a time.
-type Assembler struct {
+// assembler carries out the steps of one partition's assembly, in order. After an error it can
+// only be closed.
+type assembler struct {
 	shared *Shared
-	// id is as the subject spells it. If it is not valid, the sink is never touched.
-	id    partition.ID
-	state assemblerState
+	id     partition.ID
+	state  assemblerState
+	// refusal is the answer to every message once the state is unstorable.
+	refusal *events.Rejection
+	// reread returns a message that has waited behind a gap, and was not held in memory.
+	reread func(ctx context.Context, sequence uint64) (events.Message, error)
 
 	assembly assembly.Assembly
-	// event is the data of the partition's finalized event, once it has one.
-	event *events.Finalized
+	// blocked is the current turn's Clock.Blocked.
+	blocked time.Time
 
 	guard    guard
 	files    files
 	held     heldMessages
+	late     lateRows
 	reporter reporter
 	span     partitionSpan
 }
@@ -40,102 +47,122 @@ const (
 	opened
 	// misaddressed: the subject names no partition, so every message is rejected.
 	misaddressed
+	// unstorable: the store can never hold the partition, so every message is rejected.
+	unstorable
 )
 
-// New returns the assembler of the messages whose subject, without its last token, is given.
-func New(shared *Shared, fence Fence, subject string) *Assembler {
-	c := &shared.config
+// identify returns the identity that a subject without its last token spells, and whether it
+// is valid.
+func identify(subject string) (partition.ID, bool) {
 	id, _, invalid := events.ParseSubject(subject + "." + string(events.Rows))
-	a := &Assembler{shared: shared, id: id, assembly: assembly.New(c.GapTimeout), guard: guard{fence: fence}}
-	if invalid != nil {
+	return id, invalid == nil
+}
+
+func newAssembler(shared *Shared, fence Fence, subject string, call storageCall, reread func(context.Context, uint64) (events.Message, error)) *assembler {
+	c := &shared.config
+	id, valid := identify(subject)
+	a := &assembler{shared: shared, id: id, reread: reread, assembly: assembly.New(c.GapTimeout), guard: guard{fence: fence}}
+	if !valid {
 		a.state = misaddressed
 	}
-	a.files = files{shared: shared, guard: &a.guard, id: &a.id}
+	a.files = files{shared: shared, guard: &a.guard, id: &a.id, call: call}
 	a.held = heldMessages{budget: &shared.held}
 	a.span = partitionSpan{tracer: c.Instruments.Tracer, subject: subject, id: &a.id, began: c.Scheduler.Now()}
 	a.reporter = reporter{shared: shared, span: &a.span}
 	return a
 }
 
-// Run does a turn's work. It tries storage and the broker again without end, so an error
-// means that ctx has ended or that the shard must be read again. Either way the Assembler
-// can then only be closed.
-func (a *Assembler) Run(ctx context.Context, t assembly.Turn) (assembly.Progress, error) {
-	if err := a.run(ctx, t); err != nil {
-		return assembly.Progress{}, fmt.Errorf("partition %s: %w", a.id, err)
-	}
-	progress := a.assembly.Progress()
-	progress.Aborted, progress.Unfinished = a.files.aborted, a.files.writer != nil
-	return progress, nil
-}
-
-// Close frees what the Assembler holds. What is not staged is dropped.
-func (a *Assembler) Close() {
+func (a *assembler) close() {
 	a.held.clear()
+	a.late.close()
 	a.files.closeWriter()
 	a.span.end()
 }
 
-func (a *Assembler) run(ctx context.Context, t assembly.Turn) error {
+func (a *assembler) isFinalized() bool { return a.state == opened && a.files.writer == nil }
+
+func (a *assembler) run(ctx context.Context, t assembly.Turn) (assembly.Progress, error) {
 	if a.state == unopened {
-		if err := a.open(ctx); err != nil {
-			return err
+		if err := a.open(ctx, t.MayRepeat); err != nil {
+			return assembly.Progress{}, err
 		}
 	}
 	a.guard.noteReading()
+	a.blocked = t.Clock.Blocked
 	for i := range t.Messages {
 		if err := a.handle(ctx, &t.Messages[i]); err != nil {
+			return assembly.Progress{}, err
+		}
+	}
+	err := a.endTurn(ctx, t)
+	progress := a.assembly.Progress()
+	progress.Aborted, progress.Unfinished = a.files.aborted, a.files.writer != nil || a.late.loaded
+	return progress, err
+}
+
+// endTurn does what is due once a turn's messages are handled.
+func (a *assembler) endTurn(ctx context.Context, t assembly.Turn) error {
+	if err := a.performAll(ctx, a.assembly.Expire(t.Clock), &decoded{}); err != nil || a.files.writer == nil {
+		return err
+	}
+	if a.files.writer.Rest() != nil {
+		if err := a.shared.config.StorageCalls.Retry(ctx, a.files.writer.Rest); err != nil {
 			return err
 		}
 	}
-	if err := a.performAll(ctx, a.assembly.Expire(t.Now), &decoded{}); err != nil {
-		return err
-	}
-	if unstaged := a.assembly.Progress().Unstaged; unstaged != 0 && unstaged <= t.StageUpTo {
+	if unstaged := a.assembly.Progress().Unstaged; unstaged != 0 && unstaged <= t.StageUpTo || a.files.writer.Crowded() {
 		if err := a.stage(ctx); err != nil {
 			return err
 		}
 	}
-	if err := a.files.clearAborted(ctx, t.Committed); err != nil {
-		return err
-	}
-	return a.files.rest(ctx)
+	return a.files.clearAborted(ctx, t.Committed)
 }
 
 // open finds out where the partition stands.
-func (a *Assembler) open(ctx context.Context) error {
+func (a *assembler) open(ctx context.Context, mayRepeat bool) error {
 	a.state = opened
-	staged, err := a.files.openWriter(ctx)
-	if errors.Is(err, sink.ErrFinalized) {
-		return a.openFinalized(ctx)
+	staged, err := a.files.openWriter(ctx, mayRepeat)
+	switch {
+	case errors.Is(err, sink.ErrFinalized):
+		_, err = a.openFinalized(ctx)
+	case errors.Is(err, sink.ErrConflict):
+		a.state, a.refusal, err = unstorable, assembly.Conflict(err), nil
+	case err == nil:
+		a.assembly.Resume(staged)
 	}
-	a.assembly.Resume(staged)
 	return err
 }
 
-func (a *Assembler) openFinalized(ctx context.Context) error {
+func (a *assembler) openFinalized(ctx context.Context) (finalized, error) {
 	found, err := a.files.openFinalized(ctx)
 	a.assembly.MarkSealed(found.seal)
-	a.event = found.data
-	return err
+	return found, err
 }
 
-func (a *Assembler) handle(ctx context.Context, msg *events.Message) error {
-	if a.state == misaddressed {
+func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
+	switch a.state {
+	case misaddressed:
 		id, _, why := events.ParseSubject(msg.Subject)
 		return a.reject(ctx, id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: why})
+	case unstorable:
+		return a.reject(ctx, a.id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: a.refusal})
+	case unopened, opened:
 	}
 	current, err := a.shared.decoder.decode(ctx, a.id, msg)
 	if err != nil {
 		return err
 	}
-	defer a.shared.decoder.release(&current)
 	a.span.saw(msg.Header)
-	return a.performAll(ctx, a.assembly.Apply(current.input), &current)
+	err = a.performAll(ctx, a.assembly.Apply(current.input, a.blocked), &current)
+	a.shared.decoder.release(&current)
+	if w := a.files.writer; err == nil && w != nil && w.Crowded() {
+		return a.stage(ctx) // Scratch is full, and staging frees the spool.
+	}
+	return err
 }
 
 // performAll carries out steps in order. current is the message that caused them, if one did.
-func (a *Assembler) performAll(ctx context.Context, steps []assembly.Step, current *decoded) error {
+func (a *assembler) performAll(ctx context.Context, steps []assembly.Step, current *decoded) error {
 	for _, s := range steps {
 		if err := a.perform(ctx, s, current); err != nil {
 			return err
@@ -144,7 +171,7 @@ func (a *Assembler) performAll(ctx context.Context, steps []assembly.Step, curre
 	return nil
 }
 
-func (a *Assembler) perform(ctx context.Context, s assembly.Step, current *decoded) error {
+func (a *assembler) perform(ctx context.Context, s assembly.Step, current *decoded) error {
 	switch s.Action {
 	case assembly.BeginAttempt:
 		return a.files.writer.Restart(s.Attempt)
@@ -162,6 +189,8 @@ func (a *Assembler) perform(ctx context.Context, s assembly.Step, current *decod
 		return a.withMessage(ctx, s, current, func(msg *events.Message) error { return a.abort(ctx, msg, s) })
 	case assembly.FinalizePartition:
 		return a.withMessage(ctx, s, current, func(msg *events.Message) error { return a.finalize(ctx, msg, current) })
+	case assembly.CompareRows:
+		return a.withMessage(ctx, s, current, func(msg *events.Message) error { return a.compareRows(ctx, msg, s) })
 	case assembly.RepeatEvent:
 		return a.withMessage(ctx, s, current, func(msg *events.Message) error { return a.announceAgain(ctx, msg) })
 	case assembly.FinishSeal:
@@ -172,7 +201,7 @@ func (a *Assembler) perform(ctx context.Context, s assembly.Step, current *decod
 
 // withMessage calls use with the message that a step is about: the current one, or one that
 // has waited. use may take long, so the current message first returns its borrowed buffer.
-func (a *Assembler) withMessage(ctx context.Context, s assembly.Step, current *decoded, use func(*events.Message) error) error {
+func (a *assembler) withMessage(ctx context.Context, s assembly.Step, current *decoded, use func(*events.Message) error) error {
 	a.shared.decoder.release(current)
 	if s.Sequence == current.input.Sequence {
 		return use(current.message)
@@ -180,40 +209,68 @@ func (a *Assembler) withMessage(ctx context.Context, s assembly.Step, current *d
 	if msg := a.held.remove(s.Sequence); msg != nil {
 		return use(msg)
 	}
-	var msg events.Message
-	err := a.shared.broker.Retry(ctx, func() (err error) {
-		msg, err = a.shared.config.Broker.Message(ctx, s.Sequence)
-		return err
-	})
+	msg, err := a.reread(ctx, s.Sequence)
 	if err != nil {
 		return fmt.Errorf("reading waiting message %d again: %w", s.Sequence, err)
 	}
 	return use(&msg)
 }
 
-func (a *Assembler) appendRows(ctx context.Context, s assembly.Step, current *decoded) error {
-	if s.Sequence == current.input.Sequence && current.rows.Len() > 0 {
-		return a.files.append(ctx, current.rows.Skip(int(s.Offset)))
+// withRows decodes a message for the length of a call.
+func (a *assembler) withRows(ctx context.Context, msg *events.Message, use func(*decoded) error) error {
+	d, err := a.shared.decoder.decode(ctx, a.id, msg)
+	if err != nil {
+		return err
 	}
-	return a.withMessage(ctx, s, current, func(msg *events.Message) error {
-		d, err := a.shared.decoder.decode(ctx, a.id, msg)
-		if err != nil {
+	defer a.shared.decoder.release(&d)
+	return use(&d)
+}
+
+func (a *assembler) appendRows(ctx context.Context, s assembly.Step, current *decoded) error {
+	w := a.files.writer
+	if s.Sequence == current.input.Sequence && current.rows.Len() > 0 {
+		if err := w.WriteRows(current.rows.Skip(int(s.Offset))); err == nil || retry.IsFinal(err) {
 			return err
 		}
-		defer a.shared.decoder.release(&d)
-		return a.files.append(ctx, d.rows.Skip(int(s.Offset)))
+	}
+	// Scratch may be full until other partitions have staged, so each try decodes the message
+	// anew and holds nothing in between.
+	return a.withMessage(ctx, s, current, func(msg *events.Message) error {
+		return a.shared.config.StorageCalls.Retry(ctx, func() error {
+			return a.withRows(ctx, msg, func(d *decoded) error { return w.WriteRows(d.rows.Skip(int(s.Offset))) })
+		})
 	})
 }
 
-func (a *Assembler) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
+// compareRows rejects rows for a finalized partition, unless it has them.
+func (a *assembler) compareRows(ctx context.Context, msg *events.Message, s assembly.Step) (err error) {
+	if !a.late.loaded {
+		a.late.loaded = true
+		a.late.index, err = a.files.index(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	var found bool
+	err = a.withRows(ctx, msg, func(d *decoded) (err error) {
+		found, err = a.late.contains(d.input, d.rows)
+		return err
+	})
+	if err != nil || found {
+		return err
+	}
+	return a.reject(ctx, a.id, msg, s)
+}
+
+func (a *assembler) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	ctx = a.span.enter(ctx, msg.Header)
-	if err := a.guard.confirm(ctx); err != nil {
+	if err := a.guard.confirmAt(ctx, msg.Sequence); err != nil {
 		return err
 	}
 	return a.reporter.reject(ctx, id, msg, s)
 }
 
-func (a *Assembler) stage(ctx context.Context) error {
+func (a *assembler) stage(ctx context.Context) error {
 	if written, decided := a.files.writer.Rows(), a.assembly.Rows(); written != decided {
 		return fmt.Errorf("%w: %d rows are written, and %d should be", assembly.ErrAssertion, written, decided)
 	}
@@ -226,10 +283,10 @@ func (a *Assembler) stage(ctx context.Context) error {
 }
 
 // abort publishes its event first: once the abort is staged, no one handles it again.
-func (a *Assembler) abort(ctx context.Context, msg *events.Message, s assembly.Step) error {
+func (a *assembler) abort(ctx context.Context, msg *events.Message, s assembly.Step) error {
 	ctx = a.span.enter(ctx, msg.Header)
 	defer a.span.end()
-	if err := a.guard.confirm(ctx); err != nil {
+	if err := a.guard.confirmAt(ctx, msg.Sequence); err != nil {
 		return err
 	}
 	if err := a.reporter.announceRejection(ctx, a.id, msg, s); err != nil {
@@ -240,45 +297,68 @@ func (a *Assembler) abort(ctx context.Context, msg *events.Message, s assembly.S
 
 // finalize creates the files, publishes the event, and deletes the staging. The checkpoint
 // stays before the end until all three are done.
-func (a *Assembler) finalize(ctx context.Context, msg *events.Message, end *decoded) error {
+func (a *assembler) finalize(ctx context.Context, msg *events.Message, end *decoded) error {
 	if end.message != msg {
-		waited, err := a.shared.decoder.decode(ctx, a.id, msg)
-		if err != nil {
+		end = new(decoded)
+		if err := a.decodeEnd(ctx, msg, end); err != nil {
 			return err
 		}
-		a.shared.decoder.release(&waited)
-		end = &waited
+		a.shared.decoder.release(end)
+	}
+	hadStaging := a.files.writer.Staged()
+	if err := a.storeAndAnnounce(ctx, end); err != nil {
+		return a.refuseEnd(ctx, end, err)
+	}
+	defer a.span.end()
+	if !hadStaging {
+		return nil
+	}
+	return a.files.clearStaging(a.span.enter(ctx, msg.Header))
+}
+
+// decodeEnd leaves end with its metadata, however bulky, and without a borrowed buffer.
+func (a *assembler) decodeEnd(ctx context.Context, msg *events.Message, end *decoded) error {
+	return a.withRows(ctx, msg, func(d *decoded) error {
+		*end = decoded{message: msg, input: d.input, meta: d.meta, bulky: d.bulky}
+		return nil
+	})
+}
+
+func (a *assembler) storeAndAnnounce(ctx context.Context, end *decoded) error {
+	msg := end.message
+	if end.bulky {
+		if err := a.shared.bulky.Acquire(ctx); err != nil {
+			return err
+		}
+		defer a.shared.bulky.Release()
+		defer a.shared.decoder.release(end)
+		if err := a.decodeEnd(ctx, msg, end); err != nil {
+			return err
+		}
 	}
 	ctx = a.span.enter(ctx, msg.Header)
 	meta := *end.meta
 	if meta.ExtractedAt == "" {
 		meta.ExtractedAt = msg.Time.UTC().Format("2006-01-02T15:04:05.000Z")
 	}
-	hadStaging := a.files.writer.Staged()
 	done, err := a.files.finalize(ctx, meta, a.assembly.SealPoint(a.shared.config.Origin, msg.Sequence))
 	if err != nil {
-		return a.refuseEnd(ctx, end, err)
-	}
-	a.assembly.MarkSealed(done.seal)
-	a.event = done.data
-
-	defer a.span.end()
-	if err := a.reporter.announceFinalized(ctx, done.data, msg); err != nil || !hadStaging {
 		return err
 	}
-	return a.files.clearStaging(ctx)
+	a.assembly.MarkSealed(done.seal)
+	return a.reporter.announceFinalized(ctx, done.data, msg)
 }
 
 // refuseEnd deals with an end that the sink did not finalize the partition with.
-func (a *Assembler) refuseEnd(ctx context.Context, end *decoded, cause error) error {
+func (a *assembler) refuseEnd(ctx context.Context, end *decoded, cause error) error {
 	refusal := assembly.Step{Attempt: end.input.Attempt, Offset: a.assembly.Rows()}
 	switch {
 	case errors.Is(cause, sink.ErrFinalized):
 		// Most likely a former owner got there first, with this very end.
-		if err := a.openFinalized(ctx); err != nil {
+		if _, err := a.openFinalized(ctx); err != nil {
 			return err
 		}
-		return a.performAll(ctx, a.assembly.Apply(end.input), end)
+		return a.performAll(ctx, a.assembly.Apply(end.input, a.blocked), end)
 	case errors.Is(cause, sink.ErrDigestMismatch):
 		refusal.Rejection = assembly.WrongDigest(cause)
 	case errors.Is(cause, sink.ErrConflict):
@@ -291,13 +371,26 @@ func (a *Assembler) refuseEnd(ctx context.Context, end *decoded, cause error) er
 	return a.reject(ctx, a.id, end.message, refusal)
 }
 
-// announceAgain needs no confirmation: it states what the store shows.
-func (a *Assembler) announceAgain(ctx context.Context, end *events.Message) error {
+// announceAgain looks at the partition's files afresh, so that it states only what the store
+// shows now. That needs no confirmation.
+func (a *assembler) announceAgain(ctx context.Context, end *events.Message) error {
+	if err := a.shared.bulky.Acquire(ctx); err != nil {
+		return err
+	}
+	defer a.shared.bulky.Release()
+	a.late.close() // The fetch that sent late rows is over.
+	found, err := a.openFinalized(ctx)
+	if err != nil {
+		return err
+	}
+	if found.data == nil {
+		return a.reject(ctx, a.id, end, assembly.Step{Attempt: end.Parsed.Attempt, Rejection: found.seal.AlreadyFinalized()})
+	}
 	defer a.span.end()
-	return a.reporter.announceAgain(a.span.enter(ctx, end.Header), a.event)
+	return a.reporter.announceAgain(a.span.enter(ctx, end.Header), found.data, end)
 }
 
-func (a *Assembler) finishSeal(ctx context.Context, end *events.Message) error {
+func (a *assembler) finishSeal(ctx context.Context, end *events.Message) error {
 	if err := a.announceAgain(ctx, end); err != nil {
 		return err
 	}

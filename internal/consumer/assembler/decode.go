@@ -19,10 +19,15 @@ type decoded struct {
 	message *events.Message
 	input   assembly.Input
 	rows    jsonl.Rows
-	meta    *partition.Metadata
+	// meta is an end's metadata, and bulky means that it is too large to hold for long.
+	meta  *partition.Metadata
+	bulky bool
 	// inflater, if set, is a borrowed buffer that holds the rows.
 	inflater *codec.Inflater
 }
+
+// bulkyEnd is the size up to which every runner may hold an end's metadata at once.
+const bulkyEnd = 8 << 10
 
 var bodyChecksum = crc64.MakeTable(crc64.ECMA)
 
@@ -42,8 +47,12 @@ func newDecoder(s sched.Scheduler) *decoder {
 	return dec
 }
 
-// release returns the buffer that d has borrowed, if any, and with it d's rows.
+// release leaves d with only what is cheap to hold: without rows that are in a borrowed buffer,
+// and without bulky metadata.
 func (dec *decoder) release(d *decoded) {
+	if d.bulky {
+		d.meta = nil
+	}
 	if d.inflater != nil {
 		dec.free <- d.inflater
 		dec.borrowers.Release()
@@ -76,7 +85,7 @@ func (dec *decoder) decode(ctx context.Context, id partition.ID, msg *events.Mes
 	}
 	if in.Kind == events.End {
 		meta, defect := events.ParseEnd(id, body)
-		d.meta = &meta
+		d.meta, d.bulky = &meta, len(body) > bulkyEnd
 		in.Defect, in.Count, in.Digest = defect, meta.RecordCount, meta.PayloadSHA256
 		in.Body = crc64.Checksum(body, bodyChecksum)
 		return d, nil

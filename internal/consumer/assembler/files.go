@@ -9,9 +9,9 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
 	"github.com/sinkworker/sinkworker/internal/describe"
 	"github.com/sinkworker/sinkworker/internal/events"
-	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 )
 
 // guard holds an assembler's actions back until what they rest on is confirmed.
@@ -26,12 +26,21 @@ func (g *guard) noteReading() { g.ticket = g.fence.Ticket() }
 
 func (g *guard) confirm(ctx context.Context) error { return g.fence.Confirm(ctx, g.ticket) }
 
-// files is one partition's side of the sink. Its calls are tried again until the store
-// answers, and those that change the partition wait for the guard.
+// confirmAt is confirm for an action that records a sequence.
+func (g *guard) confirmAt(ctx context.Context, sequence uint64) error {
+	if err := g.fence.Secure(ctx, sequence); err != nil {
+		return err
+	}
+	return g.confirm(ctx)
+}
+
+// files is one partition's side of the sink. Those of its calls that change the
+// partition wait for the guard.
 type files struct {
 	shared *Shared
 	guard  *guard
 	id     *partition.ID
+	call   storageCall
 
 	// writer is set while the partition is unfinished.
 	writer *sink.PartitionWriter
@@ -39,16 +48,27 @@ type files struct {
 	aborted uint64
 }
 
-// openWriter returns what is staged, or sink.ErrFinalized.
-func (f *files) openWriter(ctx context.Context) (assembly.Staged, error) {
+// openWriter returns what is staged, or sink.ErrFinalized. If the messages to come may have been
+// handled before, it also looks for an abort that has left the staging: without it, the tail of
+// an aborted attempt could pass for a whole one.
+func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged, error) {
 	c := &f.shared.config
 	var resumed sink.Resumed
-	err := f.shared.storage.Retry(ctx, func() (err error) {
+	err := f.call(ctx, func() (err error) {
 		f.writer, resumed, err = c.Sink.WritePartition(ctx, *f.id)
 		return err
 	})
 	if err != nil {
 		return assembly.Staged{}, err
+	}
+	if mayRepeat && !f.writer.Staged() {
+		err := f.call(ctx, func() (err error) {
+			resumed.Position, err = c.Sink.LastAbort(ctx, *f.id)
+			return err
+		})
+		if err != nil {
+			return assembly.Staged{}, err
+		}
 	}
 	f.aborted = resumed.Aborted
 	staged := assembly.Staged{Position: resumed.Position, Attempt: f.writer.Attempt(), Rows: f.writer.Rows(), LostRows: resumed.LostRows}
@@ -60,7 +80,7 @@ func (f *files) openWriter(ctx context.Context) (assembly.Staged, error) {
 			return staged, fmt.Errorf("the staged cursor is unreadable: %w", err)
 		}
 	}
-	return staged, nil
+	return staged, f.guard.fence.Secure(ctx, staged.Position)
 }
 
 // finalized is a finalized partition: its seal, and the data of its event. A damaged one
@@ -73,7 +93,7 @@ type finalized struct {
 // openFinalized reads the metadata of a partition that has some.
 func (f *files) openFinalized(ctx context.Context) (found finalized, err error) {
 	f.closeWriter()
-	err = f.shared.storage.Retry(ctx, func() error {
+	err = f.call(ctx, func() error {
 		reader, err := f.shared.config.Sink.OpenPartition(ctx, *f.id)
 		if err == nil {
 			found, err = f.describe(ctx, reader)
@@ -99,24 +119,28 @@ func (f *files) describe(ctx context.Context, reader *sink.PartitionReader) (fin
 	return finalized{seal, &data}, nil
 }
 
-func (f *files) append(ctx context.Context, rows jsonl.Rows) error {
-	if f.writer.WriteRows(rows) == nil {
-		return nil // Spooling is local, so the first try takes no place among the calls to storage.
-	}
-	return f.shared.storage.Retry(ctx, func() error { return f.writer.WriteRows(rows) })
-}
-
-// rest lets the writer give up its memory until the next turn.
-func (f *files) rest(ctx context.Context) error {
-	if f.writer == nil || f.writer.Rest() == nil {
-		return nil
-	}
-	return f.shared.storage.Retry(ctx, f.writer.Rest)
+// index returns nil if the payload is damaged, or there is no room in scratch.
+func (f *files) index(ctx context.Context) (index *sink.RowIndex, err error) {
+	s := f.shared.config.Sink
+	err = f.call(ctx, func() error {
+		reader, err := s.OpenPartition(ctx, *f.id)
+		if err == nil {
+			index, err = s.Index(ctx, reader)
+		}
+		if errors.Is(err, sink.ErrDamaged) || errors.Is(err, spool.ErrFull) {
+			return nil
+		}
+		return err
+	})
+	return index, err
 }
 
 func (f *files) stage(ctx context.Context, position uint64, cursor assembly.Cursor) error {
 	encoded, err := json.Marshal(cursor)
 	if err != nil {
+		return err
+	}
+	if err := f.guard.fence.Secure(ctx, position); err != nil {
 		return err
 	}
 	return f.write(ctx, "stage", func(ctx context.Context) error { return f.writer.Checkpoint(ctx, position, encoded) })
@@ -151,7 +175,7 @@ func (f *files) finalize(ctx context.Context, meta partition.Metadata, point ass
 // calls, by when another partition of the shard has often had the lease renewed.
 func (f *files) write(ctx context.Context, spanName string, change func(context.Context) error) error {
 	ctx, span := f.shared.config.Instruments.Tracer.Start(ctx, spanName)
-	err := f.shared.storage.Retry(ctx, func() error {
+	err := f.call(ctx, func() error {
 		if err := f.guard.confirm(ctx); err != nil {
 			return err
 		}
@@ -166,14 +190,22 @@ func (f *files) clearAborted(ctx context.Context, committed uint64) error {
 	if f.aborted == 0 || f.aborted > committed {
 		return nil
 	}
-	err := f.shared.storage.Retry(ctx, func() error { return f.shared.config.Sink.ClearAborted(ctx, *f.id, f.aborted) })
+	err := f.call(ctx, func() error { return f.shared.config.Sink.ClearAborted(ctx, *f.id, f.aborted) })
 	f.aborted = 0
-	return err
+	return leaveToSweep(err)
 }
 
 // clearStaging deletes the staging of the finalized partition.
 func (f *files) clearStaging(ctx context.Context) error {
-	return f.shared.storage.Retry(ctx, func() error { return f.shared.config.Sink.ClearStaging(ctx, *f.id) })
+	return leaveToSweep(f.call(ctx, func() error { return f.shared.config.Sink.ClearStaging(ctx, *f.id) }))
+}
+
+// leaveToSweep keeps files that cannot be deleted from parking a partition that is done with them.
+func leaveToSweep(err error) error {
+	if errors.Is(err, errRefused) {
+		return nil
+	}
+	return err
 }
 
 // closeWriter drops what is not staged.

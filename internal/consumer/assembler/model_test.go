@@ -60,7 +60,7 @@ func TestAnyHistoryOfCrashesComesToWhatTheModelDoes(t *testing.T) {
 
 // closeIfIdle closes the assembler as the dispatcher would, for a new one to go on.
 func (r *rig) closeIfIdle() {
-	if r.progress.Needs == 0 && r.progress.Aborted == 0 {
+	if !r.progress.Parked && r.progress.Needs == 0 && r.progress.Aborted == 0 {
 		r.worker.Close()
 		r.worker = New(r.worker.shared, r, subject)
 	}

@@ -2,6 +2,7 @@ package assembler
 
 import (
 	"context"
+	"slices"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -16,6 +17,20 @@ type reporter struct {
 	span   *partitionSpan
 	// lastRows is the latest rejection of rows that got an event.
 	lastRows rejectionKey
+	// told is nil unless the messages are handled again and again.
+	told *told
+}
+
+// told has the sequences of messages that have been reported on, up to a bound.
+type told []uint64
+
+func (t *told) has(sequence uint64) bool { return t != nil && slices.Contains(*t, sequence) }
+
+func (t *told) add(sequence uint64) {
+	const most = 256
+	if t != nil && len(*t) < most {
+		*t = append(*t, sequence)
+	}
 }
 
 type rejectionKey struct {
@@ -27,14 +42,10 @@ type rejectionKey struct {
 // rejected for one reason gets one event.
 func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	c := &r.shared.config
-	letter := events.DeadLetter{
-		LetterSummary: events.LetterSummary{Sequence: msg.Sequence, Received: msg.Time.UTC(), Subject: msg.Subject, Rejection: *s.Rejection},
-		Header:        msg.Header, Body: msg.Body,
+	if r.told.has(msg.Sequence) {
+		return nil
 	}
-	if msg.BadHeader {
-		// A replay without headers would pass for unnumbered rows of attempt 0.
-		letter.Header = map[string][]string{events.AttemptHeader: {"unreadable"}}
-	}
+	letter := msg.Letter(*s.Rejection)
 	// Dead letters take no place among the limited calls, or a flood would take them all.
 	if err := c.BrokerCalls.Retry(ctx, func() error { return c.DeadLetters.PutDeadLetter(ctx, letter) }); err != nil {
 		return err
@@ -47,6 +58,7 @@ func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Mess
 	}
 	key := rejectionKey{s.Attempt, s.Rejection.Reason}
 	if key == r.lastRows {
+		r.told.add(msg.Sequence)
 		return nil
 	}
 	r.lastRows = key
@@ -55,6 +67,9 @@ func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Mess
 
 func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	c := &r.shared.config
+	if r.told.has(msg.Sequence) {
+		return nil
+	}
 	data := events.Rejected{ID: id, Attempt: s.Attempt, Rejection: *s.Rejection, NextOffset: s.Offset, Sequence: msg.Sequence}
 	if msg.Kind.Known() {
 		data.Message = msg.Kind
@@ -63,6 +78,7 @@ func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *
 	if err := r.publish(ctx, events.NewRejected(data, c.Scheduler.Now())); err != nil {
 		return err
 	}
+	r.told.add(msg.Sequence)
 	c.Instruments.CountRejected(ctx, data.Reason)
 	c.Log.WarnContext(ctx, "rejected", "partition", id, "message", msg.Kind, "sequence", msg.Sequence, "reason", data.Reason, "detail", data.Detail)
 	return nil
@@ -79,11 +95,15 @@ func (r *reporter) announceFinalized(ctx context.Context, data *events.Finalized
 	return nil
 }
 
-func (r *reporter) announceAgain(ctx context.Context, data *events.Finalized) error {
+func (r *reporter) announceAgain(ctx context.Context, data *events.Finalized, end *events.Message) error {
 	c := &r.shared.config
+	if r.told.has(end.Sequence) {
+		return nil
+	}
 	if err := r.publish(ctx, events.NewFinalized(*data, c.Scheduler.Now())); err != nil {
 		return err
 	}
+	r.told.add(end.Sequence)
 	c.Instruments.CountRepeated(ctx)
 	c.Log.InfoContext(ctx, "finalized earlier; announced again", "partition", data.ID)
 	return nil

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
@@ -78,8 +79,10 @@ type rig struct {
 	read, committed uint64
 	// refetch makes waiting messages be read from the stream again.
 	refetch bool
+	// refused makes the store fail the calls whose names contain it.
+	refused string
 
-	worker *Assembler
+	worker *Partition
 	// progress is what its last turn reported.
 	progress assembly.Progress
 	ctx      context.Context
@@ -122,16 +125,16 @@ func (r *rig) restart() {
 	in, err := instruments.New(tracenoop.NewTracerProvider(), metricnoop.NewMeterProvider())
 	r.must(err)
 	log := slog.New(slog.DiscardHandler)
-	calls := dependency.New("a dependency", sched.System{}, log, in.StorageErrors)
+	calls := dependency.New("a dependency", hasty{}, log, in.StorageErrors)
 	config := Config{
 		Sink:   sink.New(sinktest.Intercept(r.disk, r.storeCall), sink.Options{Volume: memory.NewVolume()}),
-		Broker: r, DeadLetters: r, StorageCalls: calls, BrokerCalls: calls, Scheduler: sched.System{}, Log: log, Instruments: in,
-		Origin: 1, GapTimeout: testGapTimeout, Concurrency: 1, HeldBudget: 1 << 20,
+		Broker: r, DeadLetters: r, StorageCalls: calls, BrokerCalls: calls, Scheduler: hasty{}, Log: log, Instruments: in,
+		Origin: 1, GapTimeout: testGapTimeout, Concurrency: 1, HeldBudget: 1 << 20, MayPark: func() bool { return true },
 	}
 	if r.refetch {
 		config.HeldBudget = 0
 	}
-	r.worker, r.read, r.progress = New(NewShared(config), r, subject), r.committed, assembly.Progress{}
+	r.worker, r.read, r.progress = New(NewShared(config), r, subject), r.committed, assembly.Progress{Parked: len(r.parked()) > 0}
 }
 
 var subject = strings.TrimSuffix(events.Subject(sinktest.ID, events.Rows), ".rows")
@@ -157,6 +160,9 @@ func (r *rig) storeCall(c sinktest.Call) error {
 		r.must(err)
 		r.frozen = append(r.frozen, func() { _ = r.disk.Create(context.Background(), c.Name, store.Bytes(content)) })
 	}
+	if r.refused != "" && strings.Contains(c.Name, r.refused) {
+		return syscall.EACCES
+	}
 	return r.call(c.Do)
 }
 
@@ -168,6 +174,8 @@ func (r *rig) wakeFrozen() {
 }
 
 func (r *rig) Ticket() uint64 { return 0 }
+
+func (r *rig) Secure(context.Context, uint64) error { return nil }
 
 func (r *rig) Confirm(context.Context, uint64) error { return r.call(func() error { return nil }) }
 
@@ -209,11 +217,15 @@ func (r *rig) Publish(_ context.Context, event events.Event) error {
 // if not, another has taken over.
 func (r *rig) turn(n int, stage bool) bool {
 	end := min(int(r.read)+n, len(r.stream))
-	t := assembly.Turn{Messages: r.stream[r.read:end], Committed: r.committed}
+	t := assembly.Turn{Messages: r.stream[r.read:end], MayRepeat: true, Committed: r.committed}
+	t.Clock.Now.Sequence, t.Last = uint64(end), uint64(end)
 	if end < len(r.stream) {
-		t.Now = r.stream[end].Time
+		t.Clock.Now.Time = r.stream[end].Time
 	} else {
-		t.Now = r.stream[end-1].Time.Add(2 * testGapTimeout)
+		t.Clock.Now.Time = r.stream[end-1].Time.Add(2 * testGapTimeout)
+	}
+	if r.progress.Parked {
+		t.Parking = assembly.TryParked
 	}
 	if stage {
 		t.StageUpTo = math.MaxUint64
@@ -227,6 +239,9 @@ func (r *rig) turn(n int, stage bool) bool {
 		return false
 	}
 	r.read, r.progress = uint64(end), progress
+	if progress.Reread != 0 {
+		r.read = progress.Reread - 1
+	}
 	return true
 }
 
@@ -270,14 +285,21 @@ func (r *rig) stored() (string, bool) {
 	return payload, finalized
 }
 
-func (r *rig) staged() []string {
-	var names []string
-	for file, err := range r.disk.List(context.Background(), "_staging") {
+func (r *rig) staged() []string { return r.list("_staging") }
+func (r *rig) parked() []string { return r.list("_sinkworker/parked") }
+
+func (r *rig) list(dir string) (names []string) {
+	for file, err := range r.disk.List(context.Background(), dir) {
 		r.must(err)
 		names = append(names, file.Name)
 	}
 	return names
 }
+
+// hasty is a scheduler whose pauses take no time.
+type hasty struct{ sched.System }
+
+func (h hasty) AfterFunc(_ time.Duration, f func()) func() bool { return h.System.AfterFunc(0, f) }
 
 func (r *rig) want(want outcome) {
 	r.t.Helper()

@@ -33,6 +33,9 @@ type Fence interface {
 	// the ticket was taken. What was read is then what any owner would have read, so acting
 	// on it is harmless however late the action lands.
 	Confirm(ctx context.Context, ticket uint64) error
+	// Secure returns nil once a sequence can be relied on to name one message for good, even if
+	// the stream is restored from a backup.
+	Secure(ctx context.Context, sequence uint64) error
 }
 
 // Config is what a worker's assemblers work with.
@@ -53,14 +56,21 @@ type Config struct {
 	Concurrency int
 	// HeldBudget is the memory for messages that wait behind gaps.
 	HeldBudget int64
+	// MayPark reports whether every worker would find parked messages.
+	MayPark func() bool
+	// LongestPause is the most time between two tries of a parked partition, if they are quick.
+	LongestPause time.Duration
 }
 
 // Shared is a Config with the budgets that a worker's assemblers draw on.
 type Shared struct {
-	config          Config
-	storage, broker dependency.Limited
-	decoder         *decoder
-	held            heldBudget
+	config  Config
+	storage *storage
+	broker  dependency.Limited
+	decoder *decoder
+	held    heldBudget
+	// bulky admits the few assemblers that may hold large metadata while they wait.
+	bulky sched.Limiter
 }
 
 // NewShared returns budgets of which nothing is used.
@@ -68,8 +78,22 @@ func NewShared(config Config) *Shared {
 	// Enough to fill a batch of events, and few enough that a broker that syncs them one by
 	// one answers each in time.
 	const brokerCalls = 256
+	s := config.Scheduler
 	return &Shared{
-		config: config, storage: config.StorageCalls.Limit(config.Concurrency), broker: config.BrokerCalls.Limit(brokerCalls),
-		decoder: newDecoder(config.Scheduler), held: heldBudget{limit: config.HeldBudget},
+		config: config, broker: config.BrokerCalls.Limit(brokerCalls), decoder: newDecoder(s),
+		held: heldBudget{limit: config.HeldBudget}, bulky: sched.NewLimiter(s, 16),
+		storage: &storage{
+			calls: config.StorageCalls.Limit(config.Concurrency), store: config.Sink.Store(), scheduler: s,
+			mayPark: config.MayPark, probing: sched.NewLimiter(s, 1),
+		},
 	}
+}
+
+// message reads a message of the stream again.
+func (s *Shared) message(ctx context.Context, sequence uint64) (msg events.Message, err error) {
+	err = s.broker.Retry(ctx, func() (err error) {
+		msg, err = s.config.Broker.Message(ctx, sequence)
+		return err
+	})
+	return msg, err
 }

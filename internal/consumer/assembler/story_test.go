@@ -80,10 +80,22 @@ var stories = map[string]struct {
 		[]sent{rowsAt(none, none, "a"), rowsAt(none, none, "b"), endAt(none, 1), abortAt(none)},
 		outcome{Rejected: reasons{3: events.CountMismatch}},
 	},
-	"a finalized partition takes its own repeats and nothing else": {
+	"a task that succeeded is run again, and leaves no dead letter": {
+		[]sent{
+			rowsAt(1, 0, "a", "b", "c"), endAt(1, 3),
+			rowsAt(2, 2, "c"), rowsAt(2, 0, "a", "b"), endAt(2, 3).WithDigest("a", "b", "c"),
+			rowsAt(none, none, "a"), rowsAt(none, none, "b", "c"), endAt(none, 3),
+		},
+		finalizedAs("a b c", nil),
+	},
+	"a rerun that differs in its second batch leaves that batch and its end": {
+		[]sent{rowsAt(1, 0, "a", "b", "c"), endAt(1, 3), rowsAt(2, 0, "a"), rowsAt(2, 1, "b", "x"), endAt(2, 3).WithDigest("a", "b", "x")},
+		finalizedAs("a b c", reasons{4: events.AlreadyFinalized, 5: events.AlreadyFinalized}),
+	},
+	"a finalized partition takes the rows that it has and nothing else": {
 		[]sent{
 			rowsAt(1, 0, "a", "b"), endAt(1, 2), rowsAt(1, 1, "b").Delayed(late), endAt(7, 2),
-			rowsAt(1, 2, "c"), rowsAt(1, 0, "x"), rowsAt(2, 0, "a"), rowsAt(1, none, "a"), endAt(1, 3), endAt(1, 2).WithDigest("x", "y"),
+			rowsAt(1, 2, "c"), rowsAt(1, 0, "x"), rowsAt(2, 0, "b"), rowsAt(1, none, "b", "a"), endAt(1, 3), endAt(1, 2).WithDigest("x", "y"),
 		},
 		finalizedAs("a b", reasons{
 			5: events.AlreadyFinalized, 6: events.AlreadyFinalized, 7: events.AlreadyFinalized,
@@ -266,4 +278,13 @@ func TestAMessageWithMalformedHeadersIsRejectedAndSoIsItsReplay(t *testing.T) {
 	if _, why := events.ParseHeader(events.Rows, r.letters[2].ReplayHeader()); why == nil {
 		t.Error("a replay would be accepted")
 	}
+}
+
+func TestTheTailOfAnAbortedAttemptIsNotFinalizedWhenTheCheckpointIsLost(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(none, none, "a"), rowsAt(none, none, "b"), endAt(none, 1), abortAt(none)})
+	r.finish()
+	r.committed = 1 // The stream has been trimmed only this far.
+	r.restart()
+	r.finish()
+	r.want(outcome{Rejected: reasons{3: events.CountMismatch}})
 }

@@ -15,9 +15,10 @@ type Assembly struct {
 	gapTimeout time.Duration
 
 	current attempt
-	// applied is the sequence of the latest message.
-	applied uint64
-	waiting waitlist
+	// applied is the sequence of the latest message, and appliedTime its timestamp.
+	applied     uint64
+	appliedTime time.Time
+	waiting     waitlist
 	// rejoining are the messages that were waiting when the state was staged, in order.
 	// A segment has only their sequences, so they wait again as they are read again.
 	rejoining []uint64
@@ -41,14 +42,14 @@ func (a *Assembly) Progress() Progress {
 	p := Progress{Needs: a.unstaged, Unstaged: a.unstaged}
 	if oldest := a.waiting.oldest(); oldest != nil {
 		p.Needs = Earliest(p.Needs, oldest.Sequence)
-		p.Deadline = oldest.Time.Add(a.gapTimeout)
+		p.Waiting = oldest.mark()
 	}
 	return p
 }
 
-// Apply takes the partition's next message. The steps are valid until the next
-// call.
-func (a *Assembly) Apply(m Input) []Step {
+// Apply takes the partition's next message, and Clock.Blocked. The steps are valid until the
+// next call.
+func (a *Assembly) Apply(m Input, blocked time.Time) []Step {
 	a.steps = a.steps[:0]
 	switch {
 	case a.seal != nil:
@@ -56,23 +57,22 @@ func (a *Assembly) Apply(m Input) []Step {
 	case m.Sequence <= a.applied:
 		a.replay(m)
 	default:
-		a.expireBefore(m.Time)
-		a.applied, a.rejoining = m.Sequence, nil
+		a.expire(Clock{Now: m.mark(), Blocked: blocked})
+		a.applied, a.appliedTime, a.rejoining = m.Sequence, m.Time, nil
 		a.applyNew(m)
 	}
 	return a.steps
 }
 
-// Expire rejects what has waited too long at the broker's time now. Every message up
-// to then must have been applied.
-func (a *Assembly) Expire(now time.Time) []Step {
+// Expire rejects what has waited too long.
+func (a *Assembly) Expire(clock Clock) []Step {
 	a.steps = a.steps[:0]
-	a.expireBefore(now)
+	a.expire(clock)
 	return a.steps
 }
 
-func (a *Assembly) expireBefore(now time.Time) {
-	for m := a.waiting.oldest(); m != nil && now.Sub(m.Time) > a.gapTimeout; m = a.waiting.oldest() {
+func (a *Assembly) expire(clock Clock) {
+	for m := a.waiting.oldest(); m != nil && clock.Overdue(m.mark(), a.gapTimeout); m = a.waiting.oldest() {
 		a.rejectWaiting(m, gapTimedOut(a.gap(), a.gapTimeout))
 	}
 }
@@ -292,24 +292,26 @@ func (a *Assembly) gap() gap {
 // applySealed takes a message for a finalized partition.
 func (a *Assembly) applySealed(m Input) {
 	switch s := a.seal; {
-	case m.Sequence == s.End:
+	case m.Sequence == s.End && s.covers(m):
 		a.emit(Step{Action: FinishSeal, Sequence: m.Sequence})
-	case m.Sequence <= s.Sequence:
+	case s.covers(m):
 		// It is being read again. All that it called for was done before the seal.
 	case m.Defect != nil:
 		a.reject(m, m.Defect)
 	case m.Kind == events.Abort, m.Kind == events.Rows && s.holds(m):
 	case m.Kind == events.End && s.matches(m):
 		a.emit(Step{Action: RepeatEvent, Sequence: m.Sequence})
+	case m.Kind == events.Rows && s.Damage == nil:
+		a.emit(Step{Action: CompareRows, Sequence: m.Sequence, Attempt: m.Attempt, Offset: s.Rows, Rejection: s.AlreadyFinalized()})
 	default:
-		a.reject(m, s.alreadyFinalized())
+		a.reject(m, s.AlreadyFinalized())
 	}
 }
 
 // SealPoint returns what the metadata must record if the given end finalizes the
 // partition now.
 func (a *Assembly) SealPoint(origin, end uint64) SealPoint {
-	return SealPoint{Origin: origin, Sequence: a.applied, End: end, FirstRow: a.current.firstRow}
+	return SealPoint{Origin: origin, Sequence: a.applied, Time: a.appliedTime.UTC(), End: end, FirstRow: a.current.firstRow}
 }
 
 // MarkSealed notes that the partition is finalized. Nothing is waiting then, or it

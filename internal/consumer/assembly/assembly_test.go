@@ -17,7 +17,7 @@ func TestOnlySoManyMessagesWaitBehindAGap(t *testing.T) {
 		if i > 0 && last.Action != HoldMessage {
 			t.Fatalf("message %d got %+v", i, last)
 		}
-		last = a.Apply(Input{Sequence: uint64(i + 1), Kind: events.Rows, Count: 1, Header: events.Header{Numbered: true, Offset: int64(i + 1)}})[0]
+		last = a.Apply(Input{Sequence: uint64(i + 1), Kind: events.Rows, Count: 1, Header: events.Header{Numbered: true, Offset: int64(i + 1)}}, time.Time{})[0]
 	}
 	if last.Rejection == nil || last.Rejection.Reason != events.MissingRows || !strings.Contains(last.Rejection.Detail, "lacked row 0 after 100000 later") {
 		t.Errorf("one more got %+v", last)

@@ -24,6 +24,8 @@ type Input struct {
 	Body uint64
 }
 
+func (m Input) mark() events.Mark { return events.Mark{Sequence: m.Sequence, Time: m.Time} }
+
 // Step is one thing to do about the message at a sequence.
 type Step struct {
 	Action   Action
@@ -54,6 +56,9 @@ const (
 	// FinalizePartition means: finalize the partition with this end, and announce it.
 	// It is the last step of its message.
 	FinalizePartition
+	// CompareRows means: reject the message as RejectMessage does, unless the finalized
+	// partition has its rows already.
+	CompareRows
 	// RepeatEvent means: announce the finalized partition again.
 	RepeatEvent
 	// FinishSeal means: announce the partition and delete its staging. A worker

@@ -1,6 +1,10 @@
 package assembly
 
-import "github.com/sinkworker/sinkworker/internal/events"
+import (
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+)
 
 // This file is what the store keeps of an Assembly. docs/storage.md describes the JSON.
 
@@ -30,6 +34,8 @@ type SealPoint struct {
 	Origin   uint64 `json:"origin"`
 	Sequence uint64 `json:"sequence"`
 	End      uint64 `json:"end"`
+	// Time is the timestamp of the message at Sequence. Earlier releases left it out.
+	Time time.Time `json:"time,omitzero"`
 	// FirstRow is the digest of row 0, if the rows were numbered.
 	FirstRow string `json:"first_row_sha256,omitempty"`
 }
@@ -44,6 +50,12 @@ type Seal struct {
 	Damage error
 }
 
+// covers reports whether m was read before the partition was finalized. A message that is
+// newer than the seal was not, whatever its sequence: the stream has gone back since.
+func (s *Seal) covers(m Input) bool {
+	return m.Sequence <= s.Sequence && (s.Time.IsZero() || !m.Time.After(s.Time))
+}
+
 // holds reports whether m repeats numbered rows of the partition.
 func (s *Seal) holds(m Input) bool {
 	return m.Numbered && s.FirstRow != "" && m.Attempt == s.Attempt && m.Offset+m.Count <= s.Rows &&
@@ -55,7 +67,8 @@ func (s *Seal) matches(end Input) bool {
 	return s.Damage == nil && end.Count == s.Rows && (end.Digest == "" || end.Digest == s.Digest)
 }
 
-func (s *Seal) alreadyFinalized() *events.Rejection {
+// AlreadyFinalized rejects a message that would change the partition.
+func (s *Seal) AlreadyFinalized() *events.Rejection {
 	if s.Damage != nil {
 		return events.Reject(events.AlreadyFinalized, "the partition has metadata and cannot change, but %v; use a new run ID", s.Damage)
 	}

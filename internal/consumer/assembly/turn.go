@@ -18,14 +18,51 @@ var ErrAssertion = errors.New("failed assertion")
 type Turn struct {
 	// Messages are the partition's next ones, in stream order.
 	Messages []events.Message
-	// Now is the broker's time up to which the partition has no other messages, or
-	// zero if that is unknown.
-	Now time.Time
+	// MayRepeat means that their effects may be durable already, and even long since: a
+	// checkpoint goes back when the broker's state is lost or restored.
+	MayRepeat bool
+	Clock     Clock
 	// StageUpTo asks for staging if that would let the checkpoint pass a message at or
 	// before it.
 	StageUpTo uint64
-	// Committed is the shard's checkpoint, as the broker has it.
-	Committed uint64
+	// Committed is the shard's checkpoint, as the broker has it, and Last the stream's last
+	// sequence as it was last seen.
+	Committed, Last uint64
+	Parking         Parking
+}
+
+// Parking says what a turn is to do about parking.
+type Parking int
+
+const (
+	// NotParked means: handle the messages, and park the partition if the store refuses it.
+	NotParked Parking = iota
+	// ParkIfWaiting means: as NotParked, and park it too if a message still waits behind a
+	// gap, because the stream is full.
+	ParkIfWaiting
+	// StayParked means: add the messages to those that are parked.
+	StayParked
+	// TryParked means: as StayParked, and then try to handle them all.
+	TryParked
+)
+
+// Clock is the broker's time, as far as it bears on gaps.
+type Clock struct {
+	// Now is a point up to which the partition has no other messages, or zero if none is known.
+	Now events.Mark
+	// Blocked is the last time at which extractors may have been unable to publish. A gap's
+	// timeout starts over from then.
+	Blocked time.Time
+}
+
+// Overdue reports whether a message has waited behind a gap for longer than timeout. So has
+// one whose timestamp has turned out to lie that far in the future, or it could wait for years.
+func (c Clock) Overdue(waiting events.Mark, timeout time.Duration) bool {
+	if waiting.Sequence == 0 || c.Now.Sequence < waiting.Sequence {
+		return false
+	}
+	waited := c.Now.Time.Sub(waiting.Time)
+	return waited < -timeout || waited > timeout && c.Now.Time.Sub(c.Blocked) > timeout
 }
 
 // Progress is where a partition stands after a turn. A sequence of 0 means none.
@@ -36,10 +73,19 @@ type Progress struct {
 	Unstaged uint64
 	// Aborted is an abort whose staging can be deleted once the checkpoint is past it.
 	Aborted uint64
-	// Deadline is the broker's time after which a waiting message is rejected, or zero.
-	Deadline time.Time
+	// Waiting is the first message that waits behind a gap.
+	Waiting events.Mark
 	// Unfinished means that more messages are expected.
 	Unfinished bool
+
+	// Parked means that the partition's messages go to the store as they are, to be handled
+	// later. Reread, if set, asks for those from that sequence on once more, to be parked.
+	Parked bool
+	Reread uint64
+	// NextTry is when to try a parked partition again, by the worker's clock, and Failures
+	// how many tries have failed.
+	NextTry  time.Time
+	Failures int
 }
 
 // Earliest returns the lower of two sequences, of which 0 is none.

@@ -106,11 +106,14 @@ func (d *Dependency) Limit(n int) Limited { return Limited{d, sched.NewLimiter(d
 
 // Retry is Dependency.Retry. A call keeps its place during each try, and not between them.
 func (l Limited) Retry(ctx context.Context, try func() error) error {
-	return l.dependency.Retry(ctx, func() error {
-		if err := l.limiter.Acquire(ctx); err != nil {
-			return err
-		}
-		defer l.limiter.Release()
-		return try()
-	})
+	return l.dependency.Retry(ctx, func() error { return l.Once(ctx, try) })
+}
+
+// Once makes a call a single time. Its failure is not counted.
+func (l Limited) Once(ctx context.Context, try func() error) error {
+	if err := l.limiter.Acquire(ctx); err != nil {
+		return err
+	}
+	defer l.limiter.Release()
+	return try()
 }

@@ -23,6 +23,10 @@ type Config struct {
 	// CheckpointInterval is how old rows get before they are staged, and how long a
 	// partition stays open without a message.
 	CheckpointInterval time.Duration
+	// GapTimeout is how long a message may wait behind a gap.
+	GapTimeout time.Duration
+	// Silence is how long the stream may go unseen before the broker counts as having been down.
+	Silence time.Duration
 	// InboxBudget is the memory for messages that are read and not yet handled.
 	InboxBudget int64
 	// MaxOpen is the number of unfinished partitions beyond which all are staged and
@@ -47,6 +51,10 @@ type Dispatcher struct {
 	// shards has the owned ones by number, and nil for the others.
 	shards []*shard
 	reader reader
+	// stream is as last seen, and blocked is assembly.Clock's Blocked.
+	stream  Stream
+	blocked time.Time
+	retries retries
 
 	inboxBytes, batchedBytes int64
 	// batching and queued list the partitions in those states, and may also list some
@@ -56,20 +64,37 @@ type Dispatcher struct {
 	handled uint64
 }
 
-// member is a partition together with its shard.
-type member struct {
-	shard     *shard
-	partition *partition
-}
-
 // New returns a Dispatcher without shards.
 func New(config Config) *Dispatcher {
 	return &Dispatcher{config: config, shards: make([]*shard, config.Shards)}
 }
 
-// Add begins a shard at its committed checkpoint. It is read from the next Restart on.
-func (d *Dispatcher) Add(number int, checkpoint uint64) {
-	d.shards[number] = newShard(number, checkpoint)
+// Add begins a shard with what its key says. It is read from the next Restart on.
+func (d *Dispatcher) Add(number int, c Commit) {
+	d.shards[number] = newShard(number, c)
+	if c.Blocked.After(d.blocked) {
+		d.blocked = c.Blocked
+	}
+}
+
+// Inherit tells a new shard what the store shows of its earlier owners: how far they may have
+// read, and the subjects of the partitions that they parked. It must come before the shard's
+// first message.
+func (d *Dispatcher) Inherit(number int, readUpTo uint64, parked []string) {
+	sh := d.shards[number]
+	sh.inherited, sh.parked = readUpTo, 0
+	d.FoundParked(number, parked)
+}
+
+// FoundParked takes subjects that the store has parked messages of. Those of open partitions are
+// passed over: either they are known, or the messages are copies of ones that have been handled.
+func (d *Dispatcher) FoundParked(number int, subjects []string) {
+	sh := d.shards[number]
+	for _, subject := range subjects {
+		if sh.bySubject[subject] == nil {
+			sh.add(subject).progress.Parked = true
+		}
+	}
 }
 
 // Drain stops reading a shard and has all of it staged. It reports whether the shard
@@ -107,23 +132,27 @@ func (d *Dispatcher) stopReading(sh *shard) {
 	}
 }
 
-// Checkpoint returns a sequence up to which the shard needs no message any more. It is
-// the only source of what the broker may delete.
+// Checkpoint returns what to commit for a shard. It is the only source of what the broker may
+// delete.
 //
-// An error is a failed assertion. The sequence is then the committed one, and the shard
-// must be read again from there.
-func (d *Dispatcher) Checkpoint(number int) (uint64, error) {
+// An error is a failed assertion. The checkpoint is then the committed one, and the shard must
+// be read again from there.
+func (d *Dispatcher) Checkpoint(number int) (Commit, error) {
 	sh := d.shards[number]
-	checkpoint := sh.readUpTo(d.reader.position)
+	c := Commit{Checkpoint: sh.readUpTo(d.reader.position), Parked: sh.parked, Blocked: d.blocked}
 	for _, p := range sh.open {
 		if needs := p.needs(); needs != 0 {
-			checkpoint = min(checkpoint, needs-1)
+			c.Checkpoint = min(c.Checkpoint, needs-1)
+		}
+		if p.progress.Parked {
+			c.Parked++
 		}
 	}
-	if err := sh.audit(checkpoint); err != nil {
-		return sh.committed, err
+	err := sh.audit(c.Checkpoint)
+	if err != nil {
+		c.Checkpoint = sh.committed
 	}
-	return checkpoint, nil
+	return c, err
 }
 
 // Committed notes that the broker has stored a checkpoint of the shard.
@@ -167,7 +196,7 @@ func (d *Dispatcher) Reading() Reading {
 	for sh := range d.owned {
 		if sh.state == following {
 			r.Shards = append(r.Shards, sh.number)
-			r.Furthest = max(r.Furthest, sh.readUpTo(d.reader.position))
+			r.Committed = max(r.Committed, sh.committed)
 		}
 	}
 	return r
@@ -181,9 +210,9 @@ func (d *Dispatcher) Deliver(messages []events.Message, position uint64) {
 		if sh := d.shard(msg.Shard); sh != nil && sh.state == following {
 			d.route(sh, msg)
 		}
-		d.reader.advance(msg.Sequence, msg.Time)
+		d.reader.delivered(msg)
 	}
-	d.reader.advance(position, time.Time{})
+	d.reader.advance(position)
 	if d.batchedBytes >= d.config.batchBudget() {
 		d.enqueueBatches()
 	}
@@ -266,13 +295,35 @@ func (d *Dispatcher) Next() (Turn, bool) {
 		p.state = running
 		t := Turn{Shard: sh.number, Subject: p.subject, of: member{sh, p}}
 		t.Work.Messages, t.bytes = p.takeFromInbox(d.config.turnSize())
-		t.Work.StageUpTo, t.Work.Committed = sh.stageUpTo, sh.committed
+		t.Work.StageUpTo, t.Work.Committed, t.Work.Last = sh.stageUpTo, sh.committed, d.stream.Last
+		t.Work.MayRepeat = len(t.Work.Messages) > 0 && t.Work.Messages[0].Sequence <= sh.inherited
+		t.Work.Parking, t.Work.Clock.Blocked = d.parkingFor(sh, p), d.blocked
 		if sh.caughtUp(p) {
-			t.Work.Now = d.reader.clock
+			t.Work.Clock.Now = d.reader.clock
 		}
 		return t, true
 	}
 	return Turn{}, false
+}
+
+func (d *Dispatcher) parkingFor(sh *shard, p *partition) assembly.Parking {
+	switch {
+	case p.trying:
+		return assembly.TryParked
+	case p.progress.Parked:
+		return assembly.StayParked
+	case d.blocksStream(sh, p):
+		return assembly.ParkIfWaiting
+	default:
+		return assembly.NotParked
+	}
+}
+
+// blocksStream reports whether a message that waits behind a gap keeps a full stream from being
+// trimmed. Its missing rows may be among those that the stream refuses.
+func (d *Dispatcher) blocksStream(sh *shard, p *partition) bool {
+	waiting, s := p.progress.Waiting.Sequence, d.stream
+	return s.Full && waiting != 0 && waiting+s.quarter() <= s.Last && sh.caughtUp(p) && d.reader.position >= s.Last
 }
 
 // Finish ends a turn that did all its work. now is by the clock that Tick is given.
@@ -282,11 +333,30 @@ func (d *Dispatcher) Finish(t Turn, progress assembly.Progress, now time.Time) {
 		d.handled += uint64(len(t.Work.Messages))
 		p.finishTurn(progress, now)
 		sh.busy--
+		if progress.Reread != 0 {
+			d.inboxBytes -= p.evict(0, progress.Reread, d.stream.Last)
+		}
+		d.endTry(p, !progress.Parked)
+		d.beginTries(now)
 		if len(p.inbox) > 0 {
 			d.enqueue(sh, p)
 		}
 	}
 	d.free(t)
+}
+
+func (d *Dispatcher) beginTries(now time.Time) {
+	for m, ok := d.retries.next(now); ok; m, ok = d.retries.next(now) {
+		m.partition.trying = true
+		d.enqueue(m.shard, m.partition)
+	}
+}
+
+func (d *Dispatcher) endTry(p *partition, succeeded bool) {
+	if p.trying {
+		p.trying = false
+		d.retries.ended(succeeded)
+	}
 }
 
 // Fail ends a turn that did not. The partition gets no more, and holds the checkpoint
@@ -311,52 +381,76 @@ func (d *Dispatcher) abandon(sh *shard, p *partition) {
 	case idle, abandoned:
 	}
 	p.state = abandoned
+	d.endTry(p, false)
 	if len(p.inbox) > 0 {
-		d.inboxBytes -= p.evict(0, math.MaxUint64)
+		d.inboxBytes -= p.evict(0, p.inbox[0].Sequence, math.MaxUint64)
 	}
+}
+
+// Observe takes the stream's state. It returns the shards that have lost messages to a trim
+// which they did not allow. Another worker must have had them, so they must be given up.
+func (d *Dispatcher) Observe(stream Stream) (overtaken []int) {
+	wasDown := !d.stream.Now.IsZero() && stream.Now.Sub(d.stream.Now) > d.config.Silence
+	if stream.Full || wasDown || d.blocked.After(stream.Now) {
+		d.blocked = stream.Now
+	}
+	d.stream = stream
+	d.reader.observe(stream.Last, stream.Now)
+	for sh := range d.owned {
+		if sh.overtaken(stream.First) {
+			overtaken = append(overtaken, sh.number)
+		}
+	}
+	return overtaken
 }
 
 // Tick queues the turns that time has made due, and closes partitions that have nothing
 // to do. now is by any clock that never goes back.
-func (d *Dispatcher) Tick(now time.Time, stream Stream) Ticked {
-	d.reader.observe(stream.Last, stream.Now)
+func (d *Dispatcher) Tick(now time.Time) Ticked {
 	d.enqueueBatches()
 	crowded := d.Summary().Open > d.config.MaxOpen
+	clock := assembly.Clock{Now: d.reader.clock, Blocked: d.blocked}
 	var ticked Ticked
+	var due []member
 	for sh := range d.owned {
 		position := sh.readUpTo(d.reader.position)
 		sh.stageOlderThan(d.config.CheckpointInterval, now, position)
 		if crowded {
 			sh.stageUpTo = max(sh.stageUpTo, position)
 		}
-		if stream.underPressure() {
+		if d.stream.underPressure() {
 			// Staging everything would only slow the reading of a stream that is full of
 			// unread messages, so stage just what holds back a quarter of it.
-			sh.stageUpTo = max(sh.stageUpTo, position-min(position, stream.quarter()))
-			if checkpoint, err := d.Checkpoint(sh.number); err != nil || checkpoint > sh.committed {
+			sh.stageUpTo = max(sh.stageUpTo, position-min(position, d.stream.quarter()))
+			if c, err := d.Checkpoint(sh.number); err != nil || c.Checkpoint > sh.committed {
 				ticked.Commit = append(ticked.Commit, sh.number)
 			}
 		}
 		for _, p := range sh.open {
-			d.tendEviction(sh, p, now, stream.Last)
-			if p.state == idle && sh.isDue(p, d.reader.clock) {
+			d.tendEviction(sh, p, now)
+			if p.state == idle && (sh.isDue(p, clock, d.config.GapTimeout) || d.blocksStream(sh, p)) {
 				d.enqueue(sh, p)
+			}
+			if sh.mayTry(p, now) {
+				due = append(due, member{sh, p})
 			}
 		}
 		ticked.Closed = sh.closeIdle(ticked.Closed, func(p *partition) bool {
 			return !p.progress.Unfinished || crowded || now.Sub(p.active) >= d.config.CheckpointInterval
 		})
 	}
+	d.retries.tick(due)
+	d.beginTries(now)
 	return ticked
 }
 
-// tendEviction moves a partition through the states of eviction. last is the stream's
-// last sequence.
-func (d *Dispatcher) tendEviction(sh *shard, p *partition, now time.Time, last uint64) {
+// tendEviction moves a partition through the states of eviction.
+func (d *Dispatcher) tendEviction(sh *shard, p *partition, now time.Time) {
 	switch e := &p.eviction; {
 	case p.isBusy() && p.inboxBytes >= d.config.turnSize():
 		if p.inboxWaited(now) >= evictAfter && !d.HasRoom() {
-			d.inboxBytes -= p.evict(len(p.inbox)/2, last)
+			keep := len(p.inbox) / 2
+			d.inboxBytes -= p.evict(keep, p.inbox[keep].Sequence, d.stream.Last)
 		}
 	case e.state == evicted && p.state == idle && d.reader.position >= e.until:
 		e.state = wanted
@@ -368,7 +462,7 @@ func (d *Dispatcher) tendEviction(sh *shard, p *partition, now time.Time, last u
 
 // Summary returns the Dispatcher at a glance.
 func (d *Dispatcher) Summary() Summary {
-	s := Summary{Handled: d.handled, Position: d.reader.position, Clock: d.reader.clock}
+	s := Summary{Handled: d.handled, Position: d.reader.position, Clock: d.reader.clock.Time}
 	for sh := range d.owned {
 		s.Shards++
 		s.Following = s.Following || sh.state == following

@@ -36,6 +36,8 @@ type world struct {
 	reading  dispatch.Reading
 	position uint64
 	running  []runningTurn
+	// refusing has partitions parked.
+	refusing bool
 }
 
 type ownership struct {
@@ -93,8 +95,10 @@ func (w *world) read(n int) {
 
 func (w *world) tick(elapsed time.Duration, usage float64) {
 	w.now = w.now.Add(elapsed)
-	ticked := w.d.Tick(w.now, dispatch.Stream{First: slices.Min(w.committed[:]) + 1, Last: uint64(len(w.stream)), Now: w.now, Usage: usage})
-	for _, key := range ticked.Closed {
+	if overtaken := w.d.Observe(dispatch.Stream{First: slices.Min(w.committed[:]) + 1, Last: uint64(len(w.stream)), Now: w.now, Usage: usage}); overtaken != nil {
+		w.Fatalf("shards %v count as overtaken", overtaken)
+	}
+	for _, key := range w.d.Tick(w.now).Closed {
 		o := w.owned[key.Shard]
 		if a := o.assemblers[key.Subject]; a == nil || len(a.unstaged)+len(a.waiting) > 0 {
 			w.Fatalf("%v was closed with %+v", key, a)
@@ -123,7 +127,7 @@ func (w *world) begin() bool {
 		}
 		o.given[t.Subject] = m.Sequence
 	}
-	if rest := due[len(t.Work.Messages):]; len(rest) > 0 && rest[0].Time.Before(t.Work.Now) {
+	if rest := due[len(t.Work.Messages):]; len(rest) > 0 && rest[0].Sequence <= t.Work.Clock.Now.Sequence {
 		w.Fatalf("%s was told a time after message %d, which it has not had", t.Subject, rest[0].Sequence)
 	}
 	if t.Work.Committed != w.committed[t.Shard] {
@@ -141,6 +145,17 @@ func (w *world) finish(i int) {
 		a = new(fakeAssembler)
 		t.owner.assemblers[t.Subject] = a
 	}
+	if t.Work.Parking >= assembly.StayParked {
+		w.d.Finish(t.Turn, w.park(t), w.now)
+		return
+	}
+	if w.refusing && len(t.Work.Messages) > 0 && len(a.unstaged) > 0 && len(a.waiting) == 0 {
+		// Its unstaged messages and this turn's are lost, and must come again.
+		reread := a.unstaged[0]
+		t.owner.given[t.Subject], a.unstaged = reread-1, nil
+		w.d.Finish(t.Turn, assembly.Progress{Parked: true, Reread: reread}, w.now)
+		return
+	}
 	stage := func() {
 		for _, sequence := range a.unstaged {
 			w.durable[sequence] = true
@@ -157,7 +172,7 @@ func (w *world) finish(i int) {
 			stage()
 		}
 	}
-	for len(a.waiting) > 0 && t.Work.Now.After(a.waiting[0].Time.Add(gap)) {
+	for len(a.waiting) > 0 && t.Work.Clock.Overdue(a.waiting[0].Mark(), gap) {
 		w.durable[a.waiting[0].Sequence], a.waiting = true, a.waiting[1:]
 	}
 	if len(a.unstaged) > 0 && a.unstaged[0] <= t.Work.StageUpTo {
@@ -170,14 +185,22 @@ func (w *world) finish(i int) {
 	}
 	if len(a.waiting) > 0 {
 		progress.Needs = assembly.Earliest(progress.Needs, a.waiting[0].Sequence)
-		progress.Deadline = a.waiting[0].Time.Add(gap)
+		progress.Waiting = a.waiting[0].Mark()
 	}
 	w.d.Finish(t.Turn, progress, w.now)
 }
 
+// park makes a turn's messages durable. A try succeeds unless the store is refusing.
+func (w *world) park(t runningTurn) assembly.Progress {
+	for _, m := range t.Work.Messages {
+		w.durable[m.Sequence] = true
+	}
+	return assembly.Progress{Parked: w.refusing || t.Work.Parking != assembly.TryParked}
+}
+
 func (w *world) acquire(shard int) {
 	w.owned[shard] = &ownership{from: w.committed[shard], assemblers: map[string]*fakeAssembler{}, given: map[string]uint64{}}
-	w.d.Add(shard, w.committed[shard])
+	w.d.Add(shard, dispatch.Commit{Checkpoint: w.committed[shard]})
 }
 
 func (w *world) release(shard int) {
@@ -194,7 +217,8 @@ func (w *world) commit(shard int) {
 // checkpoint fails the test if the Dispatcher's would let the broker delete the only copy
 // of a message.
 func (w *world) checkpoint(shard int) uint64 {
-	checkpoint, err := w.d.Checkpoint(shard)
+	commit, err := w.d.Checkpoint(shard)
+	checkpoint := commit.Checkpoint
 	if err != nil || checkpoint > uint64(len(w.stream)) {
 		w.Fatalf("the checkpoint is %d of %d: %v", checkpoint, len(w.stream), err)
 	}
@@ -209,6 +233,7 @@ func (w *world) checkpoint(shard int) uint64 {
 func (w *world) step() {
 	shard := rapid.IntRange(0, shards-1).Draw(w.T, "shard")
 	o := w.owned[shard]
+	w.refusing = rapid.IntRange(0, 4).Draw(w.T, "refusing") == 4
 	switch action := rapid.Uint64().Draw(w.T, "action") * 0x9e3779b97f4a7c15 >> 32 % 40; { // Spread evenly.
 	case action < 6:
 		w.publish()
@@ -241,6 +266,7 @@ func (w *world) step() {
 // settle stops the disturbances, after which every message must come to be durable
 // without a restart that the Dispatcher did not ask for.
 func (w *world) settle() {
+	w.refusing = false
 	for shard, o := range w.owned {
 		if o != nil && (o.leaving || o.failed) {
 			w.release(shard)
@@ -265,7 +291,7 @@ func (w *world) settle() {
 			w.Fatalf("shard %d stays at %d of %d", shard, checkpoint, len(w.stream))
 		}
 	}
-	if s := w.d.Summary(); s.Open != 0 || s.Queued != 0 || len(w.owned[0].assemblers)+len(w.owned[1].assemblers) != 0 {
+	if s := w.d.Summary(); s.Open+s.Parked != 0 || s.Queued != 0 || len(w.owned[0].assemblers)+len(w.owned[1].assemblers) != 0 {
 		w.Fatalf("partitions stay open: %+v", s)
 	}
 }
@@ -273,7 +299,7 @@ func (w *world) settle() {
 func TestTheCheckpointPassesOnlyDurableMessagesAndInTheEndAll(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{T: t, now: time.Unix(1e9, 0), durable: map[uint64]bool{}, d: dispatch.New(dispatch.Config{
-			Shards: shards, CheckpointInterval: interval, MaxOpen: 3,
+			Shards: shards, CheckpointInterval: interval, GapTimeout: gap, Silence: time.Hour, MaxOpen: 3,
 			InboxBudget: rapid.SampledFrom([]int64{budget, 4 * budget, 100 * budget}).Draw(t, "budget"),
 		})}
 		w.acquire(0)

@@ -32,10 +32,12 @@ type partition struct {
 	// messages that the current turn has.
 	inbox      []events.Message
 	inboxBytes int64
-	inTurn     struct{ first, last mark }
+	inTurn     struct{ first, last events.Mark }
 	eviction   eviction
 	// progress is what the last turn reported.
 	progress assembly.Progress
+	// trying means that its next or current turn tries its parked messages.
+	trying bool
 
 	// routed and handled are the last message put in the inbox, and the last of a
 	// finished turn. Only assertions read them.
@@ -43,7 +45,7 @@ type partition struct {
 	// active is when a turn with messages last finished.
 	active time.Time
 	// watched is the inbox's last message at some earlier tick.
-	watched mark
+	watched events.Mark
 	// turnLength is how many messages the last turn had.
 	turnLength int
 }
@@ -51,7 +53,7 @@ type partition struct {
 // needs returns the first of the partition's messages that the stream must keep, or 0.
 func (p *partition) needs() uint64 {
 	first := p.progress.Needs
-	first = assembly.Earliest(first, p.inTurn.first.sequence)
+	first = assembly.Earliest(first, p.inTurn.first.Sequence)
 	if len(p.inbox) > 0 {
 		first = assembly.Earliest(first, p.inbox[0].Sequence)
 	}
@@ -86,37 +88,37 @@ func (p *partition) takeFromInbox(limit int64) ([]events.Message, int64) {
 		p.inbox, p.turnLength = nil, min(n, 512)
 	}
 	if n > 0 {
-		p.inTurn.first = mark{taken[0].Sequence, taken[0].Time}
-		p.inTurn.last = mark{taken[n-1].Sequence, taken[n-1].Time}
+		p.inTurn.first = taken[0].Mark()
+		p.inTurn.last = taken[n-1].Mark()
 	}
 	return taken, size
 }
 
 func (p *partition) finishTurn(progress assembly.Progress, now time.Time) {
-	if last := p.inTurn.last.sequence; last != 0 {
+	if last := p.inTurn.last.Sequence; last != 0 {
 		p.handled, p.active = last, now
 	}
 	p.state, p.progress = idle, progress
-	p.inTurn.first, p.inTurn.last = mark{}, mark{}
+	p.inTurn.first, p.inTurn.last = events.Mark{}, events.Mark{}
 }
 
 // inboxWaited returns for how long the first message of the inbox is known to have been
 // there. It is called at each tick while the inbox is large.
 func (p *partition) inboxWaited(now time.Time) time.Duration {
-	if p.watched.sequence < p.inbox[0].Sequence {
-		p.watched = mark{p.inbox[len(p.inbox)-1].Sequence, now}
+	if p.watched.Sequence < p.inbox[0].Sequence {
+		p.watched = events.Mark{Sequence: p.inbox[len(p.inbox)-1].Sequence, Time: now}
 	}
-	return now.Sub(p.watched.at)
+	return now.Sub(p.watched.Time)
 }
 
-// evict drops all but the first keep messages of the inbox, and returns the memory that
-// is freed. They are read again once the reader has reached the sequence until.
-func (p *partition) evict(keep int, until uint64) int64 {
+// evict drops all but the first keep messages of the inbox, and returns the memory that is
+// freed. The messages from a sequence on are read again once the reader has reached until.
+func (p *partition) evict(keep int, from, until uint64) int64 {
 	var freed int64
 	for i := keep; i < len(p.inbox); i++ {
 		freed += p.inbox[i].Footprint()
 	}
-	p.eviction = eviction{state: evicted, from: p.inbox[keep].Sequence, until: until}
+	p.eviction = eviction{state: evicted, from: from, until: until}
 	p.inbox = slices.Delete(p.inbox, keep, len(p.inbox))
 	p.inboxBytes -= freed
 	return freed

@@ -10,12 +10,25 @@ type Stream struct {
 	Now time.Time
 	// Usage is the share of its capacity that is taken.
 	Usage float64
+	// Full means that it may be refusing messages, and that partitions which hold it back can
+	// be parked.
+	Full bool
 }
 
 func (s Stream) underPressure() bool { return s.Usage >= 0.5 }
 
 // quarter returns a quarter of the number of messages.
 func (s Stream) quarter() uint64 { return (s.Last + 1 - s.First) / 4 }
+
+// Commit is what a shard's key must say.
+type Commit struct {
+	// Checkpoint is a sequence up to which the shard needs no message any more.
+	Checkpoint uint64
+	// Parked counts its parked partitions.
+	Parked int
+	// Blocked is assembly.Clock's, for the shard's next owner.
+	Blocked time.Time
+}
 
 // Key names an open partition.
 type Key struct {
@@ -36,6 +49,7 @@ type Ticked struct {
 type Summary struct {
 	// Shards counts the owned ones, and Open the partitions that are unfinished or at work.
 	Shards, Open int
+	Parked       int
 	// Queued counts the messages that are read and not yet handled, those of a running
 	// turn as one. Oldest is the broker's time of the first.
 	Queued uint64
@@ -53,7 +67,10 @@ func (s *Summary) count(p *partition) {
 	if p.progress.Unfinished || p.isBusy() {
 		s.Open++
 	}
-	oldest := p.inTurn.first.at
+	if p.progress.Parked {
+		s.Parked++
+	}
+	oldest := p.inTurn.first.Time
 	if oldest.IsZero() && len(p.inbox) > 0 {
 		oldest = p.inbox[0].Time
 	}

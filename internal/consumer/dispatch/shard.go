@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
 type shardState int
@@ -28,10 +29,16 @@ type shard struct {
 	read uint64
 	// offered is the highest checkpoint given out, and committed the last one stored.
 	offered, committed uint64
+	// first is where the stream began when it was first seen during this acquisition, or 0.
+	first uint64
+	// inherited is how far earlier owners may have read.
+	inherited uint64
+	// parked is the count that the key had, until the store has been asked.
+	parked int
 	// stageUpTo has every partition staged whose unstaged messages begin at or before it.
 	stageUpTo uint64
 	// recent is how far the shard had been read at the ticks of the last interval.
-	recent []mark
+	recent []events.Mark
 
 	// open has the partitions in the order of their opening, so that no decision depends
 	// on the order of a map.
@@ -41,8 +48,14 @@ type shard struct {
 	busy int
 }
 
-func newShard(number int, checkpoint uint64) *shard {
-	return &shard{number: number, read: checkpoint, offered: checkpoint, committed: checkpoint, bySubject: map[string]*partition{}}
+// member is a partition together with its shard.
+type member struct {
+	shard     *shard
+	partition *partition
+}
+
+func newShard(number int, c Commit) *shard {
+	return &shard{number: number, read: c.Checkpoint, offered: c.Checkpoint, committed: c.Checkpoint, parked: c.Parked, bySubject: map[string]*partition{}}
 }
 
 // readUpTo returns the sequence up to which every message of the shard has been routed,
@@ -68,18 +81,33 @@ func (sh *shard) caughtUp(p *partition) bool {
 }
 
 // isDue reports whether a partition's turn has work even without messages.
-func (sh *shard) isDue(p *partition, clock time.Time) bool {
+func (sh *shard) isDue(p *partition, clock assembly.Clock, gapTimeout time.Duration) bool {
 	progress := &p.progress
 	return progress.Unstaged != 0 && progress.Unstaged <= sh.stageUpTo ||
 		progress.Aborted != 0 && progress.Aborted <= sh.committed ||
-		!progress.Deadline.IsZero() && clock.After(progress.Deadline) && sh.caughtUp(p)
+		clock.Overdue(progress.Waiting, gapTimeout) && sh.caughtUp(p)
+}
+
+// mayTry reports whether a partition is parked, and its next try is due.
+func (sh *shard) mayTry(p *partition, now time.Time) bool {
+	return p.progress.Parked && !p.trying && p.state != running && p.state != abandoned &&
+		!now.Before(p.progress.NextTry) && sh.state == following && p.eviction.state == resident
+}
+
+// overtaken takes the stream's first sequence, and reports whether messages are gone that this
+// acquisition has not let go of.
+func (sh *shard) overtaken(first uint64) bool {
+	if sh.first == 0 {
+		sh.first = first
+	}
+	return first > max(sh.first, sh.offered+1)
 }
 
 // closeIdle forgets the partitions that have nothing left to do and that mayClose picks,
 // and appends them to closed.
 func (sh *shard) closeIdle(closed []Key, mayClose func(*partition) bool) []Key {
 	sh.open = slices.DeleteFunc(sh.open, func(p *partition) bool {
-		if p.state != idle || p.needs() != 0 || p.progress.Aborted != 0 || !mayClose(p) {
+		if p.state != idle || p.needs() != 0 || p.progress.Aborted != 0 || p.progress.Parked || !mayClose(p) {
 			return false
 		}
 		delete(sh.bySubject, p.subject)
@@ -91,12 +119,12 @@ func (sh *shard) closeIdle(closed []Key, mayClose func(*partition) bool) []Key {
 
 // stageOlderThan asks for the staging of all that was read an interval ago.
 func (sh *shard) stageOlderThan(interval time.Duration, now time.Time, position uint64) {
-	if n := len(sh.recent); n == 0 || sh.recent[n-1].sequence != position {
-		sh.recent = append(sh.recent, mark{position, now})
+	if n := len(sh.recent); n == 0 || sh.recent[n-1].Sequence != position {
+		sh.recent = append(sh.recent, events.Mark{Sequence: position, Time: now})
 	}
 	old := 0
-	for ; old < len(sh.recent) && now.Sub(sh.recent[old].at) >= interval; old++ {
-		sh.stageUpTo = max(sh.stageUpTo, sh.recent[old].sequence)
+	for ; old < len(sh.recent) && now.Sub(sh.recent[old].Time) >= interval; old++ {
+		sh.stageUpTo = max(sh.stageUpTo, sh.recent[old].Sequence)
 	}
 	sh.recent = slices.Delete(sh.recent, 0, old)
 }

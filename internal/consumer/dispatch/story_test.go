@@ -2,6 +2,7 @@ package dispatch_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -20,8 +21,8 @@ type story struct {
 }
 
 func newStory(t *testing.T) *story {
-	s := &story{T: t, now: time.Unix(1e9, 0), d: dispatch.New(dispatch.Config{Shards: 1, CheckpointInterval: time.Minute, InboxBudget: budget, MaxOpen: 2})}
-	s.d.Add(0, 0)
+	s := &story{T: t, now: time.Unix(1e9, 0), d: dispatch.New(dispatch.Config{Shards: 1, CheckpointInterval: time.Minute, InboxBudget: budget, MaxOpen: 2, GapTimeout: time.Minute, Silence: time.Hour})}
+	s.d.Add(0, dispatch.Commit{})
 	s.d.Restart()
 	return s
 }
@@ -36,7 +37,8 @@ func (s *story) deliver(partition string, n int) {
 
 func (s *story) tick(elapsed time.Duration, usage float64) dispatch.Ticked {
 	s.now = s.now.Add(elapsed)
-	return s.d.Tick(s.now, dispatch.Stream{First: 1, Last: uint64(len(s.stream)), Now: s.now, Usage: usage})
+	s.d.Observe(dispatch.Stream{First: 1, Last: uint64(len(s.stream)), Now: s.now, Usage: usage, Full: usage == 1})
+	return s.d.Tick(s.now)
 }
 
 func (s *story) next() dispatch.Turn {
@@ -66,8 +68,8 @@ func (s *story) spool(partition string) {
 
 func (s *story) wantCheckpoint(want uint64) {
 	s.Helper()
-	if got, err := s.d.Checkpoint(0); got != want || err != nil {
-		s.Fatalf("the checkpoint is %d, want %d: %v", got, want, err)
+	if got, err := s.d.Checkpoint(0); got.Checkpoint != want || err != nil {
+		s.Fatalf("the checkpoint is %d, want %d: %v", got.Checkpoint, want, err)
 	}
 }
 
@@ -97,7 +99,7 @@ func TestAnEvictedPartitionGetsTheRestOnceAndIsToldNoTimeUntilThen(t *testing.T)
 	}
 	from := s.d.Restart().Position
 	s.d.Deliver(s.stream[from:from+1], from+1)
-	if turn := s.next(); !turn.Work.Now.IsZero() || turn.Work.Messages[0].Sequence != 9 {
+	if turn := s.next(); turn.Work.Clock.Now.Sequence != 0 || turn.Work.Messages[0].Sequence != 9 {
 		t.Fatalf("its next turn is %+v", turn.Work)
 	} else {
 		s.d.Finish(turn, assembly.Progress{}, s.now)
@@ -182,9 +184,113 @@ func TestAnAssemblerThatContradictsItselfFailsAnAssertion(t *testing.T) {
 			s.d.Committed(0, 2)
 			s.deliver("a", 1)
 			s.d.Finish(s.next(), progress, s.now)
-			if checkpoint, err := s.d.Checkpoint(0); checkpoint != 2 || !errors.Is(err, assembly.ErrAssertion) {
-				t.Errorf("got %d, %v", checkpoint, err)
+			if commit, err := s.d.Checkpoint(0); commit.Checkpoint != 2 || !errors.Is(err, assembly.ErrAssertion) {
+				t.Errorf("got %+v, %v", commit, err)
 			}
 		})
+	}
+}
+
+// wait has a partition's one new message wait behind a gap.
+func (s *story) wait(partition string) {
+	s.deliver(partition, 1)
+	mark := s.stream[len(s.stream)-1].Mark()
+	s.d.Finish(s.next(), assembly.Progress{Needs: mark.Sequence, Waiting: mark, Unfinished: true}, s.now)
+}
+
+func (s *story) wantTimeout(want bool, when string) {
+	s.Helper()
+	if s.d.Busy(0) != want {
+		s.Fatalf("%s, the gap has timed out: %t", when, !want)
+	}
+}
+
+func TestGapsWaitAgainAfterTheBrokersClockWasAYearAheadForASecond(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	s := newStory(t)
+	s.tick(year, 0)
+	s.deliver("other", 1)
+	s.finishAll()
+	s.tick(time.Second-year, 0)
+	s.wait("a")
+	s.tick(59*time.Second, 0)
+	s.wantTimeout(false, "within the timeout")
+	s.tick(2*time.Second, 0)
+	s.wantTimeout(true, "after it")
+}
+
+func TestAMessageFromThatSecondDoesNotWaitForAYear(t *testing.T) {
+	s := newStory(t)
+	s.tick(24*time.Hour, 0)
+	s.wait("a")
+	s.tick(-24*time.Hour, 0)
+	s.wantTimeout(true, "once the clock is right")
+}
+
+func TestAGapsTimeoutStartsOverAfterExtractorsWereBlocked(t *testing.T) {
+	for name, block := range map[string]func(*story){
+		"by a full stream": func(s *story) {
+			s.stream = append(s.stream, events.Message{})
+			s.tick(10*time.Minute, 1)
+			s.d.Deliver(nil, 2)
+		},
+		"by a broker's outage": func(s *story) { s.tick(2*time.Hour, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t)
+			s.tick(0, 0)
+			s.wait("a")
+			block(s)
+			s.tick(59*time.Second, 0)
+			s.wantTimeout(false, "soon after")
+			s.tick(2*time.Second, 0)
+			s.wantTimeout(true, "a whole timeout after")
+		})
+	}
+}
+
+func TestAGapThatKeepsAFullStreamFromBeingTrimmedIsParked(t *testing.T) {
+	s := newStory(t)
+	s.wait("a")
+	s.deliver("b", 7)
+	s.finishAll()
+	if s.tick(0, 0.9); s.d.Busy(0) {
+		t.Fatal("it is parked while there is room")
+	}
+	if s.tick(0, 1); s.next().Work.Parking != assembly.ParkIfWaiting {
+		t.Error("it is not parked")
+	}
+}
+
+func TestParkedPartitionsAreTriedOneATickUntilOneSucceeds(t *testing.T) {
+	s := newStory(t)
+	var subjects []string
+	for i := range 1000 {
+		subjects = append(subjects, fmt.Sprint(i))
+	}
+	s.d.Inherit(0, 0, subjects)
+	for range 10 {
+		s.tick(time.Second, 0)
+		s.d.Finish(s.next(), assembly.Progress{Parked: true, NextTry: s.now, Failures: 1}, s.now)
+		if commit, _ := s.d.Checkpoint(0); s.d.Busy(0) || commit.Parked != 1000 {
+			t.Fatalf("another is tried at once, or the count is wrong: %+v", commit)
+		}
+	}
+	s.tick(time.Second, 0)
+	s.finishAll()
+	if parked := s.d.Summary().Parked; parked != 0 {
+		t.Errorf("one tick after the store was mended, %d are parked", parked)
+	}
+}
+
+func TestAShardIsOvertakenByATrimThatItDidNotAllow(t *testing.T) {
+	s := newStory(t)
+	trimmedTo := func(first uint64) []int { return s.d.Observe(dispatch.Stream{First: first, Last: 9, Now: s.now}) }
+	trimmedTo(1)
+	s.deliver("a", 2)
+	s.finishAll()
+	s.wantCheckpoint(2)
+	if allowed, further := trimmedTo(3), trimmedTo(4); allowed != nil || !slices.Equal(further, []int{0}) {
+		t.Errorf("got %v and then %v", allowed, further)
 	}
 }

@@ -110,7 +110,7 @@ type Gauges struct {
 	StreamUsage               float64
 	Backlog                   uint64
 	BacklogAge                time.Duration
-	Open, Unfinished          int
+	Open, Parked, Unfinished  int
 	UnfinishedAge             time.Duration
 }
 
@@ -130,6 +130,7 @@ func (in *Instruments) Observe(read func() Gauges) (metric.Registration, error) 
 		backlog       = gauge("sinkworker.backlog.messages", "{message}", "Messages that this worker has yet to handle or pass over.")
 		backlogAge    = gauge("sinkworker.backlog.age", "s", "Age of the oldest message in the backlog.")
 		open          = gauge("sinkworker.partitions.open", "{partition}", "Unfinished partitions in this worker's memory.")
+		parked        = gauge("sinkworker.partitions.parked", "{partition}", "Parked partitions in this worker's shards.")
 		unfinished    = gauge("sinkworker.partitions.unfinished", "{partition}", "Unfinished partitions in staging. One worker reports them all.")
 		unfinishedAge = gauge("sinkworker.partitions.unfinished.age", "s", "Time since the oldest unfinished partition was first staged.")
 	)
@@ -142,6 +143,7 @@ func (in *Instruments) Observe(read func() Gauges) (metric.Registration, error) 
 		o.ObserveFloat64(backlog, float64(g.Backlog))
 		o.ObserveFloat64(backlogAge, g.BacklogAge.Seconds())
 		o.ObserveFloat64(open, float64(g.Open))
+		o.ObserveFloat64(parked, float64(g.Parked))
 		o.ObserveFloat64(unfinished, float64(g.Unfinished))
 		o.ObserveFloat64(unfinishedAge, g.UnfinishedAge.Seconds())
 		if g.StreamShards > 0 { // The stream has been seen.

@@ -78,8 +78,8 @@ func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease,
 // Shard returns the shard's number.
 func (l *Lease) Shard() int { return l.shard }
 
-// Checkpoint returns the one that the key was last known to have.
-func (l *Lease) Checkpoint() uint64 { return l.state.Checkpoint }
+// Key returns the key as it was last known.
+func (l *Lease) Key() rawstate.Shard { return l.state }
 
 // AwaitRenewal returns nil once a renewal is wanted, or after a little under interval.
 func (l *Lease) AwaitRenewal(ctx context.Context, interval time.Duration) error {
@@ -92,15 +92,13 @@ func (l *Lease) AwaitRenewal(ctx context.Context, interval time.Duration) error 
 // Hasten asks for a renewal.
 func (l *Lease) Hasten() { l.wanted.Send() }
 
-// Renew commits a checkpoint, and confirms every ticket taken before the call.
-func (l *Lease) Renew(ctx context.Context, checkpoint uint64) error {
+// Renew commits a changed copy of Key, and confirms every ticket taken before the call.
+func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 	l.mu.Lock()
 	l.begun++
 	renewal := l.begun
 	l.mu.Unlock()
 
-	next := l.state
-	next.Checkpoint = checkpoint
 	if err := l.swap(ctx, next); err != nil {
 		return err
 	}
@@ -113,16 +111,16 @@ func (l *Lease) Renew(ctx context.Context, checkpoint uint64) error {
 	return nil
 }
 
-// Release commits a checkpoint and frees the shard.
-func (l *Lease) Release(ctx context.Context, checkpoint uint64) error {
-	next := l.state
-	next.Owner, next.Worker, next.Checkpoint = "", "", checkpoint
+// Release commits a changed copy of Key, and frees the shard.
+func (l *Lease) Release(ctx context.Context, next rawstate.Shard) error {
+	next.Owner, next.Worker = "", ""
 	return l.swap(ctx, next)
 }
 
 // swap writes the key. After a failure it reads the key again, and stays ready for another
 // try while the token is its own, so that an election does not cost the shard.
 func (l *Lease) swap(ctx context.Context, next rawstate.Shard) error {
+	next.Stamp = l.state.Stamp
 	revision, err := l.bucket.SwapShard(ctx, l.shard, next)
 	if err == nil {
 		next.Revision = revision

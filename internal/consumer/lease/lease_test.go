@@ -48,9 +48,15 @@ func (b *bucket) acquire(t *testing.T, token string, expired uint64) *lease.Leas
 	return l
 }
 
+func at(l *lease.Lease, checkpoint uint64) rawstate.Shard {
+	key := l.Key()
+	key.Checkpoint = checkpoint
+	return key
+}
+
 func renew(t *testing.T, l *lease.Lease, checkpoint uint64, want error) {
 	t.Helper()
-	if err := l.Renew(t.Context(), checkpoint); !errors.Is(err, want) {
+	if err := l.Renew(t.Context(), at(l, checkpoint)); !errors.Is(err, want) {
 		t.Fatalf("renewing returned %v, want %v", err, want)
 	}
 }
@@ -71,13 +77,13 @@ func TestAShardIsTakenOnlyIfItIsFreeOrItsKeyHasStoodStill(t *testing.T) {
 		t.Fatal("a shard was taken from an owner that renews")
 	}
 	second := b.acquire(t, "b", b.key.Revision)
-	if second == nil || second.Checkpoint() != 7 {
+	if second == nil || second.Key().Checkpoint != 7 {
 		t.Fatalf("an expired lease gave %+v", second)
 	}
-	if err := second.Release(t.Context(), 9); err != nil {
+	if err := second.Release(t.Context(), at(second, 9)); err != nil {
 		t.Fatal(err)
 	}
-	if third := b.acquire(t, "c", 0); third == nil || third.Checkpoint() != 9 {
+	if third := b.acquire(t, "c", 0); third == nil || third.Key().Checkpoint != 9 {
 		t.Fatalf("a released lease gave %+v", third)
 	}
 }
@@ -89,7 +95,7 @@ func TestAFormerOwnerCanNeitherCommitNorConfirmNorRelease(t *testing.T) {
 	ticket, want := former.Ticket(), b.key
 	renew(t, former, 99, lease.ErrLost)
 	renew(t, former, 99, lease.ErrLost)
-	if err := former.Release(t.Context(), 99); !errors.Is(err, lease.ErrLost) || confirmed(former, ticket) || b.key != want {
+	if err := former.Release(t.Context(), at(former, 99)); !errors.Is(err, lease.ErrLost) || confirmed(former, ticket) || b.key != want {
 		t.Errorf("releasing returned %v, and the key is %+v", err, b.key)
 	}
 }

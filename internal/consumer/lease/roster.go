@@ -83,6 +83,11 @@ func (r *Roster) live() []*watched[rawstate.Worker] {
 // Workers returns how many want shards.
 func (r *Roster) Workers() int { return len(r.live()) }
 
+// AllPark reports whether every worker that wants shards knows of parked partitions.
+func (r *Roster) AllPark() bool {
+	return !slices.ContainsFunc(r.live(), func(w *watched[rawstate.Worker]) bool { return !w.state.Parks })
+}
+
 // Gone returns the heartbeats that no one needs any more.
 func (r *Roster) Gone() []rawstate.Worker {
 	var gone []rawstate.Worker
@@ -141,17 +146,14 @@ func (r *Roster) Free(shard int) (expired uint64, ok bool) {
 	return w.state.Revision, w.still >= r.timeout
 }
 
-// Checkpoints are the extremes of all shards' committed checkpoints.
-type Checkpoints struct{ Lowest, Highest uint64 }
-
-// Checkpoints returns those of n shards. One that was never seen counts as 0, which
-// lets nothing be trimmed.
-func (r *Roster) Checkpoints(n int) Checkpoints {
+// LowestCheckpoint returns how far the stream may be trimmed for all of n shards. One that was
+// never seen counts as 0, which lets nothing be trimmed.
+func (r *Roster) LowestCheckpoint(n int) uint64 {
 	all := make([]uint64, n)
 	for shard := range all {
 		if w := r.shards[shard]; w != nil {
 			all[shard] = w.state.Checkpoint
 		}
 	}
-	return Checkpoints{slices.Min(all), slices.Max(all)}
+	return slices.Min(all)
 }

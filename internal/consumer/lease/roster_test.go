@@ -89,8 +89,21 @@ func TestAShardIsFreeOnlyAfterStandingStillWhileThisWorkerCouldWrite(t *testing.
 func TestAShardThatWasNeverSeenStopsTrimming(t *testing.T) {
 	r := NewRoster("self", testLease)
 	r.Observe(rawstate.Listing{Shards: map[int]rawstate.Shard{0: {Checkpoint: 70}, 1: {Checkpoint: 50}}}, 0)
-	if two, three := r.Checkpoints(2), r.Checkpoints(3); two != (Checkpoints{50, 70}) || three.Lowest != 0 {
+	if two, three := r.LowestCheckpoint(2), r.LowestCheckpoint(3); two != 50 || three != 0 {
 		t.Errorf("got %v and %v", two, three)
+	}
+}
+
+func TestNothingIsParkedWhileAnEarlierReleaseRuns(t *testing.T) {
+	self, earlier := heartbeat("self", 2, 100), heartbeat("earlier", 1, 100)
+	self.Parks = true
+	r := NewRoster("self", testLease)
+	r.Observe(listing(self, earlier), 0)
+	beside := r.AllPark()
+	earlier.Revision, earlier.Leaving = 101, true
+	r.Observe(listing(self, earlier), 0)
+	if beside || !r.AllPark() {
+		t.Errorf("beside it: %t, and once it has left: %t", beside, r.AllPark())
 	}
 }
 

@@ -132,6 +132,9 @@ func (p *Partition) takeLate(w stored) {
 	own := p.started && p.numbered && w.Attempt == p.Attempt && w.Offset != None &&
 		w.Offset+len(w.Rows) <= len(rows) && (w.Offset > 0 || w.Rows[0] == rows[0])
 	same := w.Count == len(rows) && (w.Digest == "" || w.Digest == DigestOf(rows))
+	for offset := 0; offset+len(w.Rows) <= len(rows); offset++ {
+		own = own || (w.Offset == None || w.Offset == offset) && slices.Equal(w.Rows, rows[offset:offset+len(w.Rows)])
+	}
 	if w.Kind == events.Rows && !own || w.Kind == events.End && !same {
 		p.reject(w, events.AlreadyFinalized)
 	}

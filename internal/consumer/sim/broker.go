@@ -2,9 +2,7 @@ package sim
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
@@ -19,6 +17,9 @@ type connection struct {
 	link    *link
 	server  *server
 	checker *checker
+	// silence is the worker's lease timeout, and seen when it last got the stream's state.
+	silence time.Duration
+	seen    time.Time
 }
 
 // ask makes a call that has a result. A late request must not write to what the caller was
@@ -35,150 +36,137 @@ func ask[T any](ctx context.Context, l *link, name string, effect func() (T, err
 	return result, nil
 }
 
-func (c *connection) IsConnected() bool { return true }
-
-func (c *connection) Ensure(ctx context.Context, _ broker.Assets) (broker.Raw, error) {
-	return c.Raw(ctx)
-}
-
-func (c *connection) Raw(ctx context.Context) (broker.Raw, error) {
-	return ask(ctx, c.link, "", func() (broker.Raw, error) { return c.server.raw.state(c.server.now()), nil })
-}
-
-func (c *connection) Message(ctx context.Context, sequence uint64) (events.Message, error) {
-	return ask(ctx, c.link, "", func() (events.Message, error) { return c.server.raw.message(sequence) })
-}
-
-func (c *connection) Trim(ctx context.Context, last uint64) error {
-	return c.link.call(ctx, fmt.Sprint("trim up to ", last), func() error {
-		for _, msg := range c.server.raw.messages {
-			if msg.Sequence <= last {
-				c.checker.lettingGo(msg)
-			}
+// onRaw makes a call to RAW. One that was sent to a stream that has gone since never lands, as
+// no request outlasts a restore.
+func onRaw[T any](ctx context.Context, c *connection, name string, effect func(*rawStream) (T, error)) (T, error) {
+	raw := c.server.raw
+	return ask(ctx, c.link, name, func() (none T, _ error) {
+		if raw == nil || raw != c.server.raw {
+			return none, errNoStream
 		}
-		c.server.raw.trim(last)
+		return effect(raw)
+	})
+}
+
+// onState is onRaw for RAW_STATE.
+func onState[T any](ctx context.Context, c *connection, effect func(*stateBucket) (T, error)) (T, error) {
+	state := c.server.state
+	return ask(ctx, c.link, "", func() (none T, _ error) {
+		if state == nil || state != c.server.state {
+			return none, errNoStream
+		}
+		return effect(state)
+	})
+}
+
+// onOutputs makes a call to RAW_EVENTS or RAW_DLQ.
+func (c *connection) onOutputs(ctx context.Context, name string, effect func()) error {
+	return c.link.call(ctx, name, func() error {
+		if c.server.outputsLost {
+			return errNoStream
+		}
+		effect()
 		return nil
 	})
 }
 
+func (c *connection) IsConnected() bool { return true }
+
+func (c *connection) Ensure(ctx context.Context, _ broker.Assets) (broker.Raw, error) {
+	err := c.link.call(ctx, "create what is missing", func() error {
+		c.server.ensure()
+		return nil
+	})
+	if err != nil {
+		return broker.Raw{}, err
+	}
+	return c.rawState(ctx)
+}
+
+func (c *connection) rawState(ctx context.Context) (broker.Raw, error) {
+	return onRaw(ctx, c, "", func(raw *rawStream) (broker.Raw, error) { return raw.state(c.server.now()), nil })
+}
+
+func (c *connection) Raw(ctx context.Context) (broker.Raw, error) {
+	raw, err := c.rawState(ctx)
+	if err != nil {
+		return raw, err
+	}
+	if raw.Full || !c.seen.IsZero() && raw.Now.Sub(c.seen).Abs() > c.silence {
+		c.checker.gapsMayWaitLonger()
+	}
+	c.seen = raw.Now
+	return raw, nil
+}
+
+func (c *connection) Message(ctx context.Context, sequence uint64) (events.Message, error) {
+	return onRaw(ctx, c, "", func(raw *rawStream) (events.Message, error) { return raw.message(sequence) })
+}
+
+func (c *connection) Trim(ctx context.Context, last uint64) error {
+	_, err := onRaw(ctx, c, fmt.Sprint("trim up to ", last), func(raw *rawStream) (bool, error) {
+		for _, msg := range raw.messages {
+			if msg.Sequence <= last {
+				c.checker.lettingGo(msg)
+			}
+		}
+		raw.trim(last)
+		return true, nil
+	})
+	return err
+}
+
 func (c *connection) Shard(ctx context.Context, shard int) (rawstate.Shard, error) {
-	return ask(ctx, c.link, "", func() (rawstate.Shard, error) { return c.server.state.listing.Shards[shard], nil })
+	return onState(ctx, c, func(b *stateBucket) (rawstate.Shard, error) { return b.listing.Shards[shard], nil })
 }
 
 func (c *connection) SwapShard(ctx context.Context, shard int, state rawstate.Shard) (uint64, error) {
-	return ask(ctx, c.link, "", func() (uint64, error) {
-		before := c.server.state.listing.Shards[shard].Checkpoint
-		revision, err := c.server.state.swap(shard, state, c.server.now())
+	return onState(ctx, c, func(b *stateBucket) (uint64, error) {
+		before := b.listing.Shards[shard].Checkpoint
+		revision, err := b.swap(shard, state, c.server.now())
 		if err != nil || state.Checkpoint == before {
 			return revision, err
 		}
 		c.link.journal.note(c.link.who, "commit shard %d at %d", shard, state.Checkpoint)
-		for _, msg := range c.server.raw.after(before) {
-			if msg.Shard == shard && msg.Sequence <= state.Checkpoint {
-				c.checker.lettingGo(msg)
-			}
-		}
+		c.checker.committing(shard, before, state.Checkpoint)
 		return revision, nil
 	})
 }
 
 func (c *connection) State(ctx context.Context) (rawstate.Listing, error) {
-	return ask(ctx, c.link, "", func() (rawstate.Listing, error) { return c.server.state.list(), nil })
+	return onState(ctx, c, func(b *stateBucket) (rawstate.Listing, error) { return b.list(), nil })
 }
 
 func (c *connection) PutWorker(ctx context.Context, state rawstate.Worker) (uint64, error) {
-	return ask(ctx, c.link, "", func() (uint64, error) { return c.server.state.putWorker(state, c.server.now()), nil })
+	return onState(ctx, c, func(b *stateBucket) (uint64, error) { return b.putWorker(state, c.server.now()), nil })
 }
 
 func (c *connection) ForgetWorker(ctx context.Context, state rawstate.Worker) error {
-	return c.link.call(ctx, "", func() error {
-		c.server.state.forgetWorker(state)
-		return nil
+	_, err := onState(ctx, c, func(b *stateBucket) (bool, error) {
+		b.forgetWorker(state)
+		return true, nil
 	})
+	return err
 }
 
 func (c *connection) Publish(ctx context.Context, event events.Event) error {
-	return c.link.call(ctx, "publish "+event.Subject(), func() error {
-		c.checker.published(event)
-		return nil
-	})
+	return c.onOutputs(ctx, "publish "+event.Subject(), func() { c.checker.published(event) })
 }
 
 func (c *connection) PutDeadLetter(ctx context.Context, letter events.DeadLetter) error {
-	return c.link.call(ctx, fmt.Sprint("dead letter ", letter.Sequence, " ", letter.Reason), func() error {
-		c.checker.deadLettered(letter)
-		return nil
-	})
+	return c.onOutputs(ctx, fmt.Sprint("dead letter ", letter.Sequence, " ", letter.Reason), func() { c.checker.deadLettered(letter) })
 }
 
 func (c *connection) OpenFeed(ctx context.Context, shards []int, after uint64) (consumer.Feed, error) {
-	if err := c.link.call(ctx, fmt.Sprint("read shards ", shards, " after ", after), func() error { return nil }); err != nil {
+	raw, err := onRaw(ctx, c, fmt.Sprint("read shards ", shards, " after ", after), func(raw *rawStream) (*rawStream, error) { return raw, nil })
+	if err != nil {
 		return nil, err
 	}
 	p := c.link.process
-	f := &feed{connection: c, shards: shards, position: after, pulled: p.kernel.now, news: sched.NewSignal()}
+	f := &feed{link: c.link, server: c.server, raw: raw, shards: shards, position: after, pulled: p.kernel.now, news: sched.NewSignal()}
 	f.stopWatching = c.server.watch(func() {
 		f.news.Send()
 		p.wakeTasks()
 	})
 	return f, nil
 }
-
-// feed is a consumer.Feed. Like a real one it passes over trimmed messages without a sign.
-type feed struct {
-	connection *connection
-	shards     []int
-	position   uint64
-	// pulled is when the broker last heard from it.
-	pulled       time.Time
-	news         sched.Signal
-	stopWatching func()
-}
-
-// inactiveThreshold is how long the broker keeps a consumer that no one pulls from.
-const inactiveThreshold = 10 * time.Second
-
-type delivery struct {
-	messages []events.Message
-	searched uint64
-}
-
-func (f *feed) Read(ctx context.Context, batch []events.Message) ([]events.Message, error) {
-	l := f.connection.link
-	for f.connection.server.raw.last() <= f.position {
-		if err := l.process.Wait(ctx, f.news); err != nil {
-			return nil, err
-		}
-		f.pulled = l.process.kernel.now
-	}
-	d, err := ask(ctx, l, "", f.pull)
-	if err != nil {
-		return nil, err
-	}
-	f.position = d.searched
-	return append(batch, d.messages...), nil
-}
-
-func (f *feed) pull() (delivery, error) {
-	k := f.connection.server.kernel
-	if k.now.Sub(f.pulled) > inactiveThreshold {
-		return delivery{}, errors.New("consumer not found")
-	}
-	f.pulled = k.now
-	raw, most := f.connection.server.raw, k.dice()(1, 8)
-	d := delivery{searched: max(f.position, raw.last())}
-	for _, msg := range raw.after(f.position) {
-		if f.shards != nil && !slices.Contains(f.shards, msg.Shard) {
-			continue
-		}
-		d.messages = append(d.messages, msg)
-		if len(d.messages) == most {
-			d.searched = msg.Sequence
-			break
-		}
-	}
-	return d, nil
-}
-
-func (f *feed) Position() uint64 { return f.position }
-func (f *feed) Close()           { f.stopWatching() }

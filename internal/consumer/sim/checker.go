@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -26,6 +27,13 @@ type checker struct {
 	// partitions are in the order of their making, and each has a customer of its own.
 	partitions []*expected
 	byCustomer map[string]*expected
+	// marked is the highest sequence that the store has had a mark for.
+	marked uint64
+	// rewound means that a restored RAW has given out sequences for the second time.
+	rewound bool
+	// leaps is above 0 while the broker's clock is wildly wrong.
+	leaps          int
+	scratchMayFill bool
 }
 
 // expect adds a partition that extractors will send to.
@@ -34,25 +42,82 @@ func (c *checker) expect(e *expected) {
 	c.byCustomer[e.id.CustomerID] = e
 }
 
-var customerIn = regexp.MustCompile(`c-?\d+`)
+var customerIn = regexp.MustCompile(`\bc-?\d+\b`)
 
 // about returns the partition that a subject or a file's name is about, with time brought
 // up to date, or nil.
 func (c *checker) about(name string) *expected {
-	e := c.byCustomer[customerIn.FindString(name)]
+	var e *expected
+	for _, customer := range customerIn.FindAllString(name, -1) { // A checksum may look like one.
+		e = cmp.Or(c.byCustomer[customer], e)
+	}
 	if e != nil {
+		e.unsure = e.unsure || c.leaps > 0
 		e.model.Expire(c.server.now())
 	}
 	return e
 }
 
+// gapsMayWaitLonger notes that a worker has seen extractors blocked.
+func (c *checker) gapsMayWaitLonger() {
+	for _, e := range c.partitions {
+		e.lenientUpTo = e.last
+	}
+}
+
+// losingMessages notes that RAW is about to be deleted or restored. The runbook then has
+// extractors send their unfinalized partitions again.
+func (c *checker) losingMessages() {
+	c.rewound = true
+	for _, e := range c.partitions {
+		e.setbacks++
+	}
+	c.doubtAll()
+}
+
+// doubtAll notes that the messages so far may not keep their sequences, or have made sense of
+// their times.
+func (c *checker) doubtAll() {
+	for _, e := range c.partitions {
+		e.unsure = e.unsure || e.last != 0
+	}
+}
+
+// committing checks a shard's checkpoint as it moves on.
+func (c *checker) committing(shard int, from, to uint64) {
+	c.recording(to)
+	if c.rewound || c.server.raw == nil {
+		return // It may be of another history, which is harmless as long as no one trims by it.
+	}
+	for _, msg := range c.server.raw.after(from) {
+		if msg.Shard == shard && msg.Sequence <= to {
+			c.lettingGo(msg)
+		}
+	}
+}
+
+// recording checks invariant 7 for a sequence that leaves a worker's memory.
+func (c *checker) recording(sequence uint64) {
+	if sequence > c.marked && !c.rewound {
+		c.journal.fail("invariant 7: sequence %d is recorded, and the store's marks reach only %d", sequence, c.marked)
+	}
+}
+
 // lettingGo checks invariant 2 for a message that a checkpoint passes or a trim deletes.
 func (c *checker) lettingGo(msg events.Message) {
 	e := c.about(msg.Subject)
+	if !e.isSure() || e.isParked(msg.Sequence) {
+		return
+	}
 	if lacks := e.lacksFor(msg.Sequence); lacks != "" {
 		c.journal.fail("invariant 2: the broker may delete message %d of %s, but %s", msg.Sequence, e, lacks)
 	}
 }
+
+var (
+	parkedName = regexp.MustCompile(`^_sinkworker/parked/.*/(\d{20})_(\d{20})_\d+\.v1\.(reason|messages|abort)$`)
+	markName   = regexp.MustCompile(`^_sinkworker/history/\d{20}_(\d{20})_\d+\.v1\.mark$`)
+)
 
 var stagedName = regexp.MustCompile(`^(\d{20})(?:\.abort|_(\d+)_\d+_\d+_(\d+)\.segment)$`)
 
@@ -66,12 +131,23 @@ func number(digits string) uint64 {
 func (c *checker) created(name string, content []byte) {
 	e, base := c.about(name), path.Base(name)
 	staged := stagedName.FindStringSubmatch(base)
+	parked, mark := parkedName.FindStringSubmatch(name), markName.FindStringSubmatch(name)
 	switch {
-	case e == nil:
+	case mark != nil:
+		c.marked = max(c.marked, number(mark[1]))
+	case e == nil, parked != nil && parked[3] == "reason":
+	case parked != nil:
+		c.recording(number(parked[2]))
+		e.parked = append(e.parked, [2]uint64{number(parked[1]), number(parked[2])})
+		if parked[3] == "abort" {
+			e.unsure = true // It drops what the model may have finalized.
+			e.setbacks++
+		}
 	case base == partition.PayloadFile:
-		if !e.mayFinalizeAs(string(content)) {
+		if e.isSure() && !e.mayFinalizeAs(string(content)) {
 			c.journal.fail("invariant 1: %s has the payload\n%sand the model says %+v", e, content, e.model.Outcome)
 		}
+		e.payload = string(content)
 	case base == partition.MetadataFile:
 		if _, found := c.store.Content(path.Dir(name) + "/" + partition.PayloadFile); !found {
 			c.journal.fail("invariant 1: %s has metadata and no payload", e)
@@ -79,8 +155,9 @@ func (c *checker) created(name string, content []byte) {
 		e.finalized = true
 	case staged != nil:
 		position := number(staged[1])
-		if got := (snapshot{int(number(staged[2])), int(number(staged[3]))}); !e.mayStage(position, got) {
-			c.journal.fail("invariant 3: %s was staged as %s, and the model says %+v", e, base, e.messages[position].after)
+		c.recording(position)
+		if got := (snapshot{int(number(staged[2])), int(number(staged[3]))}); e.isSure() && !e.mayStage(position, got) {
+			c.journal.fail("invariant 3: %s was staged as %s, and the model says %+v", e, base, e.messages[position])
 		}
 		e.staged = max(e.staged, position)
 		if strings.HasPrefix(name, store.PrivateDir) {
@@ -94,8 +171,15 @@ func (c *checker) created(name string, content []byte) {
 // deleting checks that only staging which nothing needs is deleted.
 func (c *checker) deleting(name string) {
 	e, staged := c.about(name), stagedName.FindStringSubmatch(path.Base(name))
+	parked := parkedName.FindStringSubmatch(name)
 	switch {
 	case e == nil:
+	case parked != nil:
+		for sequence := range e.messages {
+			if e.isSure() && parked[3] != "reason" && number(parked[1]) <= sequence && sequence <= number(parked[2]) && e.lacksFor(sequence) != "" {
+				c.journal.fail("invariant 2: a worker deleted %s, and not all that it holds is durable", name)
+			}
+		}
 	case staged == nil || !strings.HasPrefix(name, "_staging/"):
 		c.journal.fail("invariant 1: a worker deleted %s", name)
 	case !e.finalized && number(staged[1]) > e.abortRemembered:
@@ -106,12 +190,18 @@ func (c *checker) deleting(name string) {
 // deadLettered checks invariant 5: nothing is rejected but for what it says.
 func (c *checker) deadLettered(letter events.DeadLetter) {
 	e := c.about(letter.Subject)
+	c.recording(letter.Sequence)
+	if !e.isSure() {
+		return
+	}
 	m := e.messages[letter.Sequence]
 	if m == nil || !bytes.Equal(letter.Body, m.sent.Body()) {
 		c.journal.fail("invariant 2: dead letter %d of %s is not the message", letter.Sequence, e)
 		return
 	}
-	if want := e.reasonFor(letter.Sequence); letter.Reason != want {
+	// Without scratch space, a worker cannot find out that a finalized partition has the rows.
+	uncompared := c.scratchMayFill && e.finalized && letter.Reason == events.AlreadyFinalized && m.sent.Kind == events.Rows
+	if want := e.reasonFor(letter.Sequence); letter.Reason != want && !uncompared {
 		c.journal.fail("invariant 5: message %d of %s was rejected as %q, and the model says %q", letter.Sequence, e, letter.Rejection, want)
 	}
 	m.deadLettered = true
@@ -126,7 +216,10 @@ func (c *checker) published(event events.Event) {
 		e.announced = true
 		return
 	}
+	e.setbacks++
+	e.conflicted = e.conflicted || event.Rejected.Reason == events.Conflict && e.payload != ""
 	switch m := e.messages[event.Rejected.Sequence]; {
+	case !e.isSure():
 	case m == nil || !m.deadLettered && m.sent.Kind != events.Abort:
 		c.journal.fail("invariant 2: the rejection of message %d of %s has no dead letter", event.Rejected.Sequence, e)
 	default:
@@ -134,13 +227,27 @@ func (c *checker) published(event events.Event) {
 	}
 }
 
-// unsettled says what is still to happen once the extractors are done, or "" if nothing is.
+// unsettled says what is still to happen, or "" if nothing is.
+// It passes over the partitions that the store refuses.
 func (c *checker) unsettled() string {
-	if raw := c.server.raw; len(raw.messages) > 0 {
+	switch raw := c.server.raw; {
+	case raw == nil:
+		return "there is no stream"
+	case len(raw.messages) > 0:
 		return fmt.Sprintf("the stream still holds messages %d to %d", raw.first, raw.last())
 	}
 	for _, e := range c.partitions {
-		if e.model.Outcome.Finalized && !e.announced {
+		if e.extracting && !e.refused {
+			return fmt.Sprintf("the extractor of %s is not done", e)
+		}
+	}
+	for _, file := range list(c.store, "_sinkworker/parked") {
+		if !c.about(file.Name).refused {
+			return file.Name + " is still parked"
+		}
+	}
+	for _, e := range c.partitions {
+		if !e.refused && e.isSure() && e.model.Outcome.Finalized && !e.announced {
 			return fmt.Sprintf("%s is not announced", e)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -53,10 +54,11 @@ func onBothBrokers(t *testing.T, test func(subject)) {
 	})
 	t.Run("memory", func(t *testing.T) {
 		w := newWorld(1, nil)
+		w.checker.marked = math.MaxUint64 // No worker is at work.
 		w.server.raw = newRawStream(1000, contractAssets.Shards, 100)
 		n := newNode("client", w.journal, time.Millisecond, func(*node) mishap { return noMishap })
 		n.process.Go(func() {
-			run(subject{T: t, Broker: &connection{n.toBroker, w.server, w.checker}, send: func(e *expected) error {
+			run(subject{T: t, Broker: &connection{link: n.toBroker, server: w.server, checker: w.checker}, send: func(e *expected) error {
 				w.checker.expect(e)
 				stored, err := w.server.publish(events.Subject(e.id, events.Abort), nil, nil)
 				e.take(model.AbortAt(0), stored)
@@ -86,6 +88,7 @@ func (s subject) readTo(shards []int, after, last uint64) (got []uint64) {
 	feed, err := s.OpenFeed(s.ctx, shards, after)
 	rig.Check(s.T, err)
 	defer feed.Close()
+	rig.Check(s.T, feed.Exists(s.ctx))
 	for feed.Position() < last {
 		batch, err := feed.Read(s.ctx, make([]events.Message, 0, 64))
 		rig.Check(s.T, err)
@@ -124,9 +127,11 @@ func TestTrimmedMessagesLeaveNoSign(t *testing.T) {
 		_, gone := s.Message(s.ctx, s.origin+2)
 		first, err := s.Message(s.ctx, s.origin+3)
 		rig.Check(s.T, err)
+		last, err := s.Message(s.ctx, s.origin+4)
+		rig.Check(s.T, err)
 		raw, err := s.Raw(s.ctx)
 		rig.Check(s.T, err)
-		if !errors.Is(gone, broker.ErrNoMessage) || raw.First != s.origin+3 || raw.Last != s.origin+4 || !raw.FirstTime.Equal(first.Time) {
+		if !errors.Is(gone, broker.ErrNoMessage) || raw.First != s.origin+3 || raw.Last != s.origin+4 || !raw.FirstTime.Equal(first.Time) || !raw.LastTime.Equal(last.Time) {
 			s.Errorf("a trimmed message is %v, and the stream %+v", gone, raw)
 		}
 		rig.Check(s.T, s.Trim(s.ctx, raw.Last))

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/model"
@@ -16,11 +17,31 @@ type expected struct {
 	messages map[uint64]*acknowledged
 	// waiting are the messages that the model had waiting when it last took one.
 	waiting []uint64
+	// last is its latest message, and completedBy the one with which the model finalized it.
+	last, completedBy uint64
 
 	// staged is the highest position of a segment or an abort, and abortRemembered that of
 	// an abort which has left staging.
 	staged, abortRemembered uint64
 	finalized, announced    bool
+	payload                 string
+	// conflicted means that a payload lies in its folder whose end was lost or dropped, so that it
+	// needs a new run ID.
+	conflicted bool
+	// parked are the runs of messages that have been parked.
+	parked [][2]uint64
+
+	// unsure means that the model no longer knows what must become of each message. Workers may
+	// let a gap wait longer than it does, and an accident may lose or renumber messages. Only
+	// a careful extractor's own checks hold then.
+	unsure bool
+	// lenientUpTo is the last message that workers may let wait longer.
+	lenientUpTo uint64
+	// setbacks counts the events on which an extractor should send the partition again.
+	setbacks int
+	// refused means that the store refuses some of its files, and extracting that its extractor
+	// is not done.
+	refused, extracting bool
 }
 
 // acknowledged is a message that the broker has stored.
@@ -48,7 +69,7 @@ func (e *expected) snapshot() snapshot { return snapshot{e.model.Attempt, len(e.
 // take gives the model a message that the broker has just stored.
 func (e *expected) take(sent model.Message, stored events.Message) {
 	m := &acknowledged{sent: sent}
-	e.messages[stored.Sequence] = m
+	e.messages[stored.Sequence], e.last = m, stored.Sequence
 	if e.id.Validate() != nil {
 		return
 	}
@@ -57,6 +78,10 @@ func (e *expected) take(sent model.Message, stored events.Message) {
 	m.after = e.snapshot()
 	if m.after != before || e.model.Outcome.Finalized != wasFinalized {
 		m.tookEffect = stored.Sequence
+	}
+
+	if e.model.Outcome.Finalized != wasFinalized {
+		e.completedBy = stored.Sequence
 	}
 
 	var waiting []uint64
@@ -68,6 +93,18 @@ func (e *expected) take(sent model.Message, stored events.Message) {
 		}
 	}
 	e.waiting = waiting
+}
+
+// isSure reports whether the model knows what must become of each message.
+func (e *expected) isSure() bool {
+	for sequence, reason := range e.model.Outcome.Rejected {
+		e.unsure = e.unsure || reason == events.MissingRows && sequence <= e.lenientUpTo
+	}
+	return !e.unsure
+}
+
+func (e *expected) isParked(sequence uint64) bool {
+	return slices.ContainsFunc(e.parked, func(run [2]uint64) bool { return run[0] <= sequence && sequence <= run[1] })
 }
 
 // reasonFor returns why a message must be rejected, or "".
@@ -88,8 +125,10 @@ func (e *expected) lacksFor(sequence uint64) string {
 		return "its rejection is not announced"
 	case e.model.Waits(sequence):
 		return "it waits behind a gap"
-	case m.tookEffect > e.staged && !e.announced:
-		return "its effect is neither staged nor finalized and announced"
+	case m.tookEffect > e.staged && !e.finalized:
+		return "its effect is neither staged nor finalized"
+	case m.sent.Kind == events.End && m.tookEffect != 0 && m.tookEffect == e.completedBy && !e.announced:
+		return "the partition is not announced"
 	}
 	return ""
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,27 +31,47 @@ func (x extractor) careless(ctx context.Context) error {
 	return x.send(ctx, model.CarelessScript(x.roll, x.gapTimeout))
 }
 
-// careful keeps the protocol's rules, and fetches again until its partition is announced.
+// flood sends nothing but bad messages.
+func (x extractor) flood(ctx context.Context) error {
+	return x.send(ctx, slices.Repeat([]model.Message{model.RowsAt(1, 0, "x").Bad()}, 40))
+}
+
+// careful keeps the protocol's rules. It fetches again only if it has been given a reason to,
+// and otherwise waits for its partition to be finalized, so a silent loss leaves it waiting.
 func (x extractor) careful(ctx context.Context) error {
+	e := x.partition
 	var whole []string // the payloads of the fetches that it has sent an end for
-	for attempt := 1; !x.partition.announced; attempt++ {
-		numbered := !x.roll.OneIn(3)
-		rows, script := model.Fetch(x.roll, fmt.Sprintf("fetch%d.", attempt), attempt, numbered, 8<<x.roll(0, 3))
+	var script []model.Message
+	for attempt := 1; !e.finalized; attempt++ {
+		numbered, setbacks := !x.roll.OneIn(3), e.setbacks
+		var rows []string
+		rows, script = model.Fetch(x.roll, fmt.Sprintf("fetch%d.", attempt), attempt, numbered, 8<<x.roll(0, 3))
 		if x.stormy() {
 			script = x.disturb(script, numbered)
 		}
 		if err := x.send(ctx, script); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(script, func(m model.Message) bool { return m.Kind == events.End }) {
-			whole = append(whole, model.PayloadOf(rows))
-			if err := x.awaitVerdict(ctx); err != nil {
+		if !slices.ContainsFunc(script, func(m model.Message) bool { return m.Kind == events.End }) {
+			continue
+		}
+		whole = append(whole, model.PayloadOf(rows))
+		// Its patience lets the rejections of its earlier attempts die down.
+		for patience := x.process.Now().Add(x.gapTimeout); !e.finalized && (e.setbacks == setbacks || x.process.Now().Before(patience)); {
+			if err := sched.Sleep(ctx, x.process, 200*time.Millisecond); err != nil {
 				return err
 			}
 		}
+		if e.conflicted {
+			return nil
+		}
 	}
-	if got := model.PayloadOf(x.partition.model.Outcome.Rows); !slices.Contains(whole, got) {
-		x.journal.fail("invariant 1: %s was finalized with rows that no one fetch sent:\n%s", x.partition, got)
+	if !slices.Contains(whole, e.payload) {
+		x.journal.fail("invariant 1: %s was finalized with rows that no one fetch sent:\n%s", e, e.payload)
+	}
+	if x.stormy() && x.roll.OneIn(3) {
+		x.journal.inject(e.String(), "a task that succeeded is run again")
+		return x.send(ctx, script)
 	}
 	return nil
 }
@@ -76,15 +97,6 @@ func (x extractor) disturb(script []model.Message, numbered bool) []model.Messag
 	return script
 }
 
-func (x extractor) awaitVerdict(ctx context.Context) error {
-	for deadline := x.process.Now().Add(2 * x.gapTimeout); !x.partition.announced && x.process.Now().Before(deadline); {
-		if err := sched.Sleep(ctx, x.process, 200*time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (x extractor) send(ctx context.Context, script []model.Message) error {
 	for _, m := range script {
 		pause := m.After + x.process.kernel.between(time.Microsecond, x.pace)
@@ -98,7 +110,7 @@ func (x extractor) send(ctx context.Context, script []model.Message) error {
 				x.partition.take(m, stored)
 				break
 			}
-			if !refused {
+			if !refused && errors.Is(err, errFull) {
 				x.journal.inject(x.partition.String(), "the stream is full")
 			}
 			pause = x.process.kernel.between(50*time.Millisecond, 500*time.Millisecond)

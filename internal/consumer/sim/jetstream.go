@@ -13,6 +13,7 @@ import (
 
 var (
 	errFull          = errors.New("maximum messages exceeded")
+	errNoStream      = errors.New("stream not found")
 	errWrongRevision = errors.New("wrong last sequence")
 )
 
@@ -29,6 +30,12 @@ type rawStream struct {
 
 func newRawStream(origin uint64, shards, capacity int) *rawStream {
 	return &rawStream{origin: origin, shards: shards, capacity: capacity, first: origin}
+}
+
+func (s *rawStream) clone() *rawStream {
+	clone := *s
+	clone.messages = slices.Clone(s.messages)
+	return &clone
 }
 
 func (s *rawStream) last() uint64 { return s.first + uint64(len(s.messages)) - 1 }
@@ -65,10 +72,10 @@ func (s *rawStream) trim(last uint64) {
 func (s *rawStream) state(now time.Time) broker.Raw {
 	raw := broker.Raw{
 		Origin: s.origin, Shards: s.shards, First: s.first, Last: s.last(), Now: now,
-		Usage: float64(len(s.messages)) / float64(s.capacity),
+		Usage: float64(len(s.messages)) / float64(s.capacity), Full: len(s.messages) >= s.capacity,
 	}
 	if len(s.messages) > 0 {
-		raw.FirstTime = s.messages[0].Time
+		raw.FirstTime, raw.LastTime = s.messages[0].Time, s.messages[len(s.messages)-1].Time
 	}
 	return raw
 }
@@ -82,6 +89,8 @@ type stateBucket struct {
 func newStateBucket(firstRevision uint64) *stateBucket {
 	return &stateBucket{firstRevision - 1, rawstate.Listing{Shards: map[int]rawstate.Shard{}, Workers: map[string]rawstate.Worker{}}}
 }
+
+func (b *stateBucket) clone() *stateBucket { return &stateBucket{b.revision, b.list()} }
 
 func (b *stateBucket) stamp(now time.Time) rawstate.Stamp {
 	b.revision++
@@ -121,26 +130,58 @@ type server struct {
 	kernel *kernel
 	// clockError is how far its clock is ahead.
 	clockError time.Duration
-	raw        *rawStream
-	state      *stateBucket
-	// watchers are told of each new message of RAW.
+	// shards and capacity are those of the next RAW to be created.
+	shards, capacity int
+	origins          uint64
+	// raw and state are nil while they are deleted. So, in effect, are RAW_EVENTS and RAW_DLQ
+	// while outputsLost is set.
+	raw         *rawStream
+	state       *stateBucket
+	outputsLost bool
+	// watchers are told of each change to RAW.
 	watchers []*watcher
 }
 
 type watcher struct{ notify func() }
 
 func newServer(k *kernel, shards, capacity int) *server {
-	return &server{kernel: k, raw: newRawStream(1000, shards, capacity), state: newStateBucket(1000)}
+	s := &server{kernel: k, shards: shards, capacity: capacity}
+	s.ensure()
+	return s
+}
+
+// ensure creates the assets that are missing.
+func (s *server) ensure() {
+	first := s.nextOrigin()
+	if s.raw == nil {
+		s.raw = newRawStream(first, s.shards, s.capacity)
+	}
+	if s.state == nil {
+		s.state = newStateBucket(first)
+	}
+	s.outputsLost = false
+}
+
+// nextOrigin stands in for the time of creation, with numbers that are easier to read.
+func (s *server) nextOrigin() uint64 {
+	s.origins++
+	return s.origins * 10_000
 }
 
 func (s *server) now() time.Time { return s.kernel.now.Add(s.clockError) }
 
 func (s *server) publish(subject string, header map[string][]string, body []byte) (events.Message, error) {
-	msg, err := s.raw.publish(subject, header, body, s.now())
+	if s.raw == nil {
+		return events.Message{}, errNoStream
+	}
+	defer s.notify()
+	return s.raw.publish(subject, header, body, s.now())
+}
+
+func (s *server) notify() {
 	for _, w := range s.watchers {
 		w.notify()
 	}
-	return msg, err
 }
 
 // watch has notify called at each new message, until stop is.

@@ -9,7 +9,6 @@ package sim
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"runtime/debug"
 	"time"
@@ -34,14 +33,18 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 		result = Result{w.journal.faults, w.journal.failure}
 	}()
 
-	s := newStorm(w)
-	w.mishaps = s.mishap
+	o := &operator{world: w}
+	o.backUp()
+	s := newStorm(w, o)
+	w.mishaps, w.stormy = s.mishap, s.isOn
+	w.stopped = func() { w.kernel.after(w.kernel.between(0, 10*time.Second), o.recover) }
 	for range w.roll(1, 3) {
 		w.startWorker()
 	}
-	ctx, stopExtractors := context.WithCancel(context.Background())
+	var stopExtractors context.CancelFunc
+	w.extractors, stopExtractors = context.WithCancel(context.Background())
 	for range w.roll(4, 24) {
-		w.startExtractor(ctx, w.kernel.between(0, stormLength), s.isOn)
+		w.startExtractor(w.kernel.between(0, stormLength))
 	}
 	s.blow()
 	w.runFor(stormLength)
@@ -49,11 +52,14 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	s.calm = true
 	w.journal.note("world", "the faults stop")
 	w.await(func() string {
-		if w.extracting > 0 {
-			return fmt.Sprintf("%d extractors are not done", w.extracting)
+		if o.busy {
+			return "an asset is being restored"
 		}
-		return w.checker.unsettled()
+		return w.checker.unsettled() // Invariant 6: refused partitions hold up nothing.
 	})
+	w.journal.note("world", "the store is mended")
+	o.mend()
+	w.await(w.checker.unsettled)
 	w.await(func() string {
 		if files := w.checker.leftovers(); len(files) > 0 {
 			return files[0].Name + " is still there"

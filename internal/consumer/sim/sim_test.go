@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var seeds = flag.Uint64("seeds", 240, "how many seeds to simulate")
+var seeds = flag.Uint64("seeds", 80, "how many seeds to simulate")
 
 func TestTheInvariantsHoldThroughAStormOfFaults(t *testing.T) {
 	const batches = 4

@@ -2,11 +2,13 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
+	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/consumer/model"
 	"github.com/sinkworker/sinkworker/internal/sched"
@@ -37,9 +39,16 @@ type world struct {
 	// supervised means that a worker which exits is started again.
 	supervised bool
 
-	// outside is the process of the extractors, and extracting counts them.
+	// mayStop means that RAW has been restored, so that workers are right to stop. stopped is
+	// called when one has.
+	mayStop bool
+	stopped func()
+
+	trouble storeTrouble
+	// outside is the process of the extractors. They run until extractors ends.
 	outside    *process
-	extracting int
+	extractors context.Context
+	stormy     func() bool
 }
 
 func newWorld(seed uint64, trace io.Writer) *world {
@@ -50,7 +59,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 		journal: &journal{kernel: k, trace: trace, faults: map[string]int{}},
 		server:  newServer(k, roll(1, 4), pick(roll, 12, 40, 10_000)),
 		latency: pick(roll, time.Millisecond, 10*time.Millisecond, 50*time.Millisecond),
-		limits:  spool.Limits{Buffer: pick(roll, 16, 64, 0), Memory: pick[int64](roll, 256, 0), Resting: pick[int64](roll, 64, 0)},
+		limits:  spool.Limits{Buffer: pick(roll, 16, 64, 0), Memory: pick[int64](roll, 256, 0), Resting: pick[int64](roll, 64, 0), Disk: pick[int64](roll, 512, 0, 0), Overflow: pick[int64](roll, 64, 0)},
 		config: consumer.Config{
 			LeaseTimeout: 2 * time.Second, CheckpointInterval: pick(roll, 400*time.Millisecond, time.Second, 6*time.Second),
 			GapTimeout: pick(roll, 3*time.Second, 8*time.Second), Concurrency: pick(roll, 1, 2, 8),
@@ -60,7 +69,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 			},
 		},
 	}
-	w.checker = &checker{journal: w.journal, server: w.server, store: memory.NewStore(w.outside.Now), byCustomer: map[string]*expected{}}
+	w.checker = &checker{journal: w.journal, server: w.server, store: memory.NewStore(w.outside.Now), byCustomer: map[string]*expected{}, scratchMayFill: w.limits.Disk != 0}
 	w.journal.note("world", "%d shards, room for %d messages, latency %s, %+v, spools %+v", w.server.raw.shards, w.server.raw.capacity, w.latency, w.config, w.limits)
 	return w
 }
@@ -72,9 +81,12 @@ func (w *world) startWorker() {
 	w.lives++
 	n := newNode(fmt.Sprint("worker", w.lives), w.journal, w.latency, w.mishaps)
 	w.nodes = append(w.nodes, n)
-	n.start(w.config, w.limits, w.checker, func(err error) {
+	n.start(w.config, w.limits, w.checker, &w.trouble, func(err error) {
 		w.journal.note(n.name, "exits: %v", outcome{err})
-		if err != nil {
+		switch {
+		case errors.Is(err, broker.ErrUnusable) && w.checker.rewound:
+			w.stopped()
+		case err != nil:
 			w.journal.fail("invariant 5: %s stopped: %v", n.name, err)
 		}
 		w.nodes = slices.DeleteFunc(w.nodes, func(other *node) bool { return other == n })
@@ -82,26 +94,36 @@ func (w *world) startWorker() {
 	})
 }
 
-// startExtractor has a new partition sent, after a delay.
-func (w *world) startExtractor(ctx context.Context, delay time.Duration, stormy func() bool) {
-	customer, send := fmt.Sprint("c", len(w.checker.partitions)), extractor.careful
-	switch kind := w.roll(0, 15); {
-	case kind == 0:
-		customer, send = fmt.Sprint("c-", len(w.checker.partitions)), extractor.careless // Hyphens are invalid.
-	case kind < 8:
-		send = extractor.careless
+// newExtractor returns the extractor of a new partition, whose customer ID has a prefix.
+func (w *world) newExtractor(prefix string, pace time.Duration) extractor {
+	e := newExpected(fmt.Sprint(prefix, len(w.checker.partitions)), w.config.GapTimeout)
+	w.checker.expect(e)
+	return extractor{
+		journal: w.journal, process: w.outside, server: w.server, partition: e, roll: w.roll,
+		gapTimeout: w.config.GapTimeout, pace: pace, stormy: w.stormy,
 	}
-	x := extractor{
-		journal: w.journal, process: w.outside, server: w.server, partition: newExpected(customer, w.config.GapTimeout), roll: w.roll,
-		gapTimeout: w.config.GapTimeout, pace: pick(w.roll, time.Millisecond, 100*time.Millisecond, time.Second), stormy: stormy,
-	}
-	w.checker.expect(x.partition)
-	w.extracting++
+}
+
+// extract has an extractor do something after a delay.
+func (w *world) extract(x extractor, delay time.Duration, do func(extractor, context.Context) error) {
+	x.partition.extracting = true
 	w.outside.Go(func() {
-		if sched.Sleep(ctx, w.outside, delay) == nil && send(x, ctx) == nil {
-			w.extracting--
+		if sched.Sleep(w.extractors, w.outside, delay) == nil && do(x, w.extractors) == nil {
+			x.partition.extracting = false
 		}
 	})
+}
+
+// startExtractor has a new partition sent, after a delay.
+func (w *world) startExtractor(delay time.Duration) {
+	prefix, do := "c", extractor.careful
+	switch kind := w.roll(0, 15); {
+	case kind == 0:
+		prefix, do = "c-", extractor.careless // Hyphens are invalid.
+	case kind < 8:
+		do = extractor.careless
+	}
+	w.extract(w.newExtractor(prefix, pick(w.roll, time.Millisecond, 100*time.Millisecond, time.Second)), delay, do)
 }
 
 // runFor lets time pass, unless an invariant is broken first.
@@ -118,10 +140,10 @@ func (w *world) runFor(d time.Duration) {
 
 // await fails the run unless pending, which says what is still to happen, comes to return "".
 func (w *world) await(pending func() string) {
-	deadline := w.kernel.now.Add(10 * time.Minute)
+	deadline := w.kernel.now.Add(5 * time.Minute)
 	for w.journal.failure == nil && pending() != "" {
 		if w.kernel.now.After(deadline) {
-			w.journal.fail("ten minutes after the last fault, %s", pending())
+			w.journal.fail("five minutes after the last fault, %s", pending())
 		}
 		w.runFor(500 * time.Millisecond)
 	}

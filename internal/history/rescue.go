@@ -1,0 +1,131 @@
+package history
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/parking"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// Rescue moves every message out of a stream whose sequences can no longer be trusted, so
+// that the stream can be replaced. Workers then handle them as they do any parked messages.
+//
+// Messages that workers may have handled keep their sequences, so handling them again has no
+// effect. Those that came after the last mark were never acted on, and their sequences may
+// have belonged to others before the stream went back. They get new ones, above all that
+// were ever used.
+type Rescue struct {
+	Store store.Store
+	// Origin names the stream, and Last is its last message. It must take no more.
+	Origin uint64
+	Last   events.Mark
+	// Reject stores a message that is for no partition as a dead letter.
+	Reject func(context.Context, events.DeadLetter) error
+}
+
+// Rescued says what a Rescue did.
+type Rescued struct {
+	Messages, Renumbered, Partitions int
+	// Origin is the lowest that the next stream may have.
+	Origin uint64
+}
+
+// Run takes all the stream's messages, in order. now is by the clock that gives streams
+// their origins. After an error or a crash it may be run again, and writes the same files.
+func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, error], now time.Time) (Rescued, error) {
+	base, handled, err := r.plan(ctx, now)
+	if err != nil {
+		return Rescued{}, err
+	}
+	done := Rescued{Origin: base + 1}
+	m := mover{store: r.Store, pending: map[string][]events.Message{}, seen: map[string]bool{}}
+	for msg, err := range messages {
+		if err != nil {
+			return Rescued{}, err
+		}
+		done.Messages++
+		if done.Renumbered == 0 && msg.Time.After(handled) {
+			// No file may span the jump, since messages that were parked earlier can lie within it.
+			if err := m.flush(ctx); err != nil {
+				return Rescued{}, err
+			}
+		}
+		if done.Renumbered > 0 || msg.Time.After(handled) {
+			done.Renumbered++
+			msg.Sequence, done.Origin = done.Origin, done.Origin+1
+		}
+		if _, _, invalid := events.ParseSubject(msg.Subject); invalid != nil {
+			err = r.Reject(ctx, msg.Letter(*invalid))
+		} else {
+			err = m.add(ctx, msg)
+		}
+		if err != nil {
+			return Rescued{}, err
+		}
+	}
+	err = m.flush(ctx)
+	done.Partitions = len(m.seen)
+	return done, err
+}
+
+// plan returns the sequence above which messages are renumbered, and the time up to which
+// they may have been handled. The new sequences count as a stream of their own, whose entry
+// repeats the old one's last mark. That entry stops any worker that still has the old
+// stream, and lets a second run find the first one's plan.
+func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled time.Time, err error) {
+	entries, err := List(ctx, r.Store)
+	if err != nil {
+		return 0, handled, err
+	}
+	base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
+	for _, e := range entries {
+		if e.Origin == r.Origin && e.Mark.Time.After(handled) {
+			handled = e.Mark.Time
+		}
+		base = max(base, e.Origin+1, e.Mark.Sequence+1)
+	}
+	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
+		return entries[n-1].Origin, handled, nil
+	}
+	return base, handled, Add(ctx, r.Store, Entry{base, r.Last})
+}
+
+// mover parks messages in bulk, within a bound on memory.
+type mover struct {
+	store   store.Store
+	pending map[string][]events.Message
+	bytes   int64
+	seen    map[string]bool
+}
+
+func (m *mover) add(ctx context.Context, msg events.Message) error {
+	const budget = 32 << 20
+	m.pending[msg.Partition()] = append(m.pending[msg.Partition()], msg)
+	m.bytes += msg.Footprint()
+	if m.bytes < budget {
+		return nil
+	}
+	return m.flush(ctx)
+}
+
+func (m *mover) flush(ctx context.Context) error {
+	for _, subject := range slices.Sorted(maps.Keys(m.pending)) {
+		id, _, _ := events.ParseSubject(m.pending[subject][0].Subject) // Run has checked it.
+		log, err := parking.Open(ctx, m.store, id)
+		if err != nil {
+			return err
+		}
+		if err := log.Adopt(ctx, "its messages were rescued from a stream that had to be replaced", m.pending[subject]); err != nil {
+			return err
+		}
+		m.seen[subject] = true
+	}
+	clear(m.pending)
+	m.bytes = 0
+	return nil
+}
