@@ -7,11 +7,11 @@ import (
 	"iter"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
 )
 
 // ErrNoLetter means that no dead letter has the sequence that was asked for.
@@ -60,7 +60,7 @@ func (s System) checkWorkersStore(ctx context.Context) error {
 		return fmt.Errorf("reading the ID of the store %s: %w", s.Sink.URI(), err)
 	}
 	state, err := s.Broker.State(ctx)
-	var latest broker.WorkerState
+	var latest rawstate.Worker
 	for _, worker := range state.Workers {
 		if worker.Revision > latest.Revision {
 			latest = worker

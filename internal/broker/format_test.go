@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
 )
 
 // The samples are what a release stored. They never change; a new format adds its own.
@@ -28,10 +29,10 @@ func TestStateOfFormat1IsRead(t *testing.T) {
 	must(t, err)
 
 	shard, worker := state.Shards[3], state.Workers["am3lwgfvsd"]
-	if want := (ShardState{Stamp: shard.Stamp, Owner: "N5XW4ZDPNVXW4ZDPNVXW4ZDPNV", Worker: "am3lwgfvsd", Checkpoint: 1798171448258545}); shard != want || shard.Revision == 0 {
+	if want := (rawstate.Shard{Stamp: shard.Stamp, Owner: "N5XW4ZDPNVXW4ZDPNVXW4ZDPNV", Worker: "am3lwgfvsd", Checkpoint: 1798171448258545}); shard != want || shard.Revision == 0 {
 		t.Errorf("the shard is %+v", shard)
 	}
-	want := WorkerState{
+	want := rawstate.Worker{
 		Stamp: worker.Stamp, ID: "am3lwgfvsd", Host: "worker-1", Joined: 1798171448258001, StoreID: "MFRGGZDFMZTWQ2LKNNWG23TPOB",
 		StoreURI: "s3://ads/raw", Compression: "none", LeaseTimeout: 10 * time.Second, Open: 2, Backlog: 40, BacklogAge: time.Second,
 	}
@@ -42,7 +43,7 @@ func TestStateOfFormat1IsRead(t *testing.T) {
 
 func TestStateOfALaterFormatIsRefused(t *testing.T) {
 	b, _ := start(t)
-	_, err := b.js.Publish(t.Context(), "$KV.RAW_STATE.shard.0", []byte(`{"version":2}`))
+	_, err := b.js.Publish(t.Context(), "$KV.RAW_STATE.shard.0", []byte(`{"version":3}`))
 	must(t, err)
 	if _, err := b.Shard(t.Context(), 0); !errors.Is(err, ErrUnusable) {
 		t.Errorf("got %v", err)

@@ -40,28 +40,20 @@ func (b *Broker) putSubject(key string) string {
 	return b.apiSubject(stateSubject(key))
 }
 
-// The values of RAW_STATE.
-type (
-	Stamp       = rawstate.Stamp
-	ShardState  = rawstate.Shard
-	WorkerState = rawstate.Worker
-	State       = rawstate.Listing
-)
-
 type versioned struct {
 	Version int `json:"version"`
 }
 
 // SwapShard writes a shard's state if its revision is still state.Revision, and
 // returns the new one. After an error the write may or may not have happened.
-func (b *Broker) SwapShard(ctx context.Context, shard int, state ShardState) (uint64, error) {
+func (b *Broker) SwapShard(ctx context.Context, shard int, state rawstate.Shard) (uint64, error) {
 	format := versioned{stateVersion}
 	if state.Parked > 0 {
 		format.Version = parkedVersion
 	}
 	value, err := json.Marshal(struct {
 		versioned
-		ShardState
+		rawstate.Shard
 	}{format, state})
 	if err != nil {
 		return 0, err
@@ -71,23 +63,23 @@ func (b *Broker) SwapShard(ctx context.Context, shard int, state ShardState) (ui
 }
 
 // Shard returns a shard's state as the bucket's leader has it.
-func (b *Broker) Shard(ctx context.Context, shard int) (ShardState, error) {
+func (b *Broker) Shard(ctx context.Context, shard int) (rawstate.Shard, error) {
 	key := shardKeyPrefix + strconv.Itoa(shard)
 	stored, err := b.get(ctx, stateStream, getRequest{LastFor: stateSubject(key)})
 	if errors.Is(err, ErrNoMessage) {
-		return ShardState{}, nil
+		return rawstate.Shard{}, nil
 	} else if err != nil {
-		return ShardState{}, err
+		return rawstate.Shard{}, err
 	}
-	state := ShardState{Stamp: Stamp{Revision: stored.Sequence, Written: stored.Time}}
+	state := rawstate.Shard{Stamp: rawstate.Stamp{Revision: stored.Sequence, Written: stored.Time}}
 	return state, decodeState(key, stored.Data, &state)
 }
 
 // PutWorker writes a worker's heartbeat and returns its revision.
-func (b *Broker) PutWorker(ctx context.Context, state WorkerState) (uint64, error) {
+func (b *Broker) PutWorker(ctx context.Context, state rawstate.Worker) (uint64, error) {
 	value, err := json.Marshal(struct {
 		versioned
-		WorkerState
+		rawstate.Worker
 	}{versioned{stateVersion}, state})
 	if err != nil {
 		return 0, err
@@ -96,7 +88,7 @@ func (b *Broker) PutWorker(ctx context.Context, state WorkerState) (uint64, erro
 }
 
 // ForgetWorker removes a worker's heartbeat, unless it has been written since.
-func (b *Broker) ForgetWorker(ctx context.Context, state WorkerState) error {
+func (b *Broker) ForgetWorker(ctx context.Context, state rawstate.Worker) error {
 	return b.purge(ctx, stateStream, jetstream.StreamPurgeRequest{
 		Subject: stateSubject(workerKeyPrefix + state.ID), Sequence: state.Revision + 1,
 	})
@@ -104,28 +96,28 @@ func (b *Broker) ForgetWorker(ctx context.Context, state WorkerState) error {
 
 // State returns the whole bucket in one request. Any replica may answer, so it
 // may be a little old, and may lack a key that was being written.
-func (b *Broker) State(ctx context.Context) (State, error) {
+func (b *Broker) State(ctx context.Context) (rawstate.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	sub, err := b.nc.SubscribeSync(b.nc.NewInbox())
 	if err != nil {
-		return State{}, err
+		return rawstate.Listing{}, err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // It fails only with the connection.
 	request := fmt.Appendf(nil, `{"multi_last":[%q]}`, stateSubject(">"))
 	if err := b.nc.PublishRequest(b.apiSubject("DIRECT.GET."+stateStream), sub.Subject, request); err != nil {
-		return State{}, err
+		return rawstate.Listing{}, err
 	}
-	state := State{Shards: map[int]ShardState{}, Workers: map[string]WorkerState{}}
+	state := rawstate.Listing{Shards: map[int]rawstate.Shard{}, Workers: map[string]rawstate.Worker{}}
 	for {
 		msg, err := sub.NextMsgWithContext(ctx)
 		if err != nil {
-			return State{}, fmt.Errorf("listing %s: %w", StateBucket, err)
+			return rawstate.Listing{}, fmt.Errorf("listing %s: %w", StateBucket, err)
 		}
 		switch status := msg.Header.Get(statusHeader); status {
 		case "":
 			if err := addToListing(state, msg); err != nil {
-				return State{}, err
+				return rawstate.Listing{}, err
 			}
 		case "204", "404": // The end of the batch, or no more to be had.
 			return state, nil
@@ -133,15 +125,15 @@ func (b *Broker) State(ctx context.Context) (State, error) {
 			// Workers in a restart loop leave more heartbeats than a listing can hold.
 			// Those that are alive write theirs again at once.
 			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards - 1} // One is for storeKey.
-			return State{}, errors.Join(fmt.Errorf("%s has over %d keys", StateBucket, maxListed), b.purge(ctx, stateStream, crowded))
+			return rawstate.Listing{}, errors.Join(fmt.Errorf("%s has over %d keys", StateBucket, maxListed), b.purge(ctx, stateStream, crowded))
 		default:
-			return State{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
+			return rawstate.Listing{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
 		}
 	}
 }
 
-func addToListing(s State, msg *nats.Msg) error {
-	var stamp Stamp
+func addToListing(s rawstate.Listing, msg *nats.Msg) error {
+	var stamp rawstate.Stamp
 	var err error
 	if stamp.Revision, err = strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
 		return err
@@ -152,12 +144,12 @@ func addToListing(s State, msg *nats.Msg) error {
 	key := strings.TrimPrefix(msg.Header.Get(jetstream.SubjectHeader), stateSubject(""))
 	if number, ok := strings.CutPrefix(key, shardKeyPrefix); ok {
 		if shard, notNumber := strconv.Atoi(number); notNumber == nil {
-			state := ShardState{Stamp: stamp}
+			state := rawstate.Shard{Stamp: stamp}
 			err = decodeState(key, msg.Data, &state)
 			s.Shards[shard] = state
 		}
 	} else if id, ok := strings.CutPrefix(key, workerKeyPrefix); ok && len(msg.Data) > 0 {
-		state := WorkerState{Stamp: stamp}
+		state := rawstate.Worker{Stamp: stamp}
 		if err = decodeState(key, msg.Data, &state); state.Joined == 0 {
 			state.Joined = stamp.Revision
 		}
@@ -167,7 +159,7 @@ func addToListing(s State, msg *nats.Msg) error {
 }
 
 // decodeState leaves state as it is if the key has been deleted.
-func decodeState[T ShardState | WorkerState | rawstate.Store](key string, value []byte, state *T) error {
+func decodeState[T rawstate.Shard | rawstate.Worker | rawstate.Store](key string, value []byte, state *T) error {
 	if len(value) == 0 {
 		return nil
 	}

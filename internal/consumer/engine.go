@@ -186,6 +186,21 @@ func (e *engine) checkpoint(sh *ownedShard) (dispatch.Commit, error) {
 	return e.dispatcher.Checkpoint(sh.number)
 }
 
+// lowestCheckpoint returns the lowest of the shards', or 0 if there are none.
+func (e *engine) lowestCheckpoint() uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var all []uint64
+	for number := range e.shards {
+		commit, _ := e.dispatcher.Checkpoint(number) // The shard's owner meets any error too.
+		all = append(all, commit.Checkpoint)
+	}
+	if all == nil {
+		return 0
+	}
+	return slices.Min(all)
+}
+
 func (e *engine) committed(sh *ownedShard, checkpoint uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

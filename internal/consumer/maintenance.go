@@ -52,13 +52,16 @@ func (m maintenance) trim(ctx context.Context, last uint64) error {
 }
 
 // secure lets the checkpoints follow the reading: as often as leases are renewed, and at every
-// tick while the stream needs the room.
+// tick while the stream needs the room. It spends no request while that would free nothing.
 func (m maintenance) secure(ctx context.Context) error {
 	var next time.Time
 	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
-		witnessed, secured := m.evidence.marks()
 		now := m.env.scheduler.Now()
-		if witnessed.Sequence <= secured.Sequence || now.Before(next) && m.env.raw.Load().Usage < 0.5 {
+		if now.Before(next) && m.env.raw.Load().Usage < 0.5 {
+			return nil
+		}
+		witnessed, secured := m.evidence.marks()
+		if witnessed.Sequence <= secured.Sequence || m.engine.lowestCheckpoint() <= max(secured.Sequence, m.env.raw.Load().First-1) {
 			return nil
 		}
 		next = now.Add(min(m.env.config.LeaseTimeout/4, m.env.config.CheckpointInterval))

@@ -44,9 +44,9 @@ func TestTheContractsExampleIsStoredByteForByte(t *testing.T) {
   "query_hash": "9f2c",
   "payload_sha256": "%x",
   "payload_bytes": 26,
-  "sink": {"version":1,"payload":"payload.jsonl","attempt":0,"cursor":{"origin":%d,"sequence":%[4]d,"end":%[4]d}}
+  "sink": {"version":1,"payload":"payload.jsonl","attempt":0,"cursor":{"origin":%d,"sequence":%[4]d,"end":%[4]d,"time":%[5]q}}
 }
-`, end.Time.UTC().Format("2006-01-02T15:04:05.000Z"), sha256.Sum256([]byte(row+"\n")), first, end.Sequence)
+`, end.Time.UTC().Format("2006-01-02T15:04:05.000Z"), sha256.Sum256([]byte(row+"\n")), first, end.Sequence, end.Time.UTC().Format(time.RFC3339Nano))
 		if got := r.File(p.path() + "/metadata.json"); got != want {
 			t.Errorf("the metadata is\n%s\nwant\n%s", got, want)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,6 +24,19 @@ func TestATrickleOfRowsCostsFourRequests(t *testing.T) {
 		r.send(part("warm").end(0))
 		r.AwaitTrimmed()
 
+		// The mark that lets the stream be trimmed is shared by all partitions up to then.
+		var own, puts, shared atomic.Int64
+		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
+			if strings.Contains(req.Key, "_sinkworker/history") {
+				shared.Add(1)
+				return s3test.Pass
+			}
+			own.Add(1)
+			if req.Op == s3test.PutObject {
+				puts.Add(1)
+			}
+			return s3test.Pass
+		})
 		s.Proxy.ResetCounts()
 		for i := range 500 {
 			r.send(p.unnumbered(i, i+1))
@@ -30,8 +44,8 @@ func TestATrickleOfRowsCostsFourRequests(t *testing.T) {
 		r.send(p.end(500))
 		r.wantPartition(p, p.rows(0, 500))
 		r.AwaitTrimmed()
-		if s.Proxy.Requests() != 4 || s.Proxy.Requests(s3test.PutObject) != 2 {
-			t.Errorf("the partition cost %v", s.Proxy.Counts())
+		if own.Load() != 4 || puts.Load() != 2 || shared.Load() > 3 {
+			t.Errorf("the partition cost %v, of which %d for the mark", s.Proxy.Counts(), shared.Load())
 		}
 		r.wantNoStaging()
 	})

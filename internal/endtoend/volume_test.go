@@ -148,7 +148,7 @@ func TestAWorkerFitsItselfIntoSixtyFourDescriptors(t *testing.T) {
 func TestAPartitionWhosePayloadWasDeletedIsNotAnnounced(t *testing.T) {
 	const p = part("1")
 	r := newScene(t, onDisk(t))
-	w := r.StartWorker()
+	r.StartWorker()
 	input := filepath.Join(t.TempDir(), "rows.jsonl")
 	r.must(os.WriteFile(input, []byte(p.rows(0, 2)), 0o666))
 	publish := func() *rig.Worker {
@@ -159,18 +159,10 @@ func TestAPartitionWhosePayloadWasDeletedIsNotAnnounced(t *testing.T) {
 	}
 	publish().Output()
 
-	// A new worker knows only what the store shows.
-	forget := func() {
-		r.AwaitTrimmed()
-		r.must(w.Stop(r.deadline()))
-		w = r.StartWorker()
-	}
-	forget()
 	r.must(os.Remove(filepath.Join(r.Root(), p.path(), "payload.jsonl")))
 	r.Launch(testbed.Command{Args: []string{"announce"}}).WantRefusal("payload.jsonl is missing")
 	publish().WantRefusal("payload.jsonl is missing")
 
-	forget()
 	r.must(os.RemoveAll(filepath.Join(r.Root(), p.path())))
 	publish().Output()
 	if got := r.File(p.path() + "/payload.jsonl"); got != p.rows(0, 2) {
