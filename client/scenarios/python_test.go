@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
@@ -19,8 +18,7 @@ func TestThePythonClient(t *testing.T) {
 }
 
 func TestBothClientsWithAWorkerOfTheLastRelease(t *testing.T) {
-	worker, err := testbed.WorkerBinaryAt(testbed.LastRelease)
-	rig.Check(t, err)
+	worker, _ := rig.LastRelease(t)
 	for name, newDriver := range map[string]func(*testing.T, *rig.Rig) driver{"go": driveGo, "python": drivePython} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

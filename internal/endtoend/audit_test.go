@@ -104,8 +104,7 @@ func TestTheLedgerIsWrittenOnSIGTERMAndOutlivesItsEvents(t *testing.T) {
 
 // startLastRelease starts a worker of the release that had no ledger.
 func (r *scene) startLastRelease() (*rig.Worker, string) {
-	binary, err := testbed.WorkerBinaryAt(testbed.LastRelease)
-	r.must(err)
+	binary, _ := rig.LastRelease(r.T)
 	return r.Launch(testbed.Command{Path: binary, Args: []string{"run"}}).AwaitReady(), binary
 }
 

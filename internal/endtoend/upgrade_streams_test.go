@@ -1,7 +1,8 @@
 package endtoend
 
 import (
-	"os/exec"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,13 +11,10 @@ import (
 )
 
 func TestStreamsWithoutSizesKeepWorkingAndAreUpgradedByOneCommand(t *testing.T) {
-	const unsizedRelease, disk = "1cbcb2b", 16 << 20
+	const disk = 16 << 20
 	t.Parallel()
-	users, err := exec.Command("git", "show", unsizedRelease+":deploy/nats/users.conf").Output()
-	if err != nil {
-		t.Skipf("this clone lacks commit %s: %v", unsizedRelease, err)
-	}
-	old, err := testbed.WorkerBinaryAt(unsizedRelease)
+	old, source := rig.LastRelease(t)
+	users, err := os.ReadFile(filepath.Join(source, "deploy/nats/users.conf"))
 	rig.Check(t, err)
 	r := newSceneWith(t, rig.Options{
 		Shipped: true, ServerFiles: map[string]string{"users.conf": string(users)}, ServerEnv: []string{"BROKER_MAX_STORE=16MB"},

@@ -19,6 +19,9 @@ const BrokerVariable = "SINKWORKER_TEST_NATS_SERVER"
 // LastRelease is the commit whose workers must be able to run beside today's.
 const LastRelease = "1cbcb2b"
 
+// ErrNoCommit is what a shallow clone, or a copy without history, gives for LastRelease.
+var ErrNoCommit = errors.New("this clone has no commit")
+
 const (
 	workerPackage = "github.com/sinkworker/sinkworker/cmd/sinkworker"
 	brokerPackage = "github.com/nats-io/nats-server/v2"
@@ -83,7 +86,7 @@ func WorkerBinaryAt(commit string) (string, error) {
 func SourceAt(commit string) (string, error) {
 	hash, err := output(startDir, "git", "rev-parse", "--verify", "--end-of-options", commit+"^{commit}")
 	if err != nil {
-		return "", fmt.Errorf("this clone has no commit %q: %w", commit, err)
+		return "", fmt.Errorf("%w %q: %w", ErrNoCommit, commit, err)
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {

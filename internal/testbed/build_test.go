@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
 func TestTheLastReleaseIsBuiltFromTheClone(t *testing.T) {
-	released, err := testbed.WorkerBinaryAt(testbed.LastRelease)
-	must(t, err)
+	released, _ := rig.LastRelease(t)
 	must(t, exec.Command(released, "version").Run())
 
 	// A Go program holds the paths of its source files.

@@ -16,11 +16,8 @@ import (
 
 // oldScene has today's worker among the last release's users and streams.
 func oldScene(t *testing.T) scene {
-	source, err := testbed.SourceAt(testbed.LastRelease)
-	rig.Check(t, err)
+	old, source := rig.LastRelease(t)
 	users, err := os.ReadFile(filepath.Join(source, "deploy/nats/users.conf"))
-	rig.Check(t, err)
-	old, err := testbed.WorkerBinaryAt(testbed.LastRelease)
 	rig.Check(t, err)
 	r := rig.New(t, rig.Options{Shipped: true, ServerFiles: map[string]string{"users.conf": string(users)}})
 	r.Launch(testbed.Command{Path: old, Args: []string{"init"}}).Output()
@@ -40,8 +37,7 @@ func TestSettingAsideNeedsNoUpgrade(t *testing.T) {
 func TestALoaderOfTheLastReleaseGetsHistoryWhileItRunsAndStillStarts(t *testing.T) {
 	t.Parallel()
 	s := oldScene(t)
-	source, err := testbed.SourceAt(testbed.LastRelease)
-	rig.Check(t, err)
+	_, source := rig.LastRelease(t)
 	program := filepath.Join(t.TempDir(), "loader")
 	rig.Exec(t, source, "go", "build", "-o", program, "./docs/examples/go/loader")
 	start := func() *rig.Worker {
