@@ -102,7 +102,7 @@ func (b *Broker) FindQuietPoint(ctx context.Context, id partition.ID) (QuietPoin
 func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int64) error {
 	msg := &nats.Msg{
 		Subject: events.Subject(quiet.id, events.Abort),
-		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}},
+		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}, events.DiscardHeader: {"true"}},
 	}
 	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(quiet.last, partitionFilter(quiet.id)))
 	if isWrongLastSequence(err) {

@@ -172,7 +172,8 @@ func (e *evidence) compare(ctx context.Context, mark events.Mark, verdict func(h
 	})
 }
 
-// reached checks a sequence that has no mark, because an earlier release wrote it.
+// reached checks that the stream has come as far as a checkpoint or a segment for which there
+// is no mark. Earlier releases left such.
 func (e *evidence) reached(ctx context.Context, sequence uint64, secured events.Mark) error {
 	if sequence <= secured.Sequence {
 		return nil

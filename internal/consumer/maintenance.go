@@ -51,8 +51,8 @@ func (m maintenance) trim(ctx context.Context, last uint64) error {
 	return m.env.broker.Trim(ctx, last)
 }
 
-// secure lets the checkpoints follow the reading: as often as leases are renewed, and at every
-// tick while the stream needs the room. It spends no request while that would free nothing.
+// secure adds marks, without which the checkpoints cannot move: one for each renewal interval,
+// or one a tick while the stream needs the room.
 func (m maintenance) secure(ctx context.Context) error {
 	var next time.Time
 	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
@@ -61,7 +61,9 @@ func (m maintenance) secure(ctx context.Context) error {
 			return nil
 		}
 		witnessed, secured := m.evidence.marks()
-		if witnessed.Sequence <= secured.Sequence || m.engine.lowestCheckpoint() <= max(secured.Sequence, m.env.raw.Load().First-1) {
+		trimmable := max(secured.Sequence, m.env.raw.Load().First-1)
+		if witnessed.Sequence <= secured.Sequence || m.engine.lowestCheckpoint() <= trimmable {
+			// No more of the stream could be trimmed with a new mark than without.
 			return nil
 		}
 		next = now.Add(min(m.env.config.LeaseTimeout/4, m.env.config.CheckpointInterval))

@@ -135,7 +135,7 @@ func (r reader) deliver(ctx context.Context, feed Feed) error {
 		}
 		position := feed.Position()
 		if witnessed, _ := r.evidence.marks(); position > witnessed.Sequence {
-			// A heartbeat has moved it, and gives no timestamp. A busy broker may be slow to.
+			// A heartbeat has moved the position, and has no timestamp, so ask the broker for one.
 			var last uint64
 			err := retry.Policy{Tries: 5, Scheduler: r.env.scheduler}.Do(ctx, func() (err error) {
 				last, err = r.witness(ctx, feed)

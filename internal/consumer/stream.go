@@ -41,7 +41,7 @@ func (s stream) inspect(ctx context.Context) (broker.Raw, error) {
 // a few times until it has, because a server that has not yet learnt that it was deposed may
 // answer.
 func (s stream) inspectAt(ctx context.Context, sequence uint64) (broker.Raw, error) {
-	const doubts = 5
+	const doubts = 15 // Such a server goes on answering for up to 20 seconds.
 	for doubt := 0; ; doubt++ {
 		raw, err := s.inspect(ctx)
 		if err != nil || sequence <= raw.Last || !raw.Replicated || doubt == doubts {

@@ -15,6 +15,10 @@ const (
 	EncodingHeader = "Content-Encoding"
 )
 
+// DiscardHeader marks an abort as an operator's, which also drops parked messages. It matches
+// only as it is spelled here.
+const DiscardHeader = "Raw-Discard"
+
 // MaxNumber is the highest attempt or offset: the last integer that every JSON
 // parser keeps exactly.
 const MaxNumber = 1<<53 - 1

@@ -16,9 +16,9 @@ import (
 // that the stream can be replaced. Workers then handle them as they do any parked messages.
 //
 // Messages that workers may have handled keep their sequences, so handling them again has no
-// effect. Those that came after the last mark were never acted on, and their sequences may
-// have belonged to others before the stream went back. They get new ones, above all that
-// were ever used.
+// effect. Those that came after the last mark are in no segment or dead letter, and their
+// sequences may have belonged to others before the stream went back. They get new ones, above
+// all that were ever used.
 type Rescue struct {
 	Store store.Store
 	// Origin names the stream, and Last is its last message. It must take no more.
@@ -88,6 +88,17 @@ func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled t
 			handled = e.Mark.Time
 		}
 		base = max(base, e.Origin+1, e.Mark.Sequence+1)
+	}
+	if handled.Unix() <= 0 {
+		// A release without marks read the stream. Its segments hold no message newer than they are.
+		for file, err := range r.Store.List(ctx, "_staging") {
+			if err != nil {
+				return 0, handled, err
+			}
+			if file.Modified.After(handled) {
+				handled = file.Modified
+			}
+		}
 	}
 	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
 		return entries[n-1].Origin, handled, nil

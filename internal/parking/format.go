@@ -39,7 +39,7 @@ func parseFolder(dir string) (partition.ID, bool) {
 type kind string
 
 const (
-	// note says why the partition was parked. Its sequences are the stream's last at the time.
+	// note says why the partition was parked. Its sequences are its latest message's at the time.
 	note kind = "reason"
 	// run has all of the partition's messages from its first sequence to its last.
 	run kind = "messages"

@@ -1,6 +1,6 @@
 // Package parking keeps, in the store, the messages of partitions that cannot be worked on
-// now, so that the stream need not. A partition's state is a function of its messages, so
-// handling them days later gives what handling them at once would have.
+// now, so that the stream need not. They keep their timestamps, so handling them days later
+// gives what handling them at once would have.
 //
 // Its files are create-only, and their names say which messages they hold. Writers may
 // overlap, and a late one harms nothing: a message that is handled twice has no effect the
@@ -176,7 +176,7 @@ func (l *Log) create(ctx context.Context, f file, content []byte) error {
 }
 
 // Begin notes why the partition is parked, unless the log has a reason already. last is the
-// stream's last sequence.
+// sequence of its latest message.
 func (l *Log) Begin(ctx context.Context, reason string, last uint64) error {
 	if l.latest(note).kind == note {
 		return nil
@@ -187,22 +187,18 @@ func (l *Log) Begin(ctx context.Context, reason string, last uint64) error {
 // Append adds the partition's next messages, apart from those that the log has. After an
 // error it may be called again.
 //
-// An abort that was sent after Begin, for the highest attempt, drops the messages before it
-// at once: they may never be handled, and it is how an operator gives them up. An abort that
-// was in the stream already keeps its turn, so that it leaves a complete partition alone, as
-// it would have if nothing had been parked.
+// An operator's abort for the highest attempt drops the messages before it at once, since they
+// may never be handled. An extractor's keeps its turn, so that it leaves a complete partition
+// alone, as it would have if nothing had been parked.
 func (l *Log) Append(ctx context.Context, messages []events.Message) error {
-	if l.unreadable != nil {
-		return l.unreadable
-	}
-	have, begun := l.Describe(), l.latest(note).last
+	have := l.Describe()
 	from := 0
 	for i := range messages {
 		msg := &messages[i]
 		switch {
 		case msg.Sequence <= have.Last:
 			from = i + 1
-		case msg.Kind == events.Abort && msg.Defect == nil && msg.Sequence > begun && msg.Parsed.Attempt >= have.Attempt:
+		case msg.Kind == events.Abort && msg.Defect == nil && msg.Header[events.DiscardHeader] != nil && msg.Parsed.Attempt >= have.Attempt:
 			if err := l.write(ctx, drop, messages[i:i+1]); err != nil {
 				return err
 			}
@@ -215,7 +211,8 @@ func (l *Log) Append(ctx context.Context, messages []events.Message) error {
 		return err
 	}
 	dropped := l.DroppedAt()
-	return l.remove(ctx, func(f file) bool { return f.kind != note && f.last < dropped })
+	_ = l.remove(ctx, func(f file) bool { return f.kind != note && f.last < dropped }) // They count for nothing if they stay.
+	return nil
 }
 
 // Adopt parks messages as they are, whatever the log has already. None drops any other.

@@ -153,6 +153,9 @@ func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
 		return err
 	}
 	a.span.saw(msg.Header)
+	if msg.Kind != events.Rows {
+		a.late.close() // Any fetch that sent late rows is over.
+	}
 	err = a.performAll(ctx, a.assembly.Apply(current.input, a.blocked), &current)
 	a.shared.decoder.release(&current)
 	if w := a.files.writer; err == nil && w != nil && w.Crowded() {
@@ -378,7 +381,6 @@ func (a *assembler) announceAgain(ctx context.Context, end *events.Message) erro
 		return err
 	}
 	defer a.shared.bulky.Release()
-	a.late.close() // The fetch that sent late rows is over.
 	found, err := a.openFinalized(ctx)
 	if err != nil {
 		return err

@@ -14,15 +14,15 @@ type lateRows struct {
 	loaded bool
 	// next is the offset after the last rows that were found.
 	next int64
-	// searched means that a search of the whole index has found nothing.
-	searched bool
+	// searches counts those of the whole index.
+	searches int
 }
 
 // contains reports whether the partition has a message's rows: at their offset if they are
 // numbered, and otherwise anywhere.
 func (l *lateRows) contains(m assembly.Input, rows jsonl.Rows) (bool, error) {
-	// Searching a large partition for each message of a fetch that differs would take too long.
-	const smallPartition = 64 << 10
+	// Searching a large partition for each message of a fetch would take too long.
+	const smallPartition, fewSearches = 64 << 10, 4
 	if l.index == nil {
 		return false, nil
 	}
@@ -31,9 +31,9 @@ func (l *lateRows) contains(m assembly.Input, rows jsonl.Rows) (bool, error) {
 		likely = m.Offset
 	}
 	at, err := l.index.Find(rows, likely, likely)
-	if at < 0 && err == nil && !m.Numbered && (!l.searched || l.index.Len() <= smallPartition) {
+	if at < 0 && err == nil && !m.Numbered && (l.searches < fewSearches || l.index.Len() <= smallPartition) {
 		at, err = l.index.Find(rows, 0, l.index.Len())
-		l.searched = at < 0
+		l.searches++
 	}
 	if at >= 0 {
 		l.next = at + m.Count

@@ -29,11 +29,11 @@ func TestEveryStoryEndsTheSameIfTheStoreRefusesItForAWhile(t *testing.T) {
 					r := newRig(t, story.script)
 					r.turn(from, false)
 					r.refused = refused
-					// An abort that comes once the partition is parked has a story of its own.
-					for read := -1; read != int(r.read); {
-						read = int(r.read)
-						r.turn(len(r.stream), true)
+					for int(r.read) < len(r.stream) {
+						r.turn(1, true)
 					}
+					r.turn(0, true)
+					r.turn(len(r.stream), true)
 					if r.checkpoint() != uint64(len(r.stream)) {
 						t.Fatalf("with %s refused from message %d, it holds the stream at %d", refused, from, r.checkpoint())
 					}
@@ -68,8 +68,10 @@ func TestDyingAtEachStepOfParkingAndUnparkingLosesNothing(t *testing.T) {
 	}
 }
 
-func TestAnAbortDropsAParkedPartitionWhileTheStoreStillRefusesIt(t *testing.T) {
+func TestAnOperatorsAbortDropsAParkedPartitionWhileTheStoreStillRefusesIt(t *testing.T) {
 	r := newRig(t, []sent{rowsAt(1, 0, "a"), endAt(1, 1), abortAt(0), abortAt(1), rowsAt(1, 0, "x"), endAt(1, 1)})
+	r.stream[2].Header[events.DiscardHeader] = []string{"true"} // It is for another attempt.
+	r.stream[3].Header[events.DiscardHeader] = []string{"true"}
 	r.refused = "customer_id="
 	r.turn(3, false)
 	before := r.parked()
@@ -80,6 +82,15 @@ func TestAnAbortDropsAParkedPartitionWhileTheStoreStillRefusesIt(t *testing.T) {
 	r.refused = ""
 	r.finish()
 	r.want(finalizedAs("x", nil))
+}
+
+func TestAFailedRerunDoesNotAbortACompletePartitionThatIsParked(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(1, 0, "a"), endAt(1, 1), abortAt(2)})
+	r.refused = "customer_id="
+	r.readAll()
+	r.refused = ""
+	r.finish()
+	r.want(finalizedAs("a", nil))
 }
 
 func TestMessagesThatARestoredStreamPutsBehindASealAreNotTakenForReplays(t *testing.T) {

@@ -34,7 +34,8 @@ type Partition struct {
 	// trouble is why the partition was parked, or why its last try failed.
 	trouble  error
 	failures int
-	nextTry  time.Time
+	// nextTry is when the next try is due. New messages can bring it forward to soonestTry.
+	nextTry, soonestTry time.Time
 	// told keeps each try from repeating the dead letters and events of the ones before it.
 	told told
 }
@@ -117,7 +118,8 @@ func (p *Partition) postpone(cause error, took time.Duration) {
 	p.trouble = cause
 	p.failures++
 	pause := retry.Policy{First: c.LongestPause / 64, Longest: c.LongestPause, Scheduler: c.Scheduler}.Pause(p.failures)
-	p.nextTry = c.Scheduler.Now().Add(max(pause, 10*min(took, c.LongestPause)))
+	now, rest := c.Scheduler.Now(), 10*min(took, c.LongestPause)
+	p.soonestTry, p.nextTry = now.Add(rest), now.Add(max(pause, rest))
 }
 
 // openLog lists the parked messages. Their sequences, like any that come from the store, must
@@ -157,10 +159,10 @@ func (p *Partition) park(ctx context.Context, t assembly.Turn) error {
 		reason = p.trouble.Error()
 	}
 	if errors.Is(p.trouble, errWaiting) {
-		p.failures, p.nextTry = 0, time.Time{} // These may be the rows.
+		p.nextTry = p.soonestTry // These may be the rows.
 	}
 	return call(ctx, func() error {
-		if err := p.log.Begin(ctx, reason, max(t.Last, last)); err != nil {
+		if err := p.log.Begin(ctx, reason, last); err != nil {
 			return err
 		}
 		return p.log.Append(ctx, t.Messages)

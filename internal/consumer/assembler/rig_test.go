@@ -218,7 +218,7 @@ func (r *rig) Publish(_ context.Context, event events.Event) error {
 func (r *rig) turn(n int, stage bool) bool {
 	end := min(int(r.read)+n, len(r.stream))
 	t := assembly.Turn{Messages: r.stream[r.read:end], MayRepeat: true, Committed: r.committed}
-	t.Clock.Now.Sequence, t.Last = uint64(end), uint64(end)
+	t.Clock.Now.Sequence = uint64(end)
 	if end < len(r.stream) {
 		t.Clock.Now.Time = r.stream[end].Time
 	} else {

@@ -10,7 +10,8 @@ import (
 )
 
 // Assembly is the state of one partition: a function of its messages and their
-// timestamps alone, so that whoever reads them reaches the same decisions.
+// timestamps, so that whoever reads them reaches the same decisions. Only whether a gap
+// timed out can differ, if one reader knows that extractors were blocked and another not.
 type Assembly struct {
 	gapTimeout time.Duration
 

@@ -25,10 +25,9 @@ type Turn struct {
 	// StageUpTo asks for staging if that would let the checkpoint pass a message at or
 	// before it.
 	StageUpTo uint64
-	// Committed is the shard's checkpoint, as the broker has it, and Last the stream's last
-	// sequence as it was last seen.
-	Committed, Last uint64
-	Parking         Parking
+	// Committed is the shard's checkpoint, as the broker has it.
+	Committed uint64
+	Parking   Parking
 }
 
 // Parking says what a turn is to do about parking.

@@ -295,7 +295,7 @@ func (d *Dispatcher) Next() (Turn, bool) {
 		p.state = running
 		t := Turn{Shard: sh.number, Subject: p.subject, of: member{sh, p}}
 		t.Work.Messages, t.bytes = p.takeFromInbox(d.config.turnSize())
-		t.Work.StageUpTo, t.Work.Committed, t.Work.Last = sh.stageUpTo, sh.committed, d.stream.Last
+		t.Work.StageUpTo, t.Work.Committed = sh.stageUpTo, sh.committed
 		t.Work.MayRepeat = len(t.Work.Messages) > 0 && t.Work.Messages[0].Sequence <= sh.inherited
 		t.Work.Parking, t.Work.Clock.Blocked = d.parkingFor(sh, p), d.blocked
 		if sh.caughtUp(p) {

@@ -115,7 +115,9 @@ func (o *operator) discard() {
 	}
 	p := pick(w.roll, parked...)
 	e, abort := w.checker.about(p.ID.CustomerID), model.AbortAt(int(p.Attempt))
-	if stored, err := w.server.publish(events.Subject(p.ID, events.Abort), abort.Header(), nil); err == nil {
+	header := abort.Header()
+	header[events.DiscardHeader] = []string{"true"}
+	if stored, err := w.server.publish(events.Subject(p.ID, events.Abort), header, nil); err == nil {
 		w.journal.note("operator", "discards %s with message %d", e, stored.Sequence)
 		e.take(abort, stored)
 		e.setbacks++
