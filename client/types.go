@@ -54,6 +54,7 @@ const (
 	Aborted          = events.Aborted
 	AlreadyFinalized = events.AlreadyFinalized
 	Conflict         = events.Conflict
+	Deleted          = events.PartitionDeleted
 )
 
 // RejectedError is a worker's refusal to finalize a partition.

@@ -83,6 +83,17 @@ func TestRejectedEventsOfEveryReason(t *testing.T) {
 			r.verdict(t, id)
 			send(events.Rows, row)
 		},
+		events.PartitionDeleted: func() {
+			send(events.End, plainEnd)
+			r.verdict(t, id)
+			r.Sinkworker("delete", id.Path(), "--reason", "asked", "--yes")
+			event, body := r.verdict(t, id)
+			if event.Deleted == nil {
+				t.Fatalf("delete published %s", body)
+			}
+			wantValidEvent(t, event, body)
+			send(events.Rows, row)
+		},
 		events.Conflict: func() {
 			folder := filepath.Join(r.Root(), id.Path())
 			rig.Check(t, os.MkdirAll(folder, 0o700))

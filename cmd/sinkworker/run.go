@@ -88,7 +88,7 @@ func (a *app) run(ctx context.Context) error {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
 	recorder := ledger.NewRecorder(s, b, sched.System{}, a.cfg.CheckpointInterval.Get(), a.log)
-	g.Go(func() error { return a.workAndRecord(ctx, worker.Run, recorder) })
+	g.Go(func() error { return recorder.During(ctx, worker.Run) })
 	g.Go(func() error {
 		admin.System{Broker: b, Sink: s}.RememberStore(ctx, worker.Ready)
 		return nil

@@ -33,7 +33,7 @@ func TestTheShellPipelineRetriesWhatIsLackingAndAnAuditorGetsTheSameHead(t *test
 	}
 
 	rig.Check(t, w.Stop(rig.Context(t)))
-	audit := readBlocks(t, "docs/audit.md", 2)
+	audit := readBlocks(t, "docs/audit.md", 3)
 	audit[0].run(t, r.Dir)
 	if got, want := audit[1].run(t, r.Root()), r.Sinkworker("ledger", "head"); got != want {
 		t.Errorf("stock tools give the head %s, want %s", got, want)

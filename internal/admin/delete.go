@@ -15,6 +15,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -47,7 +48,7 @@ func (s System) FindTargets(ctx context.Context, sel partition.Selection) ([]Tar
 		}
 	}
 	q, d := &inquiry{System: s}, dossier{}
-	if err := errors.Join(q.gatherQueued(ctx, sel, d), q.gatherTraces(ctx, sel, d), s.gatherRecorded(ctx, sel, d)); err != nil {
+	if err := errors.Join(q.gatherQueued(ctx, sel, d), q.gatherParked(ctx, sel, d), q.gatherTraces(ctx, sel, d), s.gatherRecorded(ctx, sel, d)); err != nil {
 		return nil, err
 	}
 	letters, err := s.lettersOf(ctx, sel)
@@ -183,7 +184,7 @@ func (s System) recordDeletion(ctx context.Context, req DeleteRequest) (map[part
 }
 
 // stopWriters marks the targets as deleted, which stops any worker that opens one later.
-// A worker that may have one open already is sent an abort, and given time to come to it.
+// For one that has it open already there is an abort, which has it look for the mark.
 func (s System) stopWriters(ctx context.Context, targets []Target) error {
 	aborts, err := collect(overlap(ctx, only(each(targets), Target.isPartition), func(ctx context.Context, t Target) (uint64, error) {
 		if err := s.Sink.MarkDeleted(ctx, t.ID); err != nil {
@@ -191,7 +192,7 @@ func (s System) stopWriters(ctx context.Context, targets []Target) error {
 		}
 		_, err := s.Broker.FindQuietPoint(ctx, t.ID)
 		busy := errors.Is(err, broker.ErrBusy)
-		if !busy && (err != nil || t.Finalized) {
+		if err != nil && !busy {
 			return 0, err
 		}
 		sequence, err := s.Broker.AbortAll(ctx, t.ID)
@@ -238,6 +239,13 @@ func (s System) finishDeletion(ctx context.Context, id partition.ID, letters []u
 	}
 	if e.Action != ledger.Deleted {
 		return nil
+	}
+	parked, err := parking.Open(ctx, s.Sink.Store(), id)
+	if err == nil {
+		err = parked.Delete(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	// An earlier release's sweep takes the mark for stale staging while the files are there,
 	// so it is made sure of before and after they go.

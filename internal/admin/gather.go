@@ -12,6 +12,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -55,6 +56,7 @@ func (q *inquiry) gather(ctx context.Context, sel partition.Selection) dossier {
 		gather  func(context.Context, partition.Selection, dossier) error
 	}{
 		{"queued messages", q.Broker != nil, q.gatherQueued},
+		{"parked messages", q.Sink != nil, q.gatherParked},
 		{"staged rows", q.Sink != nil, q.gatherTraces},
 		{"rejected events", q.Broker != nil, q.gatherRejections},
 		{"dead letters", q.Broker != nil && q.Broker.Private(), q.gatherLetters},
@@ -74,6 +76,18 @@ func (q *inquiry) gatherQueued(ctx context.Context, sel partition.Selection, d d
 		}
 	}
 	return err
+}
+
+func (q *inquiry) gatherParked(ctx context.Context, sel partition.Selection, d dossier) error {
+	for log, err := range parking.List(ctx, q.Sink.Store()) {
+		if err != nil {
+			return err
+		}
+		if id := log.Describe().ID; sel.Matches(id) {
+			d.on(id).parked = log
+		}
+	}
+	return nil
 }
 
 func (q *inquiry) gatherTraces(ctx context.Context, sel partition.Selection, d dossier) error {
@@ -185,6 +199,9 @@ func (q *inquiry) conclude(ctx context.Context, sel partition.Selection, d dossi
 		case isRecorded:
 			return Whereabouts{Location: Locate(id), State: StateMissing, Detail: "it was finalized, and its files are gone; see sinkworker verify"}, nil
 		default:
+			if log := d[id].parked; log != nil {
+				d[id].why, _ = log.Reason(ctx) // It may have been cleared since the listing.
+			}
 			err := q.readLast(ctx, id, d[id])
 			return d[id].judge(id), err
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -55,6 +56,9 @@ type evidence struct {
 	// queued means that RAW holds messages of it, and last is the latest of those, if known.
 	queued bool
 	last   activity
+	// parked is set if its messages are, and why is the reason that was noted.
+	parked *parking.Log
+	why    string
 }
 
 // activity is a sign of an attempt at a place in RAW.
@@ -73,6 +77,8 @@ func (e *evidence) judge(id partition.ID) Whereabouts {
 		since = abort
 	}
 	switch cause := e.uncured(attempt, since); {
+	case e.parked != nil && !e.parked.Describe().Dropped:
+		w.State, w.Detail = StateParked, fmt.Sprintf("since %s: %s", e.parked.Describe().Since.UTC().Format(time.RFC3339), e.why)
 	case cause != nil:
 		w.State, w.Reason, w.Detail = StateRejected, string(cause.Reason), cause.Detail
 	case abort != 0 && !activeSinceAbort:
@@ -94,6 +100,9 @@ func (e *evidence) judge(id partition.ID) Whereabouts {
 // lastAbort returns the place in RAW of the latest abort that took effect, or 0.
 func (e *evidence) lastAbort() uint64 {
 	last := e.trace.Aborted
+	if e.parked != nil {
+		last = max(last, e.parked.DroppedAt())
+	}
 	for _, r := range e.rejections {
 		if r.Reason == events.Aborted {
 			last = max(last, r.Sequence)

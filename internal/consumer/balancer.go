@@ -151,7 +151,7 @@ func (b *balancer) acquire(ctx context.Context, owned []int, n int) error {
 			continue
 		}
 		n--
-		claim := lease.Claim{Shard: number, Worker: b.self.ID, Token: randomID(b.env.scheduler, 26), Expired: expired}
+		claim := lease.Claim{Shard: number, Worker: b.self.ID, Token: randomID(b.env.scheduler, 26), Expired: expired, Timeout: b.env.config.LeaseTimeout}
 		claims.Go(func() error {
 			l, err := lease.Acquire(ctx, b.env.broker, b.env.scheduler, claim)
 			if l != nil {

@@ -20,12 +20,14 @@ const (
 	Aborted          Reason = "aborted"
 	AlreadyFinalized Reason = "already_finalized"
 	Conflict         Reason = "conflict"
+	// PartitionDeleted alone leaves no dead letter, which would keep what was to be erased.
+	PartitionDeleted Reason = "deleted"
 )
 
 // Reasons lists every Reason.
 var Reasons = []Reason{
 	InvalidSubject, InvalidHeader, InvalidRow, InvalidMetadata, TooLarge, CountMismatch, DigestMismatch,
-	MissingRows, StaleAttempt, SpoiledAttempt, Aborted, AlreadyFinalized, Conflict,
+	MissingRows, StaleAttempt, SpoiledAttempt, Aborted, AlreadyFinalized, Conflict, PartitionDeleted,
 }
 
 // Rejection is a verdict on a message.

@@ -124,7 +124,7 @@ func (r *Recorder) record(ctx context.Context, from position, b batch) error {
 		if !p.Events.equal(from) {
 			return false // Another worker was first, and its position stands.
 		}
-		p.Events = b.end
+		p.Events, p.Unread = b.end, withUnread(p.Unread, filled.unread)
 		if b.lost {
 			p.Scan = scan{Since: number}
 		}

@@ -40,6 +40,8 @@ type progress struct {
 	Events position `json:"events,omitzero"`
 	// Scan is set while partitions may be missing whose events are gone.
 	Scan scan `json:"scan,omitzero"`
+	// Unread is the finalized partitions whose files the store refused, to be tried again.
+	Unread []Entry `json:"unread,omitempty"`
 }
 
 // position is a place in RAW_EVENTS, with the evidence that tells that stream from one

@@ -30,6 +30,8 @@ type Filled struct {
 	// PassedOver counts what is damaged or cannot be read, and Cause is the first's.
 	PassedOver int
 	Cause      error
+	// unread is those of them that are not known to be damaged.
+	unread []Entry
 }
 
 func (f *Filled) passOver(name string, cause error) {
@@ -92,8 +94,11 @@ func (w *Writer) complete(ctx context.Context, s *sink.RawSink, entries []Entry,
 	for i, err := range failures {
 		switch {
 		case err == nil || errors.Is(err, sink.ErrNotFound):
-		case errors.Is(err, sink.ErrDamaged) || failsAlone(ctx, s, &fresh[i]):
+		case errors.Is(err, sink.ErrDamaged):
 			filled.passOver(fresh[i].Path(), err)
+		case failsAlone(ctx, s, &fresh[i]):
+			filled.passOver(fresh[i].Path(), err)
+			filled.unread = append(filled.unread, fresh[i])
 		case lacksContents(fresh[i]):
 			return nil, err
 		}

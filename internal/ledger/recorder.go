@@ -38,6 +38,8 @@ type Recorder struct {
 	seen atomic.Pointer[tip]
 	// scanning is the Since of the scan that this recorder has claimed, or 0.
 	scanning atomic.Uint64
+	// retried is when the unread partitions were last tried. It belongs to the scanning goroutine.
+	retried time.Time
 }
 
 // NewRecorder returns a recorder that has each event in the ledger within interval.
@@ -47,8 +49,31 @@ func NewRecorder(s *sink.RawSink, e Events, scheduler sched.Scheduler, interval 
 	return r
 }
 
-// Run works until ctx ends, and outlasts any failure.
-func (r *Recorder) Run(ctx context.Context) {
+// During keeps the ledger while a worker's work runs, and returns what that returns. After a
+// clean stop it records the last events, if it can do so quickly.
+func (r *Recorder) During(ctx context.Context, work func(context.Context) error) error {
+	recording, stop := context.WithCancel(ctx)
+	job, recording := sched.NewGroup(recording, r.scheduler)
+	job.Go(func() error {
+		r.run(recording)
+		return nil
+	})
+	err := work(ctx)
+	stop()
+	if err := errors.Join(err, job.Wait()); err != nil {
+		return err
+	}
+	const patience = 3 * time.Second
+	ctx, cancel := sched.WithTimeout(context.WithoutCancel(ctx), r.scheduler, patience)
+	defer cancel()
+	if err := r.flush(ctx); err != nil {
+		r.log.WarnContext(ctx, "could not bring the ledger up to date; the next worker will", "error", err)
+	}
+	return nil
+}
+
+// run works until ctx ends, and outlasts any failure.
+func (r *Recorder) run(ctx context.Context) {
 	group, ctx := sched.NewGroup(ctx, r.scheduler)
 	scanDue := sched.NewSignal()
 	group.Go(func() error {
@@ -62,7 +87,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	})
 	group.Go(func() error {
 		return r.repeat(ctx, "could not scan the store for the ledger",
-			func() error { return r.scanIfDue(ctx) },
+			func() error { return errors.Join(r.scanIfDue(ctx), r.retryUnread(ctx)) },
 			func() error { return r.scheduler.Wait(ctx, scanDue) })
 	})
 	_ = group.Wait() // Both end only with ctx.
@@ -86,9 +111,8 @@ func (r *Recorder) repeat(ctx context.Context, failure string, work, pause func(
 	}
 }
 
-// Flush records every event that is published by now, and leaves any scan to another
-// worker. Call it after Run has returned and the worker has published its last event.
-func (r *Recorder) Flush(ctx context.Context) error {
+// flush records every event that is published by now, and leaves any scan to another worker.
+func (r *Recorder) flush(ctx context.Context) error {
 	if err := r.copyEvents(ctx, 0); err != nil {
 		return err
 	}
@@ -147,6 +171,9 @@ func (r *Recorder) scan(ctx context.Context) error {
 		return err
 	}
 	r.report(ctx, filled)
+	if err := r.noteUnread(ctx, nil, nil, filled.unread); err != nil {
+		return err
+	}
 	if err := r.updateScan(ctx, func(s *scan) { *s = scan{} }); err != nil {
 		return err
 	}

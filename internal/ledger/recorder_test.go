@@ -186,7 +186,7 @@ func TestOneWorkerScansAndADamagedPartitionStopsNoOther(t *testing.T) {
 	if entries := chained(t, s.files); len(entries) > 0 {
 		t.Fatal("a second worker scanned too")
 	}
-	rig.Check(t, first.Flush(ctx))
+	rig.Check(t, first.flush(ctx))
 	s.recorder = s.newRecorder()
 	s.settle()
 	s.wantAllRecorded()

@@ -11,23 +11,23 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
-// A deleted partition keeps one file: an abort, in its staging, at a position that no
-// message reaches. A writer lists that folder anyway, so it costs others no request. And
+// DeletedPosition is that of the one file that a deleted partition keeps: an abort, in its
+// staging, that no message comes after. A writer lists that folder anyway, so it costs others no request. And
 // a release that knows nothing of deletion takes every message for a replay from before
 // the abort, and so leaves the partition deleted too.
-const deletedPosition = math.MaxInt64
+const DeletedPosition = math.MaxInt64
 
 // ErrDeleted means that an operator deleted the partition. It is also an ErrConflict.
 var ErrDeleted error = conflictError("the partition was deleted, and stays so; use a new run ID")
 
-func (st *staging) deleted() bool { return st.aborted == deletedPosition }
+func (st *staging) deleted() bool { return st.aborted == DeletedPosition }
 
 // MarkDeleted keeps every later writer from the partition, for good.
 func (s *RawSink) MarkDeleted(ctx context.Context, id partition.ID) error {
 	if err := id.Validate(); err != nil {
 		return err
 	}
-	return s.createOnce(ctx, stagingDir(id)+"/"+abortName(deletedPosition), store.Bytes(nil))
+	return s.createOnce(ctx, stagingDir(id)+"/"+abortName(DeletedPosition), store.Bytes(nil))
 }
 
 // IsDeleted reports whether MarkDeleted has been called on the partition.
@@ -60,7 +60,7 @@ func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) (int, erro
 	}
 	// Staged rows go first, since a worker may have no right to delete the rest. Then the
 	// metadata, so that no reader finds a finalized partition without its payload.
-	names := st.namesUpTo(deletedPosition - 1)
+	names := st.namesUpTo(DeletedPosition - 1)
 	metadata := id.Path() + "/" + partition.MetadataFile
 	if slices.ContainsFunc(stored, func(f store.File) bool { return f.Name == metadata }) {
 		names = append(names, metadata)
@@ -73,15 +73,11 @@ func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) (int, erro
 	return len(names), s.store.Delete(ctx, names...)
 }
 
-// lateAfter is how long finalizing may take before the writer suspects that it was frozen.
-// In that time another could have finalized the partition, and an operator deleted it.
-const lateAfter = time.Second
+// DoubtWhen gives the writer a way to ask whether its caller has been out of touch for so
+// long that an operator may have deleted the partition meanwhile, unnoticed.
+func (w *PartitionWriter) DoubtWhen(late func() bool) { w.isLate = late }
 
-// Since says that what the caller knows of the partition is as old as t. Without it, the
-// first call of Finalize counts.
-func (w *PartitionWriter) Since(t time.Time) { w.since = t }
-
-func (w *PartitionWriter) late() bool { return w.sink.scheduler.Now().Sub(w.since).Abs() > lateAfter }
+func (w *PartitionWriter) late() bool { return w.isLate != nil && w.isLate() }
 
 // refuseIfDeleted returns ErrDeleted if the partition is. To save a request, it looks only
 // if there is a doubt.

@@ -8,20 +8,12 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/memory"
 	"github.com/sinkworker/sinkworker/internal/sink/sinktest"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
-
-type steppedClock struct {
-	sched.System
-	ahead *time.Duration
-}
-
-func (c steppedClock) Now() time.Time { return time.Now().Add(*c.ahead) }
 
 func oneRow(t *testing.T, s *sink.RawSink) *sink.PartitionWriter {
 	w, _, err := s.WritePartition(t.Context(), sinktest.ID)
@@ -54,18 +46,20 @@ func TestAWriterFrozenAtAnyCreateDoesNotBringADeletedPartitionBack(t *testing.T)
 	for _, file := range []string{partition.PayloadFile, partition.MetadataFile} {
 		files := memory.NewStore(time.Now)
 		other := sink.New(files, sink.Options{Volume: memory.NewVolume()})
-		clock := steppedClock{ahead: new(time.Duration)}
+		late := false
 		frozen := sink.New(sinktest.Intercept(files, func(call sinktest.Call) error {
 			if call.Method == "Create" && strings.HasSuffix(call.Name, file) {
-				*clock.ahead += time.Minute
+				late = true
 				_, err := oneRow(t, other).Finalize(t.Context(), sinktest.Metadata(1), nil)
 				rig.Check(t, err)
 				deleteIt(t, other)
 			}
 			return call.Do()
-		}), sink.Options{Volume: memory.NewVolume(), Scheduler: clock})
+		}), sink.Options{Volume: memory.NewVolume()})
 
-		if _, err := oneRow(t, frozen).Finalize(t.Context(), sinktest.Metadata(1), nil); !errors.Is(err, sink.ErrDeleted) {
+		w := oneRow(t, frozen)
+		w.DoubtWhen(func() bool { return late })
+		if _, err := w.Finalize(t.Context(), sinktest.Metadata(1), nil); !errors.Is(err, sink.ErrDeleted) {
 			t.Fatalf("frozen before %s, Finalize returned %v", file, err)
 		}
 		wantOnlyTheMark(t, files)

@@ -46,9 +46,6 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta partition.Metadata,
 	}
 	// From here the payload may be a link to the spool, which must not grow.
 	w.closed = errFinalizing
-	if w.since.IsZero() {
-		w.since = w.sink.scheduler.Now()
-	}
 	reader, err := w.createFiles(ctx, planned)
 	switch {
 	case err == nil || errors.Is(err, ErrFinalized):

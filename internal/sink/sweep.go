@@ -121,7 +121,7 @@ func (s *RawSink) ClearStaging(ctx context.Context, id partition.ID) error {
 	if err != nil || len(st.files) == 0 {
 		return err
 	}
-	return s.store.Delete(ctx, st.namesUpTo(deletedPosition-1)...)
+	return s.store.Delete(ctx, st.namesUpTo(DeletedPosition-1)...)
 }
 
 // ClearAborted deletes what the Abort at position dropped. Call it only once no
@@ -197,7 +197,7 @@ func (s *RawSink) sweepPartition(ctx context.Context, staged Folder, settled uin
 		if err := s.store.Sync(ctx, staged.ID.Path()); err != nil {
 			return st, err
 		}
-		return staging{}, s.store.Delete(ctx, st.namesUpTo(deletedPosition-1)...)
+		return staging{}, s.store.Delete(ctx, st.namesUpTo(DeletedPosition-1)...)
 	case st.aborted <= settled && !st.deleted():
 		return st, s.clearAborted(ctx, staged.ID, st, st.aborted)
 	default:

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"hash"
 	"io"
-	"time"
 
 	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -42,8 +41,8 @@ type PartitionWriter struct {
 	payloads []string
 	// placed is the payload file once Finalize knows it to hold these rows.
 	placed payloadFile
-	// since is when the caller last knew that no other writer had the partition.
-	since time.Time
+	// isLate is from DoubtWhen, or nil.
+	isLate func() bool
 }
 
 var newline = []byte{'\n'}

@@ -74,6 +74,7 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 	ctx, cancel = context.WithTimeout(ctx, verdictTimeout)
 	defer cancel()
 	feedErr := testbed.Poll(ctx, func() error { return feed.CatchUp(ctx) })
+	s.ledger.sent.Recorded = runErr == nil
 	result, err := checker.Verdict(ctx, s.ledger.sent)
 
 	tally := Tally{Seeds: 1, Faults: s.inflicted, Rejections: checker.Rejections(), Result: result}
@@ -132,8 +133,13 @@ func (s *storm) settled(ctx context.Context) error {
 		return fmt.Errorf("%s still holds %d messages, from sequence %d", wire.RawStream, state.Msgs, state.FirstSeq)
 	}
 	names, err := s.storage.List(ctx)
-	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "_staging/") }); i >= 0 {
+	if i := slices.IndexFunc(names, isUnsettled); i >= 0 {
 		return fmt.Errorf("%s is still there", names[i])
 	}
 	return err
+}
+
+// isUnsettled reports whether a file is staged, or is left of a deleted partition.
+func isUnsettled(name string) bool {
+	return strings.HasPrefix(name, "_staging/") && !strings.HasSuffix(name, wire.DeletionMark) || strings.HasPrefix(name, erasedSource+"/")
 }

@@ -27,6 +27,7 @@ func (s *storm) play(ctx context.Context, plan schedule) error {
 			return e.deliver(ctx, plan.jobs[i].firstFetch())
 		})
 	})
+	group.Go(func() error { return s.erase(ctx) })
 	lanes := map[string][]incident{}
 	for _, in := range plan.incidents {
 		lanes[in.lane()] = append(lanes[in.lane()], in)

@@ -31,6 +31,10 @@ type Sent struct {
 	Excuses map[string]Excuse
 	// Aborted holds the attempts for which an abort was sent.
 	Aborted []wire.Attempt
+	// Deleted holds the partitions that an operator deleted. None is among Partitions.
+	Deleted []wire.ID
+	// Recorded means that the workers have had time to put every partition in the ledger.
+	Recorded bool
 }
 
 // Partition is the attempt that an extractor completed.
@@ -46,6 +50,7 @@ type Checker struct {
 	firstSeen   map[wire.ID]snapshot
 	finalized   map[wire.ID][]wire.Event
 	rejected    []wire.Event
+	deleted     map[wire.ID]bool
 	deadLetters map[uint64]wire.DeadLetter
 }
 
@@ -53,6 +58,7 @@ type Checker struct {
 func New(store Store) *Checker {
 	return &Checker{
 		store:       store,
+		deleted:     map[wire.ID]bool{},
 		firstSeen:   map[wire.ID]snapshot{},
 		finalized:   map[wire.ID][]wire.Event{},
 		deadLetters: map[uint64]wire.DeadLetter{},
@@ -63,6 +69,10 @@ func New(store Store) *Checker {
 // read at once, so the sooner it is called, the more changes are caught. After
 // an error nothing is recorded.
 func (c *Checker) Event(ctx context.Context, event wire.Event) error {
+	if event.Type == wire.Deleted {
+		c.deleted[event.Data.ID] = true
+		return nil
+	}
 	if event.Type != wire.Finalized {
 		c.rejected = append(c.rejected, event)
 		return nil
@@ -89,6 +99,11 @@ func (c *Checker) Rejections() int { return len(c.deadLetters) }
 // could not be read, and nothing is known.
 func (c *Checker) Verdict(ctx context.Context, sent Sent) (Result, error) {
 	var result Result
+	names, err := c.store.List(ctx)
+	if err != nil {
+		return Result{}, fmt.Errorf("list the store: %w", err)
+	}
+	names = c.setDeletedAside(sent, names, &result)
 	folders := map[string]bool{}
 	for _, p := range sent.Partitions {
 		folders[p.Attempt.ID.Path()] = true
@@ -103,9 +118,10 @@ func (c *Checker) Verdict(ctx context.Context, sent Sent) (Result, error) {
 	}
 	c.checkRejections(sent, &result)
 
-	names, err := c.store.List(ctx)
-	if err != nil {
-		return Result{}, fmt.Errorf("list the store: %w", err)
+	if sent.Recorded {
+		if err := c.checkLedger(ctx, sent, names, &result); err != nil {
+			return Result{}, err
+		}
 	}
 	for _, name := range names {
 		if isStray(name, folders) {

@@ -22,6 +22,8 @@ const (
 	EventsWrong // ahead of the files, at odds with them, or under a second ID
 	GoodMessagesRejected
 	DeadLettersMissing
+	LedgerWrong // a broken chain, or a partition that is missing, repeated or misrecorded
+	DeletedReturned
 	damageKinds
 )
 
@@ -38,6 +40,8 @@ var damageNames = [damageKinds]string{
 	EventsWrong:              "events wrong",
 	GoodMessagesRejected:     "good messages rejected",
 	DeadLettersMissing:       "dead letters missing",
+	LedgerWrong:              "ledger wrong",
+	DeletedReturned:          "deleted partitions returned",
 }
 
 func (d Damage) String() string { return damageNames[d] }

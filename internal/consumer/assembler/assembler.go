@@ -49,6 +49,8 @@ const (
 	misaddressed
 	// unstorable: the store can never hold the partition, so every message is rejected.
 	unstorable
+	// deleted: an operator has deleted the partition, so every message is dropped.
+	deleted
 )
 
 // identify returns the identity that a subject without its last token spells, and whether it
@@ -125,6 +127,8 @@ func (a *assembler) open(ctx context.Context, mayRepeat bool) error {
 	switch {
 	case errors.Is(err, sink.ErrFinalized):
 		_, err = a.openFinalized(ctx)
+	case errors.Is(err, sink.ErrDeleted):
+		a.state, err = deleted, nil
 	case errors.Is(err, sink.ErrConflict):
 		a.state, a.refusal, err = unstorable, assembly.Conflict(err), nil
 	case err == nil:
@@ -140,7 +144,12 @@ func (a *assembler) openFinalized(ctx context.Context) (finalized, error) {
 }
 
 func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
+	if err := a.noticeDeletion(ctx, msg); err != nil {
+		return err
+	}
 	switch a.state {
+	case deleted:
+		return a.refuseDeleted(ctx, msg)
 	case misaddressed:
 		id, _, why := events.ParseSubject(msg.Subject)
 		return a.reject(ctx, id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: why})
@@ -362,6 +371,9 @@ func (a *assembler) refuseEnd(ctx context.Context, end *decoded, cause error) er
 			return err
 		}
 		return a.performAll(ctx, a.assembly.Apply(end.input, a.blocked), end)
+	case errors.Is(cause, sink.ErrDeleted):
+		a.forget()
+		return a.refuseDeleted(ctx, end.message)
 	case errors.Is(cause, sink.ErrDigestMismatch):
 		refusal.Rejection = assembly.WrongDigest(cause)
 	case errors.Is(cause, sink.ErrConflict):
@@ -397,4 +409,45 @@ func (a *assembler) finishSeal(ctx context.Context, end *events.Message) error {
 		return err
 	}
 	return a.files.clearStaging(ctx)
+}
+
+// An assembler learns that its partition is deleted when it opens it. If it had it open
+// already, it learns from the abort that sinkworker delete sends after marking it, or else
+// from the sink when it comes to finalize.
+
+// noticeDeletion looks for the mark if msg can be the abort of a deletion, which is for the
+// highest attempt that there is.
+func (a *assembler) noticeDeletion(ctx context.Context, msg *events.Message) error {
+	if a.state != opened || msg.Kind != events.Abort || msg.Parsed.Attempt != events.MaxNumber {
+		return nil
+	}
+	var marked bool
+	err := a.files.call(ctx, func() (err error) {
+		marked, err = a.shared.config.Sink.IsDeleted(ctx, a.id)
+		return err
+	})
+	if marked {
+		a.forget()
+	}
+	return err
+}
+
+// forget drops all that the assembler holds of a deleted partition, and so lets the
+// checkpoint pass its messages.
+func (a *assembler) forget() {
+	a.close()
+	a.state, a.assembly = deleted, assembly.New(a.shared.config.GapTimeout)
+}
+
+// refuseDeleted tells the extractor. It keeps no dead letter, which would bring the rows back.
+func (a *assembler) refuseDeleted(ctx context.Context, msg *events.Message) error {
+	if msg.Kind == events.Abort {
+		return nil
+	}
+	ctx = a.span.enter(ctx, msg.Header)
+	if err := a.guard.confirmAt(ctx, msg.Sequence); err != nil {
+		return err
+	}
+	why := events.Reject(events.PartitionDeleted, "%v", sink.ErrDeleted)
+	return a.reporter.tell(ctx, a.id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: why})
 }

@@ -54,6 +54,7 @@ type files struct {
 func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged, error) {
 	c := &f.shared.config
 	var resumed sink.Resumed
+	opening := f.guard.fence.Ticket()
 	err := f.call(ctx, func() (err error) {
 		f.writer, resumed, err = c.Sink.WritePartition(ctx, *f.id)
 		return err
@@ -66,10 +67,15 @@ func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged
 			resumed.Position, err = c.Sink.LastAbort(ctx, *f.id)
 			return err
 		})
+		if resumed.Position == sink.DeletedPosition {
+			err = sink.ErrDeleted // It was marked just now.
+		}
 		if err != nil {
+			f.closeWriter()
 			return assembly.Staged{}, err
 		}
 	}
+	f.writer.DoubtWhen(func() bool { return f.guard.fence.Lapsed(opening) })
 	f.aborted = resumed.Aborted
 	staged := assembly.Staged{Position: resumed.Position, Attempt: f.writer.Attempt(), Rows: f.writer.Rows(), LostRows: resumed.LostRows}
 	if staged.LostRows {

@@ -38,8 +38,7 @@ type rejectionKey struct {
 	reason  events.Reason
 }
 
-// reject stores a message as a dead letter, and then says so. A run of rows that are
-// rejected for one reason gets one event.
+// reject stores a message as a dead letter, and then says so.
 func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	c := &r.shared.config
 	if r.told.has(msg.Sequence) {
@@ -51,7 +50,11 @@ func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Mess
 		return err
 	}
 	c.Instruments.CountDeadLetter(ctx, s.Rejection.Reason)
+	return r.tell(ctx, id, msg, s)
+}
 
+// tell publishes a rejection's event, unless it is one more of a run of rows.
+func (r *reporter) tell(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	if msg.Kind != events.Rows {
 		defer r.span.end()
 		return r.announceRejection(ctx, id, msg, s)

@@ -173,6 +173,8 @@ func (r *rig) wakeFrozen() {
 	r.frozen = nil
 }
 
+func (r *rig) Lapsed(uint64) bool { return false }
+
 func (r *rig) Ticket() uint64 { return 0 }
 
 func (r *rig) Secure(context.Context, uint64) error { return nil }

@@ -43,6 +43,11 @@ type Lease struct {
 	begun, succeeded uint64
 	// renewed is closed, and replaced, at each success.
 	renewed chan struct{}
+	// renewedAt is when the latest renewal that succeeded began. lapse is the number of the
+	// latest that succeeded only after most of timeout.
+	renewedAt time.Time
+	timeout   time.Duration
+	lapse     uint64
 }
 
 // Claim says who wants a shard, and on what grounds.
@@ -54,6 +59,8 @@ type Claim struct {
 	// Expired is the revision at which the key was seen to stand still for the lease
 	// timeout, or 0.
 	Expired uint64
+	// Timeout is the lease timeout.
+	Timeout time.Duration
 }
 
 // Acquire takes the shard if it is free or its lease has expired. Otherwise it returns nil.
@@ -63,6 +70,7 @@ func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease,
 		return nil, err
 	}
 	state.Owner, state.Worker = c.Token, c.Worker
+	began := s.Now()
 	// If the caller gave up now, the shard could be left to an owner that does not know it.
 	ctx = context.WithoutCancel(ctx)
 	state.Revision, err = b.SwapShard(ctx, c.Shard, state)
@@ -72,7 +80,8 @@ func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease,
 			return nil, err
 		}
 	}
-	return &Lease{bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{})}, nil
+	return &Lease{bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{}),
+		renewedAt: began, timeout: c.Timeout}, nil
 }
 
 // Shard returns the shard's number.
@@ -96,7 +105,7 @@ func (l *Lease) Hasten() { l.wanted.Send() }
 func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 	l.mu.Lock()
 	l.begun++
-	renewal := l.begun
+	renewal, began := l.begun, l.scheduler.Now()
 	l.mu.Unlock()
 
 	if err := l.swap(ctx, next); err != nil {
@@ -105,7 +114,10 @@ func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.succeeded = renewal
+	if l.overdue() {
+		l.lapse = renewal
+	}
+	l.succeeded, l.renewedAt = renewal, began
 	close(l.renewed)
 	l.renewed = make(chan struct{})
 	return nil
@@ -144,6 +156,16 @@ func (l *Lease) Ticket() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.begun + 1
+}
+
+func (l *Lease) overdue() bool { return l.scheduler.Now().Sub(l.renewedAt).Abs() > l.timeout*3/4 }
+
+// Lapsed reports whether, at any time since a ticket was taken, others may have taken this
+// worker for dead.
+func (l *Lease) Lapsed(ticket uint64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lapse != 0 && l.lapse+1 >= ticket || l.overdue()
 }
 
 // Confirm returns nil once a renewal that began after the ticket was taken has succeeded.

@@ -150,7 +150,10 @@ func (c *connection) ForgetWorker(ctx context.Context, state rawstate.Worker) er
 }
 
 func (c *connection) Publish(ctx context.Context, event events.Event) error {
-	return c.onOutputs(ctx, "publish "+event.Subject(), func() { c.checker.published(event) })
+	return c.onOutputs(ctx, "publish "+event.Subject(), func() {
+		c.checker.published(event)
+		c.server.events.add(event, c.server.now())
+	})
 }
 
 func (c *connection) PutDeadLetter(ctx context.Context, letter events.DeadLetter) error {

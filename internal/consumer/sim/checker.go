@@ -34,6 +34,7 @@ type checker struct {
 	// leaps is above 0 while the broker's clock is wildly wrong.
 	leaps          int
 	scratchMayFill bool
+	chain          chain
 }
 
 // expect adds a partition that extractors will send to.
@@ -133,6 +134,13 @@ func (c *checker) created(name string, content []byte) {
 	staged := stagedName.FindStringSubmatch(base)
 	parked, mark := parkedName.FindStringSubmatch(name), markName.FindStringSubmatch(name)
 	switch {
+	case strings.HasPrefix(name, "_sinkworker/ledger/"):
+		c.extendedLedger(name, content)
+	case strings.HasPrefix(name, "_sinkworker/index/"):
+	case e != nil && e.doomed && base == partition.PayloadFile && bytes.Contains(content, []byte(afterDeletion)):
+		c.journal.fail("the deleted %s has returned", e)
+	case e != nil && e.doomed && base == partition.MetadataFile:
+		e.finalized = true // Its payload may have been deleted under a frozen worker.
 	case mark != nil:
 		c.marked = max(c.marked, number(mark[1]))
 	case e == nil, parked != nil && parked[3] == "reason":
@@ -173,7 +181,9 @@ func (c *checker) deleting(name string) {
 	e, staged := c.about(name), stagedName.FindStringSubmatch(path.Base(name))
 	parked := parkedName.FindStringSubmatch(name)
 	switch {
-	case e == nil:
+	case strings.HasPrefix(name, "_sinkworker/ledger/"), strings.HasSuffix(name, deletionMark):
+		c.journal.fail("a worker deleted %s", name)
+	case e == nil, e.recorded == "deleted", strings.HasPrefix(name, "_sinkworker/index/"):
 	case parked != nil:
 		for sequence := range e.messages {
 			if e.isSure() && parked[3] != "reason" && number(parked[1]) <= sequence && sequence <= number(parked[2]) && e.lacksFor(sequence) != "" {
@@ -256,7 +266,10 @@ func (c *checker) unsettled() string {
 
 // leftovers returns the staged files of finalized partitions.
 func (c *checker) leftovers() []store.File {
-	return slices.DeleteFunc(list(c.store, "_staging"), func(f store.File) bool { return !c.about(f.Name).finalized })
+	return slices.DeleteFunc(list(c.store, "_staging"), func(f store.File) bool {
+		e := c.about(f.Name)
+		return strings.HasSuffix(f.Name, deletionMark) || !e.finalized && !e.doomed
+	})
 }
 
 func list(s *memory.Store, dir string) (files []store.File) {

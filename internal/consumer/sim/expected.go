@@ -25,6 +25,9 @@ type expected struct {
 	staged, abortRemembered uint64
 	finalized, announced    bool
 	payload                 string
+	// recorded is the last action that the ledger has for it, and doomed means that it is to be deleted.
+	recorded string
+	doomed   bool
 	// conflicted means that a payload lies in its folder whose end was lost or dropped, so that it
 	// needs a new run ID.
 	conflicted bool

@@ -138,6 +138,7 @@ type server struct {
 	raw         *rawStream
 	state       *stateBucket
 	outputsLost bool
+	events      eventStream
 	// watchers are told of each change to RAW.
 	watchers []*watcher
 }
@@ -145,7 +146,7 @@ type server struct {
 type watcher struct{ notify func() }
 
 func newServer(k *kernel, shards, capacity int) *server {
-	s := &server{kernel: k, shards: shards, capacity: capacity}
+	s := &server{kernel: k, shards: shards, capacity: capacity, events: eventStream{created: k.now}}
 	s.ensure()
 	return s
 }
@@ -158,6 +159,9 @@ func (s *server) ensure() {
 	}
 	if s.state == nil {
 		s.state = newStateBucket(first)
+	}
+	if s.outputsLost {
+		s.events = eventStream{created: s.kernel.now}
 	}
 	s.outputsLost = false
 }

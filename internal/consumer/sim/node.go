@@ -9,6 +9,7 @@ import (
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/memory"
 	"github.com/sinkworker/sinkworker/internal/sink/spool"
@@ -47,7 +48,7 @@ func (n *node) start(config consumer.Config, limits spool.Limits, c *checker, tr
 			Log: log, Traces: tracenoop.NewTracerProvider(), Meters: assertionMeters{node: n},
 		})
 		if err == nil {
-			err = worker.Run(ctx)
+			err = ledger.NewRecorder(s, conn, n.process, config.CheckpointInterval, log).During(ctx, worker.Run)
 		}
 		if left := n.scratch.Used(); left != 0 {
 			n.journal.fail("invariant 4: %s has stopped, and its spools still hold %d bytes", n.name, left)

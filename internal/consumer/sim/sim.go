@@ -66,6 +66,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 		}
 		return ""
 	})
+	w.await(w.checker.unrecorded)
 	w.journal.trace = nil
 	w.shutDown(stopExtractors)
 	return result

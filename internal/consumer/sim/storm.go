@@ -62,6 +62,7 @@ func (s *storm) ofServers() []upset {
 	return []upset{
 		{"the broker's clock jumps", func(*node) { w.server.clockError += w.kernel.between(0, 10*time.Second) }},
 		{"the broker is down", func(*node) { s.cutAll(func(n *node) *link { return n.toBroker }) }},
+		{"RAW_EVENTS is purged", func(*node) { w.server.events.held = nil }},
 		{"the store is down", func(*node) { s.cutAll(func(n *node) *link { return n.toStore }) }},
 		{"the store's disk is full", func(*node) { w.trouble.fullUntil = s.outageEnd() }},
 		{"the store refuses a partition", func(*node) { s.operator.refuse() }},

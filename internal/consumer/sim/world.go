@@ -120,6 +120,8 @@ func (w *world) startExtractor(delay time.Duration) {
 	switch kind := w.roll(0, 15); {
 	case kind == 0:
 		prefix, do = "c-", extractor.careless // Hyphens are invalid.
+	case kind <= 2:
+		do = func(x extractor, ctx context.Context) error { return x.doomed(ctx, w.checker) }
 	case kind < 8:
 		do = extractor.careless
 	}

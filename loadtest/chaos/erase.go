@@ -1,0 +1,66 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/loadtest/wire"
+)
+
+// An operator deletes so many partitions in a run, all of a source of their own.
+const erasures, erasedSource = 4, "erased"
+
+// erase has an operator delete partitions while faults are inflicted. Every other one has
+// been sent whole, and an extractor sends each again once it is deleted.
+func (s *storm) erase(ctx context.Context) error {
+	for i := range erasures {
+		if err := s.clock.await(ctx, s.opts.Duration*time.Duration(i)/erasures); err != nil {
+			return err
+		}
+		id := wire.NthID(i)
+		id.Source = erasedSource
+		if err := s.sendToErased(ctx, wire.Attempt{ID: id, Number: 1}, i%2 == 0); err != nil {
+			return err
+		}
+		sleep(ctx, time.Duration(i)*checkpointInterval/2)
+		// It fails with the broker or the store, and is then run again, as its manual says.
+		if err := testbed.Poll(ctx, func() error { return s.delete(ctx, id) }); err != nil {
+			return fmt.Errorf("deleting %s: %w", id.Path(), err)
+		}
+		s.log.Info("deleted", "partition", id.Path())
+		s.ledger.sent.Deleted = append(s.ledger.sent.Deleted, id) // No one else touches this field.
+		if err := s.sendToErased(ctx, wire.Attempt{ID: id, Number: 2}, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *storm) sendToErased(ctx context.Context, a wire.Attempt, withEnd bool) error {
+	return testbed.Poll(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, err := s.observer.PublishMsg(ctx, a.RowsAt(0, []byte(`{"clicks":1}`)))
+		if err == nil && withEnd {
+			_, err = s.observer.PublishMsg(ctx, a.End(1, ""))
+		}
+		return err
+	})
+}
+
+func (s *storm) delete(ctx context.Context, id wire.ID) error {
+	process, err := testbed.StartSinkworker(testbed.Command{
+		Args: []string{"delete", id.Path(), "--reason", "the fault run", "--yes"},
+		Env:  append(s.settings(), "NATS_URL="+s.broker.URL()),
+	})
+	if err != nil {
+		return err
+	}
+	defer process.Kill()
+	if err := process.Wait(ctx); err != nil {
+		return fmt.Errorf("%w: %s", err, process.Log())
+	}
+	return nil
+}
