@@ -41,11 +41,10 @@ func (r *Run) count(state State) {
 // runTable has the runs that are being counted.
 type runTable map[partition.RunID]*Run
 
-func (t runTable) of(run partition.RunID) *Run {
+func (t runTable) add(run partition.RunID) {
 	if t[run] == nil {
 		t[run] = &Run{Tally: ledger.Tally{Run: run}}
 	}
-	return t[run]
 }
 
 // keepNewest drops all but limit runs, and returns those, newest first.
@@ -73,11 +72,11 @@ func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([
 		return nil, nil, err
 	}
 	for _, e := range rest {
-		table.of(e.RunID)
+		table.add(e.RunID)
 	}
 	for id := range d {
 		if partition.Run.Validate(string(id.RunID)) == nil {
-			table.of(id.RunID)
+			table.add(id.RunID)
 		}
 	}
 	newest := table.keepNewest(limit)
@@ -138,7 +137,7 @@ func (q *inquiry) newestStored(ctx context.Context, sel partition.Selection, lim
 		if e.RunID < oldest {
 			continue
 		}
-		seen.of(e.RunID)
+		seen.add(e.RunID)
 		entries = append(entries, e)
 		if len(seen)/2 > limit {
 			oldest = seen.keepNewest(limit)[limit-1]

@@ -28,14 +28,14 @@ func (n nightly) path() string {
 	return fmt.Sprintf("google_ads/customer_id=%d/query_name=q%d/logical_date=2024-06-%02d/run_id=%s", n.customer, n.query, n.night-n.daysBack, runOf(n.night))
 }
 
-func (n nightly) message(kind, body string, attempt, offset int) *nats.Msg {
-	msg := part("").message(kind, body, "Raw-Attempt", fmt.Sprint(attempt), "Raw-Offset", fmt.Sprint(offset))
+func (n nightly) message(kind, body string, attempt int) *nats.Msg {
+	msg := part("").message(kind, body, "Raw-Attempt", fmt.Sprint(attempt), "Raw-Offset", "0")
 	msg.Subject = fmt.Sprintf("raw.google_ads.%d.q%d.2024-06-%02d.%s.%s", n.customer, n.query, n.night-n.daysBack, runOf(n.night), kind)
 	return msg
 }
 
 func (n nightly) whole(attempt int) []*nats.Msg {
-	return []*nats.Msg{n.message("rows", `{"clicks":1}`, attempt, 0), n.message("end", metadata(1), attempt, 0)}
+	return []*nats.Msg{n.message("rows", `{"clicks":1}`, attempt), n.message("end", metadata(1), attempt)}
 }
 
 func wholeNight(night int) (all []nightly) {
@@ -109,11 +109,11 @@ func TestANightThatLacksSeventeenPartitions(t *testing.T) {
 		case p == died:
 			r.send(p.whole(1)[0])
 		case p == nan:
-			r.send(p.message("rows", `{"clicks":NaN}`, 1, 0), p.whole(1)[1])
+			r.send(p.message("rows", `{"clicks":NaN}`, 1), p.whole(1)[1])
 		case p.customer == 123: // Its extractor died before its first message.
 			want[p.path()] = "missing"
 		case p == retried:
-			r.send(p.message("rows", "half a row", 1, 0))
+			r.send(p.message("rows", "half a row", 1))
 			fallthrough
 		default:
 			r.send(p.whole(2)...)

@@ -82,10 +82,10 @@ func TestTheIndexSaysWhatTheChainSaysThroughFailuresAndLosses(t *testing.T) {
 	files := memory.NewStore(func() time.Time { return now })
 	failure := errors.New("injected")
 	flaky := sinktest.Intercept(files, func(call sinktest.Call) error {
-		switch n := random.IntN(40); {
-		case n == 0:
+		switch random.IntN(40) {
+		case 0:
 			return failure
-		case n == 1:
+		case 1:
 			return errors.Join(call.Do(), failure)
 		default:
 			return call.Do()
