@@ -1,4 +1,4 @@
-"""Times writing and reading one large partition. docs/performance.md has the method and the figures.
+"""Times writing and reading one large partition. docs/performance.md has the method.
 
 It uses the worker and the store that the environment names, and leaves its partitions there.
 """
