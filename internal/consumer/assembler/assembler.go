@@ -228,16 +228,6 @@ func (a *assembler) withMessage(ctx context.Context, s assembly.Step, current *d
 	return use(&msg)
 }
 
-// withRows decodes a message for the length of a call.
-func (a *assembler) withRows(ctx context.Context, msg *events.Message, use func(*decoded) error) error {
-	d, err := a.shared.decoder.decode(ctx, a.id, msg)
-	if err != nil {
-		return err
-	}
-	defer a.shared.decoder.release(&d)
-	return use(&d)
-}
-
 func (a *assembler) appendRows(ctx context.Context, s assembly.Step, current *decoded) error {
 	w := a.files.writer
 	if s.Sequence == current.input.Sequence && current.rows.Len() > 0 {
@@ -249,7 +239,7 @@ func (a *assembler) appendRows(ctx context.Context, s assembly.Step, current *de
 	// anew and holds nothing in between.
 	return a.withMessage(ctx, s, current, func(msg *events.Message) error {
 		return a.shared.config.StorageCalls.Retry(ctx, func() error {
-			return a.withRows(ctx, msg, func(d *decoded) error { return w.WriteRows(d.rows.Skip(int(s.Offset))) })
+			return a.shared.decoder.with(ctx, a.id, msg, func(d *decoded) error { return w.WriteRows(d.rows.Skip(int(s.Offset))) })
 		})
 	})
 }
@@ -264,7 +254,7 @@ func (a *assembler) compareRows(ctx context.Context, msg *events.Message, s asse
 		}
 	}
 	var found bool
-	err = a.withRows(ctx, msg, func(d *decoded) (err error) {
+	err = a.shared.decoder.with(ctx, a.id, msg, func(d *decoded) (err error) {
 		found, err = a.late.contains(d.input, d.rows)
 		return err
 	})
@@ -312,7 +302,7 @@ func (a *assembler) abort(ctx context.Context, msg *events.Message, s assembly.S
 func (a *assembler) finalize(ctx context.Context, msg *events.Message, end *decoded) error {
 	if end.message != msg {
 		end = new(decoded)
-		if err := a.decodeEnd(ctx, msg, end); err != nil {
+		if err := a.shared.decoder.decodeEnd(ctx, a.id, msg, end); err != nil {
 			return err
 		}
 		a.shared.decoder.release(end)
@@ -328,14 +318,6 @@ func (a *assembler) finalize(ctx context.Context, msg *events.Message, end *deco
 	return a.files.clearStaging(a.span.enter(ctx, msg.Header))
 }
 
-// decodeEnd leaves end with its metadata, however bulky, and without a borrowed buffer.
-func (a *assembler) decodeEnd(ctx context.Context, msg *events.Message, end *decoded) error {
-	return a.withRows(ctx, msg, func(d *decoded) error {
-		*end = decoded{message: msg, input: d.input, meta: d.meta, bulky: d.bulky}
-		return nil
-	})
-}
-
 func (a *assembler) storeAndAnnounce(ctx context.Context, end *decoded) error {
 	msg := end.message
 	if end.bulky {
@@ -344,7 +326,7 @@ func (a *assembler) storeAndAnnounce(ctx context.Context, end *decoded) error {
 		}
 		defer a.shared.bulky.Release()
 		defer a.shared.decoder.release(end)
-		if err := a.decodeEnd(ctx, msg, end); err != nil {
+		if err := a.shared.decoder.decodeEnd(ctx, a.id, msg, end); err != nil {
 			return err
 		}
 	}

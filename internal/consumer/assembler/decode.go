@@ -98,3 +98,21 @@ func (dec *decoder) decode(ctx context.Context, id partition.ID, msg *events.Mes
 	}
 	return d, nil
 }
+
+// with decodes a message for the length of a call.
+func (dec *decoder) with(ctx context.Context, id partition.ID, msg *events.Message, use func(*decoded) error) error {
+	d, err := dec.decode(ctx, id, msg)
+	if err != nil {
+		return err
+	}
+	defer dec.release(&d)
+	return use(&d)
+}
+
+// decodeEnd leaves end with its metadata, however bulky, and without a borrowed buffer.
+func (dec *decoder) decodeEnd(ctx context.Context, id partition.ID, msg *events.Message, end *decoded) error {
+	return dec.with(ctx, id, msg, func(d *decoded) error {
+		*end = decoded{message: msg, input: d.input, meta: d.meta, bulky: d.bulky}
+		return nil
+	})
+}

@@ -81,6 +81,8 @@ type rig struct {
 	refetch bool
 	// refused makes the store fail the calls whose names contain it.
 	refused string
+	// tickets is the one that the fence gives out, and lostFrom the first that it cannot confirm.
+	tickets, lostFrom uint64
 
 	worker *Partition
 	// progress is what its last turn reported.
@@ -175,11 +177,16 @@ func (r *rig) wakeFrozen() {
 
 func (r *rig) Lapsed(uint64) bool { return false }
 
-func (r *rig) Ticket() uint64 { return 0 }
+func (r *rig) Ticket() uint64 { return r.tickets }
 
 func (r *rig) Secure(context.Context, uint64) error { return nil }
 
-func (r *rig) Confirm(context.Context, uint64) error { return r.call(func() error { return nil }) }
+func (r *rig) Confirm(_ context.Context, ticket uint64) error {
+	if r.lostFrom != 0 && ticket >= r.lostFrom {
+		r.kill()
+	}
+	return r.call(func() error { return nil })
+}
 
 func (r *rig) Message(_ context.Context, sequence uint64) (events.Message, error) {
 	if sequence <= r.committed {

@@ -55,7 +55,7 @@ type member struct {
 }
 
 func newShard(number int, c Commit) *shard {
-	return &shard{number: number, read: c.Checkpoint, offered: c.Checkpoint, committed: c.Checkpoint, parked: c.Parked, bySubject: map[string]*partition{}}
+	return &shard{number: number, state: joining, read: c.Checkpoint, offered: c.Checkpoint, committed: c.Checkpoint, parked: c.Parked, bySubject: map[string]*partition{}}
 }
 
 // readUpTo returns the sequence up to which every message of the shard has been routed,

@@ -191,9 +191,9 @@ func TestAnAssemblerThatContradictsItselfFailsAnAssertion(t *testing.T) {
 	}
 }
 
-// wait has a partition's one new message wait behind a gap.
-func (s *story) wait(partition string) {
-	s.deliver(partition, 1)
+// wait has a new partition's one new message wait behind a gap.
+func (s *story) wait() {
+	s.deliver("waiting", 1)
 	mark := s.stream[len(s.stream)-1].Mark()
 	s.d.Finish(s.next(), assembly.Progress{Needs: mark.Sequence, Waiting: mark, Unfinished: true}, s.now)
 }
@@ -212,7 +212,7 @@ func TestGapsWaitAgainAfterTheBrokersClockWasAYearAheadForASecond(t *testing.T) 
 	s.deliver("other", 1)
 	s.finishAll()
 	s.tick(time.Second-year, 0)
-	s.wait("a")
+	s.wait()
 	s.tick(59*time.Second, 0)
 	s.wantTimeout(false, "within the timeout")
 	s.tick(2*time.Second, 0)
@@ -222,7 +222,7 @@ func TestGapsWaitAgainAfterTheBrokersClockWasAYearAheadForASecond(t *testing.T) 
 func TestAMessageFromThatSecondDoesNotWaitForAYear(t *testing.T) {
 	s := newStory(t)
 	s.tick(24*time.Hour, 0)
-	s.wait("a")
+	s.wait()
 	s.tick(-24*time.Hour, 0)
 	s.wantTimeout(true, "once the clock is right")
 }
@@ -239,7 +239,7 @@ func TestAGapsTimeoutStartsOverAfterExtractorsWereBlocked(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newStory(t)
 			s.tick(0, 0)
-			s.wait("a")
+			s.wait()
 			block(s)
 			s.tick(59*time.Second, 0)
 			s.wantTimeout(false, "soon after")
@@ -251,7 +251,7 @@ func TestAGapsTimeoutStartsOverAfterExtractorsWereBlocked(t *testing.T) {
 
 func TestAGapThatKeepsAFullStreamFromBeingTrimmedIsParked(t *testing.T) {
 	s := newStory(t)
-	s.wait("a")
+	s.wait()
 	s.deliver("b", 7)
 	s.finishAll()
 	if s.tick(0, 0.9); s.d.Busy(0) {

@@ -272,8 +272,16 @@ func (c *checker) leftovers() []store.File {
 	})
 }
 
+// must is for calls that go straight to the store in memory, which cannot fail.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
 func list(s *memory.Store, dir string) (files []store.File) {
-	for file := range s.List(context.Background(), dir) { // It fails only with its context.
+	for file, err := range s.List(context.Background(), dir) {
+		must(err)
 		files = append(files, file)
 	}
 	return files

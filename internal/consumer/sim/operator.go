@@ -106,7 +106,8 @@ func (o *operator) mend() {
 func (o *operator) discard() {
 	w := o.world
 	var parked []parking.Parked
-	for log := range parking.List(context.Background(), w.checker.store) { // It fails only with its context.
+	for log, err := range parking.List(context.Background(), w.checker.store) {
+		must(err)
 		parked = append(parked, log.Describe())
 	}
 	parked = slices.DeleteFunc(parked, func(p parking.Parked) bool { return p.Last == 0 })

@@ -159,12 +159,12 @@ func (w *world) shutDown(stopExtractors context.CancelFunc) {
 		n.process.thaw()
 		n.terminate()
 	}
-	for deadline := w.kernel.now.Add(time.Minute); w.kernel.tasks > 0 && w.kernel.now.Before(deadline) && w.kernel.step(); {
+	for deadline := w.kernel.now.Add(time.Minute); w.kernel.tasks > 0 && w.kernel.now.Before(deadline); {
+		if !w.kernel.step() {
+			break
+		}
 	}
 	if w.kernel.tasks > 0 {
 		w.journal.fail("%d goroutines outlive their workers", w.kernel.tasks)
 	}
 }
-
-// outageEnd returns when an outage that begins now is over.
-func (w *world) outageEnd() time.Time { return w.kernel.now.Add(w.kernel.between(0, 6*time.Second)) }

@@ -1,0 +1,120 @@
+package sim
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/consumer"
+	"github.com/sinkworker/sinkworker/internal/consumer/model"
+	"github.com/sinkworker/sinkworker/internal/events"
+)
+
+// These stories need coincidences that a storm brings about too rarely. Each is played with
+// many seeds, which then choose only the order of things.
+
+type story struct {
+	*testing.T
+	*world
+	// stops counts the workers that have stopped for an operator.
+	stops int
+}
+
+func play(t *testing.T, tell func(*story)) {
+	t.Parallel()
+	for seed := range uint64(12) {
+		w := newWorld(seed, nil)
+		s := &story{T: t, world: w}
+		w.server.raw.capacity, w.latency = 1000, time.Millisecond
+		w.config.Bounds, w.limits.Disk = consumer.DefaultBounds, 0
+		w.mishaps, w.stopped = func(*node) mishap { return noMishap }, func() { s.stops++ }
+		var stopExtractors context.CancelFunc
+		w.extractors, stopExtractors = context.WithCancel(t.Context())
+		tell(s)
+		w.shutDown(stopExtractors)
+		if w.journal.failure != nil {
+			t.Fatalf("with seed %d: %v", seed, w.journal.failure)
+		}
+	}
+}
+
+func (s *story) worker(checkpointInterval time.Duration) *node {
+	s.config.CheckpointInterval = checkpointInterval
+	s.startWorker()
+	return s.nodes[len(s.nodes)-1]
+}
+
+func (s *story) partition() *expected { return s.newExtractor("c", 0).partition }
+
+func (s *story) send(e *expected, script ...model.Message) {
+	for _, m := range script {
+		stored, err := s.server.publish(events.Subject(e.id, m.Kind), m.Header(), m.Body())
+		if err != nil {
+			s.Fatal(err)
+		}
+		e.take(m, stored)
+	}
+}
+
+func (s *story) sendWhole(partitions int) (sent []*expected) {
+	for range partitions {
+		sent = append(sent, s.partition())
+		s.send(sent[len(sent)-1], model.RowsAt(1, 0, "a"), model.EndAt(1, 1))
+	}
+	return sent
+}
+
+func TestARestoredStreamIsNotTrimmedEvenOnceItHasCaughtUp(t *testing.T) {
+	play(t, func(s *story) {
+		backup := s.server.raw.clone()
+		n := s.worker(time.Second)
+		s.sendWhole(3)
+		s.await(s.checker.unsettled)
+
+		n.process.freeze()
+		s.runFor(time.Second)
+		s.checker.losingMessages()
+		s.server.raw = backup
+		sent := s.sendWhole(5)
+		n.process.thaw()
+		s.runFor(10 * time.Second)
+		if held := len(s.server.raw.messages); held != 10 || s.stops < 2 {
+			s.Fatalf("the stream holds %d of 10 messages, and %d workers have stopped", held, s.stops)
+		}
+
+		s.mayStop = true
+		(&operator{world: s.world}).recover()
+		s.await(s.checker.unsettled)
+		for _, e := range sent {
+			if !e.announced {
+				s.Fatalf("%s is lost", e)
+			}
+		}
+	})
+}
+
+func TestRestoringTheStateDoesNotGiveAFormerOwnerItsShardBack(t *testing.T) {
+	play(t, func(s *story) {
+		e, former := s.partition(), s.worker(time.Hour)
+		s.send(e, model.RowsAt(model.None, model.None, "a", "b"))
+		s.runFor(2 * time.Second)
+		former.process.freeze()
+		s.runFor(time.Second)
+		backup := s.server.state.clone()
+
+		successor := s.worker(time.Second)
+		s.send(e, model.AbortAt(model.None), model.RowsAt(model.None, model.None, "x", "y"))
+		s.await(s.checker.unsettled)
+		s.supervised = false
+		successor.kill()
+		s.runFor(time.Second)
+
+		s.server.state = backup
+		s.send(e, model.EndAt(model.None, 2))
+		former.process.thaw()
+		s.await(s.checker.unsettled)
+		if e.payload != model.PayloadOf([]string{"x", "y"}) {
+			s.Fatalf("the payload is %q", e.payload)
+		}
+	})
+}
