@@ -16,34 +16,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 )
 
-// Config holds a Dispatcher's settings.
-type Config struct {
-	// Shards is how many the stream has.
-	Shards int
-	// CheckpointInterval is how old rows get before they are staged, and how long a
-	// partition stays open without a message.
-	CheckpointInterval time.Duration
-	// GapTimeout is how long a message may wait behind a gap.
-	GapTimeout time.Duration
-	// Silence is how long the stream may go unseen before the broker counts as having been down.
-	Silence time.Duration
-	// InboxBudget is the memory for messages that are read and not yet handled.
-	InboxBudget int64
-	// MaxOpen is the number of unfinished partitions beyond which all are staged and
-	// closed.
-	MaxOpen int
-}
-
-// Rows need no prompt attention and are cheaper in bulk, so a partition batches them.
-// It gets a turn at any other message, at batchSize bytes of rows, at the next tick, or
-// when all batches together reach batchBudget.
-func (c Config) batchSize() int64   { return c.InboxBudget / 256 }
-func (c Config) batchBudget() int64 { return c.InboxBudget / 4 }
-
-// turnSize is how many bytes of messages a turn takes. A partition with less than that
-// queued is not worth evicting.
-func (c Config) turnSize() int64 { return c.InboxBudget / 32 }
-
 // Dispatcher holds a worker's shards and their open partitions. It serves one goroutine
 // at a time.
 type Dispatcher struct {
@@ -56,17 +28,14 @@ type Dispatcher struct {
 	blocked time.Time
 	retries retries
 
-	inboxBytes, batchedBytes int64
-	// batching and queued list the partitions in those states, and may also list some
-	// that have left them.
-	batching, queued []member
+	inboxes inboxes
 	// handled counts the messages of finished turns.
 	handled uint64
 }
 
 // New returns a Dispatcher without shards.
 func New(config Config) *Dispatcher {
-	return &Dispatcher{config: config, shards: make([]*shard, config.Shards)}
+	return &Dispatcher{config: config, inboxes: inboxes{budget: config.InboxBudget}, shards: make([]*shard, config.Shards)}
 }
 
 // Add begins a shard with what its key says. It is read from the next Restart on.
@@ -105,7 +74,7 @@ func (d *Dispatcher) Drain(number int) bool {
 	sh.stageUpTo = math.MaxUint64
 	for _, p := range sh.open {
 		if len(p.inbox) > 0 || p.progress.Unstaged != 0 {
-			d.enqueue(sh, p)
+			d.inboxes.enqueue(sh, p)
 		}
 	}
 	return d.Busy(number)
@@ -120,7 +89,8 @@ func (d *Dispatcher) Remove(number int) {
 	sh := d.shards[number]
 	d.stopReading(sh)
 	for _, p := range sh.open {
-		d.abandon(sh, p)
+		d.inboxes.abandon(sh, p)
+		d.retries.end(p, false)
 	}
 	d.shards[number] = nil
 }
@@ -213,13 +183,13 @@ func (d *Dispatcher) Deliver(messages []events.Message, position uint64) {
 		d.reader.delivered(msg)
 	}
 	d.reader.advance(position)
-	if d.batchedBytes >= d.config.batchBudget() {
-		d.enqueueBatches()
+	if d.inboxes.batchedBytes >= d.inboxes.batchBudget() {
+		d.inboxes.enqueueBatches()
 	}
 }
 
 // HasRoom reports whether the reader may go on.
-func (d *Dispatcher) HasRoom() bool { return d.inboxBytes < d.config.InboxBudget }
+func (d *Dispatcher) HasRoom() bool { return d.inboxes.hasRoom() }
 
 func (d *Dispatcher) route(sh *shard, msg *events.Message) {
 	subject := msg.Partition()
@@ -234,43 +204,7 @@ func (d *Dispatcher) route(sh *shard, msg *events.Message) {
 	case p == nil:
 		p = sh.add(subject)
 	}
-
-	size := p.post(msg)
-	d.inboxBytes += size
-	if p.state == idle {
-		p.state = batching
-		d.batching = append(d.batching, member{sh, p})
-	}
-	if p.state == batching {
-		d.batchedBytes += size
-	}
-	if msg.Kind != events.Rows || p.inboxBytes >= d.config.batchSize() {
-		d.enqueue(sh, p)
-	}
-}
-
-// enqueue gives a partition a turn, unless it has one coming.
-func (d *Dispatcher) enqueue(sh *shard, p *partition) {
-	switch p.state {
-	case queued, running, abandoned:
-		return
-	case batching:
-		d.batchedBytes -= p.inboxBytes
-	case idle:
-	}
-	p.state = queued
-	sh.busy++
-	d.queued = append(d.queued, member{sh, p})
-}
-
-func (d *Dispatcher) enqueueBatches() {
-	for _, m := range d.batching {
-		if m.partition.state == batching {
-			d.enqueue(m.shard, m.partition)
-		}
-	}
-	clear(d.batching)
-	d.batching = d.batching[:0]
+	d.inboxes.post(sh, p, msg)
 }
 
 // Turn is a turn of one partition. Its messages are valid until it is finished or failed.
@@ -286,24 +220,20 @@ type Turn struct {
 
 // Next begins the turn that has been queued longest, if there is one.
 func (d *Dispatcher) Next() (Turn, bool) {
-	for len(d.queued) > 0 {
-		sh, p := d.queued[0].shard, d.queued[0].partition
-		d.queued[0], d.queued = member{}, d.queued[1:]
-		if p.state != queued {
-			continue
-		}
-		p.state = running
-		t := Turn{Shard: sh.number, Subject: p.subject, of: member{sh, p}}
-		t.Work.Messages, t.bytes = p.takeFromInbox(d.config.turnSize())
-		t.Work.StageUpTo, t.Work.Committed = sh.stageUpTo, sh.committed
-		t.Work.MayRepeat = len(t.Work.Messages) > 0 && t.Work.Messages[0].Sequence <= sh.inherited
-		t.Work.Parking, t.Work.Clock.Blocked = d.parkingFor(sh, p), d.blocked
-		if sh.caughtUp(p) {
-			t.Work.Clock.Now = d.reader.clock
-		}
-		return t, true
+	m, ok := d.inboxes.dequeue()
+	if !ok {
+		return Turn{}, false
 	}
-	return Turn{}, false
+	sh, p := m.shard, m.partition
+	t := Turn{Shard: sh.number, Subject: p.subject, of: m}
+	t.Work.Messages, t.bytes = p.takeFromInbox(d.inboxes.turnSize())
+	t.Work.StageUpTo, t.Work.Committed = sh.stageUpTo, sh.committed
+	t.Work.MayRepeat = len(t.Work.Messages) > 0 && t.Work.Messages[0].Sequence <= sh.inherited
+	t.Work.Parking, t.Work.Clock.Blocked = d.parkingFor(sh, p), d.blocked
+	if sh.caughtUp(p) {
+		t.Work.Clock.Now = d.reader.clock
+	}
+	return t, true
 }
 
 func (d *Dispatcher) parkingFor(sh *shard, p *partition) assembly.Parking {
@@ -334,12 +264,12 @@ func (d *Dispatcher) Finish(t Turn, progress assembly.Progress, now time.Time) {
 		p.finishTurn(progress, now)
 		sh.busy--
 		if progress.Reread != 0 {
-			d.inboxBytes -= p.evict(0, progress.Reread, d.stream.Last)
+			d.inboxes.evict(p, 0, progress.Reread, d.stream.Last)
 		}
-		d.endTry(p, !progress.Parked)
+		d.retries.end(p, !progress.Parked)
 		d.beginTries(now)
 		if len(p.inbox) > 0 {
-			d.enqueue(sh, p)
+			d.inboxes.enqueue(sh, p)
 		}
 	}
 	d.free(t)
@@ -347,44 +277,21 @@ func (d *Dispatcher) Finish(t Turn, progress assembly.Progress, now time.Time) {
 
 func (d *Dispatcher) beginTries(now time.Time) {
 	for m, ok := d.retries.next(now); ok; m, ok = d.retries.next(now) {
-		m.partition.trying = true
-		d.enqueue(m.shard, m.partition)
-	}
-}
-
-func (d *Dispatcher) endTry(p *partition, succeeded bool) {
-	if p.trying {
-		p.trying = false
-		d.retries.ended(succeeded)
+		d.inboxes.enqueue(m.shard, m.partition)
 	}
 }
 
 // Fail ends a turn that did not. The partition gets no more, and holds the checkpoint
 // back until its shard is removed.
 func (d *Dispatcher) Fail(t Turn) {
-	d.abandon(t.of.shard, t.of.partition)
+	d.inboxes.abandon(t.of.shard, t.of.partition)
+	d.retries.end(t.of.partition, false)
 	d.free(t)
 }
 
 func (d *Dispatcher) free(t Turn) {
 	clear(t.Work.Messages) // The inbox may share their array, and would keep their bodies alive.
-	d.inboxBytes -= t.bytes
-}
-
-// abandon frees a partition's inbox for good.
-func (d *Dispatcher) abandon(sh *shard, p *partition) {
-	switch p.state {
-	case batching:
-		d.batchedBytes -= p.inboxBytes
-	case queued, running:
-		sh.busy--
-	case idle, abandoned:
-	}
-	p.state = abandoned
-	d.endTry(p, false)
-	if len(p.inbox) > 0 {
-		d.inboxBytes -= p.evict(0, p.inbox[0].Sequence, math.MaxUint64)
-	}
+	d.inboxes.bytes -= t.bytes
 }
 
 // Observe takes the stream's state. It returns the shards that have lost messages to a trim
@@ -407,7 +314,7 @@ func (d *Dispatcher) Observe(stream Stream) (overtaken []int) {
 // Tick queues the turns that time has made due, and closes partitions that have nothing
 // to do. now is by any clock that never goes back.
 func (d *Dispatcher) Tick(now time.Time) Ticked {
-	d.enqueueBatches()
+	d.inboxes.enqueueBatches()
 	crowded := d.Summary().Open > d.config.MaxOpen
 	clock := assembly.Clock{Now: d.reader.clock, Blocked: d.blocked}
 	var ticked Ticked
@@ -429,7 +336,7 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 		for _, p := range sh.open {
 			d.tendEviction(sh, p, now)
 			if p.state == idle && (sh.isDue(p, clock, d.config.GapTimeout) || d.blocksStream(sh, p)) {
-				d.enqueue(sh, p)
+				d.inboxes.enqueue(sh, p)
 			}
 			if sh.mayTry(p, now) {
 				due = append(due, member{sh, p})
@@ -447,10 +354,10 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 // tendEviction moves a partition through the states of eviction.
 func (d *Dispatcher) tendEviction(sh *shard, p *partition, now time.Time) {
 	switch e := &p.eviction; {
-	case p.isBusy() && p.inboxBytes >= d.config.turnSize():
+	case p.isBusy() && p.inboxBytes >= d.inboxes.turnSize():
 		if p.inboxWaited(now) >= evictAfter && !d.HasRoom() {
 			keep := len(p.inbox) / 2
-			d.inboxBytes -= p.evict(keep, p.inbox[keep].Sequence, d.stream.Last)
+			d.inboxes.evict(p, keep, p.inbox[keep].Sequence, d.stream.Last)
 		}
 	case e.state == evicted && p.state == idle && d.reader.position >= e.until:
 		e.state = wanted

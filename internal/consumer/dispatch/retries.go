@@ -40,6 +40,7 @@ func (r *retries) next(now time.Time) (member, bool) {
 		m := r.due[0]
 		r.due = r.due[1:]
 		if m.shard.mayTry(m.partition, now) {
+			m.partition.trying = true
 			r.allowed--
 			r.running++
 			return m, true
@@ -48,7 +49,12 @@ func (r *retries) next(now time.Time) (member, bool) {
 	return member{}, false
 }
 
-func (r *retries) ended(succeeded bool) {
+// end is called when a partition's turn is over, which may not have been a try.
+func (r *retries) end(p *partition, succeeded bool) {
+	if !p.trying {
+		return
+	}
+	p.trying = false
 	r.running--
 	if succeeded {
 		r.allowed += 2

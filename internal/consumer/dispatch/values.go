@@ -2,6 +2,24 @@ package dispatch
 
 import "time"
 
+// Config holds a Dispatcher's settings.
+type Config struct {
+	// Shards is how many the stream has.
+	Shards int
+	// CheckpointInterval is how old rows get before they are staged, and how long a
+	// partition stays open without a message.
+	CheckpointInterval time.Duration
+	// GapTimeout is how long a message may wait behind a gap.
+	GapTimeout time.Duration
+	// Silence is how long the stream may go unseen before the broker counts as having been down.
+	Silence time.Duration
+	// InboxBudget is the memory for messages that are read and not yet handled.
+	InboxBudget int64
+	// MaxOpen is the number of unfinished partitions beyond which all are staged and
+	// closed.
+	MaxOpen int
+}
+
 // Stream is the state of the stream at one moment.
 type Stream struct {
 	// First and Last are the sequences that it holds. First is Last+1 if there are none.
