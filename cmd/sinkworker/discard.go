@@ -21,9 +21,10 @@ func (a *app) discardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "discard [PREFIX]",
 		Short: "Drop the rows of unfinished partitions that have been given up",
-		Long: `List the unfinished partitions whose rows were last staged longer ago than
---older-than. With --yes, send each an abort for its staged attempt, on which a
-worker drops those rows for good.
+		Long: `List the unfinished partitions whose rows were last staged or parked longer ago
+than --older-than. With --yes, send each an abort for its highest attempt, on which
+a worker drops those rows for good. A parked partition may be complete, and would
+be finalized once the store takes it, so look before you add --yes.
 
 A partition that has messages waiting in RAW is kept, since they may complete it.
 Finalized partitions are never touched.`,
@@ -64,7 +65,11 @@ func (a *app) discard(ctx context.Context, opts discardOptions, args []string) e
 			continue
 		}
 		tally[d.Action]++
-		line := fmt.Sprintf("%-11s  %s  attempt %d, %s, idle for %s", d.Action, d.ID, *d.Attempt, plural(*d.Rows, "row"), age(d.Idle))
+		held := d.State
+		if d.Rows != nil {
+			held = plural(*d.Rows, "row")
+		}
+		line := fmt.Sprintf("%-11s  %s  attempt %d, %s, idle for %s", d.Action, d.ID, *d.Attempt, held, age(d.Idle))
 		if err := a.out.result(opts.asJSON, d, line); err != nil {
 			return err
 		}

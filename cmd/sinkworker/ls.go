@@ -24,9 +24,9 @@ func (a *app) lsCommand() *cobra.Command {
 		Short: "List finalized partitions",
 		Long: `Print the path of each finalized partition, a key's runs in ascending order.
 
---incomplete lists unfinished ones instead: those with staged rows, and folders
-that have a payload but no metadata. Rows are first staged after
-SINK_CHECKPOINT_INTERVAL.`,
+--incomplete lists unfinished ones instead: those that are parked, with the reason,
+those with staged rows, and folders that have a payload but no metadata. Rows are
+first staged after SINK_CHECKPOINT_INTERVAL.`,
 		Example: `  sinkworker ls google_ads/customer_id=1234567890
   sinkworker ls --logical-date 2024-06-01 --latest --long
   sinkworker ls --incomplete --json`,
@@ -137,6 +137,9 @@ func (l lister) listIncomplete(ctx context.Context, sel partition.Selection) err
 		}
 		if err := l.out.result(l.asJSON, p, row); err != nil {
 			return err
+		}
+		if p.Reason != "" && !l.asJSON {
+			l.out.note("  parked: %s", p.Reason) // As a note, it leaves scripts one path a line.
 		}
 	}
 	return nil

@@ -24,9 +24,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show workers, shards, backlog, unfinished partitions and dead letters",
 		Long: `Show the workers, who has the shards, the backlog and its age, what each stream
-holds and what keeps RAW from being trimmed, the unfinished partitions in the store,
-and the number of dead letters. It needs no worker to be running, and fails only if
-the broker cannot tell.`,
+holds and what keeps RAW from being trimmed, the unfinished and parked partitions in
+the store, and the number of dead letters. It needs no worker to be running, and fails
+only if the broker cannot tell.`,
 		Example: "  sinkworker status\n  sinkworker status --json\n  sinkworker status --watch",
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.status(ctx, opts) }),
@@ -86,6 +86,12 @@ func describeStatus(r admin.Status) string {
 	fmt.Fprintf(table, "Backlog\t%s\n", describeBacklog(r.Backlog))
 	writeStreams(table, r)
 	fmt.Fprintf(table, "Unfinished\t%s\n", describeUnfinished(r.Unfinished))
+	if p := r.Parked; p.Oldest != nil {
+		fmt.Fprintf(table, "Parked\t%s, the oldest for %s: %s\n", plural(*p.Partitions, "partition"), age(p.Age.Duration()), p.Oldest.Path)
+		fmt.Fprintf(table, "\t%s\n", printable(p.Reason))
+	} else if p.Error != "" && r.Unfinished.Error == "" {
+		fmt.Fprintf(table, "Parked\tunknown: %s\n", printable(p.Error))
+	}
 	fmt.Fprintf(table, "Dead letters\t%s\n", describeDeadLetters(r))
 	fmt.Fprintf(table, "Loaders\t%s\n", describeLoaders(r.Loaders))
 	if len(r.Workers) > 0 {

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // DiscardAction is what Discard did with an unfinished partition.
@@ -18,7 +18,7 @@ type DiscardAction string
 
 // The actions.
 const (
-	// NotIdle means that its rows were staged too recently.
+	// NotIdle means that its rows were staged or parked too recently.
 	NotIdle DiscardAction = "not_idle"
 	// Kept means that newer messages have reached it, which may complete it.
 	Kept       DiscardAction = "kept"
@@ -29,21 +29,21 @@ const (
 // DiscardRequest says which unfinished partitions have been given up.
 type DiscardRequest struct {
 	Selection partition.Selection
-	// OlderThan is how long ago their rows must have been staged.
+	// OlderThan is how long ago their rows must have been staged or parked.
 	OlderThan time.Duration
 	// Send has the aborts sent. Without it nothing changes.
 	Send bool
 }
 
-// Discarded is a staged partition, and what was done with it.
+// Discarded is a staged or parked partition, and what was done with it.
 type Discarded struct {
 	Incomplete
 	Action DiscardAction `json:"action"`
 	Idle   time.Duration `json:"-"`
 }
 
-// Discard sends each idle partition an abort for its staged attempt, on which a worker
-// drops the rows for good. It yields every staged partition that it looks at. It
+// Discard sends each idle partition an abort for its highest attempt, on which a worker
+// drops the rows for good. It yields every staged or parked partition that it looks at. It
 // fails on any store but the workers' own, since only that shows what is idle.
 func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Discarded, error] {
 	return func(yield func(Discarded, error) bool) {
@@ -52,9 +52,14 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 			yield(Discarded{}, err)
 			return
 		}
+		sel, err := ResolveLatest(ctx, s.Sink, req.Selection)
+		if err != nil {
+			yield(Discarded{}, err)
+			return
+		}
 		checkOriginal := sync.OnceValue(func() error { return s.checkOriginal(ctx) })
-		oneByOne(ListUnfinished(ctx, s.Sink, req.Selection), func(u sink.Unfinished) (Discarded, error) {
-			d := Discarded{Incomplete: staged(u), Action: NotIdle, Idle: raw.Now.Sub(u.LastStaged)}
+		oneByOne(listWaiting(ctx, s.Sink, sel, map[partition.ID]bool{}), func(u Incomplete) (Discarded, error) {
+			d := Discarded{Incomplete: u, Action: NotIdle, Idle: raw.Now.Sub(u.Written)}
 			if d.Idle < req.OlderThan {
 				return d, nil
 			}
@@ -73,9 +78,9 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 
 // abortIfUnchanged aborts a listed partition only if no message has reached it since.
 // Such a message is caught in one of three places: it is still past its shard's
-// checkpoint, or it is staged by the second look at the store, or it comes after the
+// checkpoint, or it is staged or parked by the second look at the store, or it comes after the
 // quiet point and so makes RAW refuse the abort.
-func (s System) abortIfUnchanged(ctx context.Context, listed sink.Unfinished, send bool) (DiscardAction, error) {
+func (s System) abortIfUnchanged(ctx context.Context, listed Incomplete, send bool) (DiscardAction, error) {
 	// RAW also refuses if old messages were trimmed meanwhile, which is worth another try.
 	const tries = 3
 	for range tries {
@@ -85,18 +90,31 @@ func (s System) abortIfUnchanged(ctx context.Context, listed sink.Unfinished, se
 		} else if err != nil {
 			return "", err
 		}
-		switch current, found, err := s.Sink.FindUnfinished(ctx, listed.ID); {
+		switch unchanged, err := s.isUnchanged(ctx, listed); {
 		case err != nil:
 			return "", err
-		case !found || current.Attempt != listed.Attempt || current.Rows != listed.Rows || !current.LastStaged.Equal(listed.LastStaged):
+		case !unchanged:
 			return Kept, nil
 		case !send:
 			return WouldAbort, nil
 		}
-		err = s.Broker.AbortIfQuiet(ctx, quiet, listed.Attempt)
+		err = s.Broker.AbortIfQuiet(ctx, quiet, *listed.Attempt)
 		if !errors.Is(err, broker.ErrBusy) {
 			return Aborted, err
 		}
 	}
 	return Kept, nil
+}
+
+// isUnchanged looks at the parked messages first, since they go only once they are staged.
+func (s System) isUnchanged(ctx context.Context, listed Incomplete) (bool, error) {
+	log, err := parking.Open(ctx, s.Sink.Store(), listed.ID)
+	if err != nil {
+		return false, err
+	}
+	if listed.State == string(StateParked) || !log.Empty() {
+		return !log.Empty() && log.Describe().Last == listed.last, nil
+	}
+	current, found, err := s.Sink.FindUnfinished(ctx, listed.ID)
+	return found && current.Attempt == *listed.Attempt && current.Rows == *listed.Rows && current.LastStaged.Equal(listed.Written), err
 }

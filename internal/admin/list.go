@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
+	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -74,21 +76,53 @@ func readDetails(ctx context.Context, s *sink.RawSink, folder sink.Folder) (Deta
 // Incomplete is a partition that has left traces in the store, and is not finalized.
 type Incomplete struct {
 	Location
-	// State is "staged", or "no_metadata" for a folder that has only a payload.
+	// State is "parked", "staged", or "no_metadata" for a folder that has only a payload.
 	State string `json:"state"`
-	// Attempt and Rows are known only of a staged one.
+	// Attempt is known of a staged or parked one, and Rows only of a staged one.
 	Attempt *int64    `json:"attempt,omitempty"`
 	Rows    *int64    `json:"rows,omitempty"`
 	Bytes   int64     `json:"bytes"`
 	Written time.Time `json:"written_at"`
+	// Reason is why it was parked.
+	Reason string `json:"reason,omitempty"`
+	// last is the sequence of its last parked message.
+	last uint64
 }
 
 func staged(u sink.Unfinished) Incomplete {
-	return Incomplete{Locate(u.ID), "staged", &u.Attempt, &u.Rows, u.Bytes, u.LastStaged.UTC()}
+	return Incomplete{Location: Locate(u.ID), State: "staged", Attempt: &u.Attempt, Rows: &u.Rows, Bytes: u.Bytes, Written: u.LastStaged.UTC()}
 }
 
-// ListIncomplete yields the staged partitions that sel picks, and then those that
-// have only a payload.
+// listWaiting yields the parked partitions that sel picks, and then the staged ones. It adds
+// to hasLog each that has parked messages, dropped or not.
+func listWaiting(ctx context.Context, s *sink.RawSink, sel partition.Selection, hasLog map[partition.ID]bool) iter.Seq2[Incomplete, error] {
+	return func(yield func(Incomplete, error) bool) {
+		logs, err := collect(parkedLogs(ctx, s, sel))
+		if err != nil {
+			yield(Incomplete{}, err)
+			return
+		}
+		for _, log := range logs {
+			hasLog[log.Describe().ID] = true
+		}
+		logs = slices.DeleteFunc(logs, func(log *parking.Log) bool { return log.Describe().Dropped })
+		for p, err := range overlap(ctx, each(logs), func(ctx context.Context, log *parking.Log) (Incomplete, error) {
+			return describeParked(ctx, s, log), ctx.Err()
+		}) {
+			if !yield(p, err) || err != nil {
+				return
+			}
+		}
+		for u, err := range only(ListUnfinished(ctx, s, sel), func(u sink.Unfinished) bool { return !hasLog[u.ID] }) {
+			if !yield(staged(u), err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// ListIncomplete yields the parked partitions that sel picks, then the staged ones, and then
+// those that have only a payload.
 func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selection) iter.Seq2[Incomplete, error] {
 	return func(yield func(Incomplete, error) bool) {
 		sel, err := ResolveLatest(ctx, s, sel)
@@ -96,8 +130,9 @@ func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selectio
 			yield(Incomplete{}, err)
 			return
 		}
-		for u, err := range ListUnfinished(ctx, s, sel) {
-			if !yield(staged(u), err) || err != nil {
+		hasLog := map[partition.ID]bool{}
+		for p, err := range listWaiting(ctx, s, sel, hasLog) {
+			if !yield(p, err) || err != nil {
 				return
 			}
 		}
@@ -107,7 +142,7 @@ func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selectio
 				return
 			}
 			payload, hasPayload := folder.Payload()
-			if !hasPayload || folder.Finalized() {
+			if !hasPayload || folder.Finalized() || hasLog[folder.ID] {
 				continue
 			}
 			_, isStaged, err := s.FindUnfinished(ctx, folder.ID)

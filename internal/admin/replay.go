@@ -9,6 +9,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // ErrAborted means that a letter's partition was aborted after the message was sent. To
@@ -69,19 +70,16 @@ func inSendingOrder(sequences []uint64) []uint64 {
 }
 
 // checkNotAborted returns ErrAborted, or else the last abort of the letter's partition
-// that RAW holds. It looks there first, since an abort leaves RAW only once it is staged.
+// that RAW holds. It looks there first, since an abort leaves RAW only once it is staged
+// or parked.
 func (d DeadLetters) checkNotAborted(ctx context.Context, letter events.LetterSummary) (queued uint64, err error) {
 	id, _, invalid := events.ParseSubject(letter.Subject)
 	if invalid != nil {
 		return 0, nil // It can only be rejected again.
 	}
-	lastHandled := d.system.Sink.LastAbort
-	if d.NoStore != nil {
-		lastHandled = d.system.Broker.LastAnnouncedAbort
-	}
 	var handled uint64
 	if queued, err = d.system.Broker.LastAbort(ctx, id); err == nil {
-		handled, err = lastHandled(ctx, id)
+		handled, err = d.lastAbortOutsideRaw(ctx, id, letter.Sequence)
 	}
 	if err == nil && max(queued, handled) > letter.Sequence {
 		err = ErrAborted
@@ -90,6 +88,18 @@ func (d DeadLetters) checkNotAborted(ctx context.Context, letter events.LetterSu
 		return 0, fmt.Errorf("letter %d is kept: %w", letter.Sequence, err)
 	}
 	return queued, nil
+}
+
+// lastAbortOutsideRaw returns the sequence of an abort that is parked or handled. It is above
+// after if any is.
+func (d DeadLetters) lastAbortOutsideRaw(ctx context.Context, id partition.ID, after uint64) (uint64, error) {
+	if d.NoStore != nil {
+		return d.system.Broker.LastAnnouncedAbort(ctx, id)
+	}
+	if parked, err := lastParkedAbort(ctx, d.system.Sink, id, after); err != nil || parked != 0 {
+		return parked, err
+	}
+	return d.system.Sink.LastAbort(ctx, id)
 }
 
 // Replayed is a letter that is back in RAW.

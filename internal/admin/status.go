@@ -21,6 +21,7 @@ type Status struct {
 	Backlog     BacklogStatus    `json:"backlog"`
 	Stream      StreamStatus     `json:"stream"`
 	Unfinished  UnfinishedStatus `json:"unfinished"`
+	Parked      ParkedStatus     `json:"parked"`
 	Loaders     LoadersStatus    `json:"loaders"`
 	// DeadLetters includes StoredLetters.
 	DeadLetters   uint64        `json:"dead_letters"`
@@ -110,6 +111,7 @@ func (s System) Status(ctx context.Context) (Status, error) {
 	r.DeadLetters += r.StoredLetters.Letters
 	r.Loaders = surveyLoaders(ctx, b)
 	r.Unfinished = surveyStore(ctx, s.Sink, raw.Now)
+	r.Parked = surveyParked(ctx, s.Sink, raw.Now)
 	return r, ctx.Err()
 }
 

@@ -83,6 +83,8 @@ func (s System) CheckMounted(ctx context.Context, replaces string) error {
 		known.URI, known.ID, cmp.Or(err, fmt.Errorf("its ID is %s", own.ID)))
 }
 
+var errCopy = errors.New("looks like a copy of the workers' store")
+
 // checkOriginal fails unless the sink's store is the very one that the workers write to.
 func (s System) checkOriginal(ctx context.Context) error {
 	known, err := s.workersStore(ctx)
@@ -99,8 +101,8 @@ func (s System) checkOriginal(ctx context.Context) error {
 	case own.ID != known.ID:
 		return fmt.Errorf("%s has the ID %s, and the workers write to the store %s at %s; use their settings", own.URI, own.ID, known.ID, known.URI)
 	case known.Fingerprint == "" && own.URI != known.URI, known.Fingerprint != "" && own.Fingerprint != known.Fingerprint:
-		return fmt.Errorf("%s looks like a copy of the workers' store at %s, and may lack their newest rows; "+
-			"use the original or, if this has taken its place, restart a worker on it first", own.URI, known.URI)
+		return fmt.Errorf("%s %w at %s, and may lack their newest rows; "+
+			"use the original or, if this has taken its place, restart a worker on it first", own.URI, errCopy, known.URI)
 	}
 	return nil
 }

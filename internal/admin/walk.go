@@ -29,14 +29,20 @@ func ListUnfinished(ctx context.Context, s *sink.RawSink, sel partition.Selectio
 }
 
 // ResolveLatest checks sel, and replaces partition.LatestRun by the newest run that has a
-// stored or staged partition among those that the rest of sel picks. If there is no
+// stored, staged or parked partition among those that the rest of sel picks. If there is no
 // such run it returns sel as it is, which matches nothing.
 func ResolveLatest(ctx context.Context, s *sink.RawSink, sel partition.Selection) (partition.Selection, error) {
 	if err := sel.Validate(); err != nil || !sel.WantsLatest() {
 		return sel, err
 	}
-	// Staging comes first: a partition leaves it only once its folder is there.
+	// This is the order in which a partition moves, so none is missed.
 	var latest partition.RunID
+	for log, err := range parkedLogs(ctx, s, sel.AnyRun()) {
+		if err != nil {
+			return sel, err
+		}
+		latest = max(latest, log.Describe().ID.RunID)
+	}
 	for u, err := range ListUnfinished(ctx, s, sel.AnyRun()) {
 		if err != nil {
 			return sel, err

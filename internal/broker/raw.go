@@ -73,6 +73,9 @@ func (b *Broker) Raw(ctx context.Context) (Raw, error) {
 		return Raw{}, err
 	}
 	cfg, state := info.Config, info.State
+	if isClosed(cfg) {
+		return Raw{}, fmt.Errorf("%w: sinkworker recover has closed stream %s; if it is not still at work, run it again", ErrUnusable, RawStream)
+	}
 	shards, problems := checkRaw(cfg)
 	if problems != nil {
 		return Raw{}, fmt.Errorf("%w: stream %s could lose rows or stall: %s", ErrUnusable, RawStream, strings.Join(problems, "; "))

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -110,12 +109,8 @@ func (b *Broker) edit(ctx context.Context, stream outdated, leave int64) (size i
 		defer cancel()
 		cfg := stream.StreamConfig
 		cfg.MaxBytes = size
-		_, err := b.js.UpdateStream(ctx, cfg)
-		// The broker answers a forbidden request only with an error on the connection.
-		if err != nil && errors.Is(b.nc.LastError(), nats.ErrPermissionViolation) {
-			return fmt.Errorf("%w: this NATS user may not edit streams; run the command as one that may, such as admin", ErrUnusable)
-		} else if err != nil {
-			return fmt.Errorf("stream %s: %w", stream.Name, Explain(err))
+		if _, err := b.js.UpdateStream(ctx, cfg); err != nil {
+			return b.explainEdit(stream.Name, err)
 		}
 		return nil
 	}

@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/parking"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// parkedLogs yields the logs of the partitions that sel picks, dropped ones included.
+func parkedLogs(ctx context.Context, s *sink.RawSink, sel partition.Selection) iter.Seq2[*parking.Log, error] {
+	return only(parking.List(ctx, s.Store()), func(log *parking.Log) bool { return sel.Matches(log.Describe().ID) })
+}
+
+// parkedReason never fails, since the partition is worth naming even without a reason.
+func parkedReason(ctx context.Context, log *parking.Log) string {
+	reason, err := log.Reason(ctx)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return "its reason cannot be read: " + err.Error()
+	}
+	return cmp.Or(reason, "a worker is taking it up again")
+}
+
+// describeParked joins what is parked of a partition to what it had staged before.
+func describeParked(ctx context.Context, s *sink.RawSink, log *parking.Log) Incomplete {
+	p := log.Describe()
+	d := Incomplete{Location: Locate(p.ID), State: string(StateParked), Attempt: &p.Attempt, Bytes: p.Bytes, Written: p.Changed.UTC(), Reason: parkedReason(ctx, log), last: p.Last}
+	// The staging may be the very thing that the store refuses.
+	if u, found, err := s.FindUnfinished(ctx, p.ID); err == nil && found {
+		d.Attempt, d.Bytes = new(max(p.Attempt, u.Attempt)), p.Bytes+u.Bytes
+	}
+	return d
+}
+
+// lastParkedAbort returns the sequence of the partition's latest parked abort after a
+// sequence, or 0.
+func lastParkedAbort(ctx context.Context, s *sink.RawSink, id partition.ID, after uint64) (last uint64, err error) {
+	log, err := parking.Open(ctx, s.Store(), id)
+	if err != nil {
+		return 0, err
+	}
+	for {
+		messages, err := log.After(ctx, after)
+		if err != nil || len(messages) == 0 {
+			return last, err
+		}
+		for _, msg := range messages {
+			if msg.Kind == events.Abort && msg.Defect == nil {
+				last = msg.Sequence
+			}
+			after = msg.Sequence
+		}
+	}
+}
+
+// ParkedStatus is the parked partitions.
+type ParkedStatus struct {
+	// Partitions is null if there is an Error.
+	Partitions *int `json:"partitions"`
+	// Oldest is the one that has waited longest, with its age and why it was parked.
+	Oldest *Location `json:"oldest,omitempty"`
+	Age    Seconds   `json:"age_seconds"`
+	Reason string    `json:"reason,omitempty"`
+	Error  string    `json:"error,omitempty"`
+}
+
+// surveyParked reports a failure as surveyStore does.
+func surveyParked(ctx context.Context, s *sink.RawSink, now time.Time) ParkedStatus {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var count int
+	var oldest *parking.Log
+	var since time.Time
+	for log, err := range parking.List(ctx, s.Store()) {
+		if err != nil {
+			return ParkedStatus{Error: err.Error()}
+		}
+		p := log.Describe()
+		if p.Dropped {
+			continue
+		}
+		count++
+		if oldest == nil || p.Since.Before(since) {
+			oldest, since = log, p.Since
+		}
+	}
+	if oldest == nil {
+		return ParkedStatus{Partitions: &count}
+	}
+	return ParkedStatus{Partitions: &count, Oldest: new(Locate(oldest.Describe().ID)), Age: inSeconds(now.Sub(since)), Reason: parkedReason(ctx, oldest)}
+}

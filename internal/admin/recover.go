@@ -1,0 +1,155 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/history"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// successorFile has the settings of the next RAW, from just before the old one is deleted
+// until the new one exists. docs/storage.md describes it.
+const successorFile = history.Dir + "/successor.v1.json"
+
+// RecoverRequest says how far Recover may go.
+type RecoverRequest struct {
+	// Change has it act. Without it nothing changes.
+	Change bool
+	// RestoredStore is the ID of the workers' store, if a copy of it has taken its place.
+	RestoredStore string
+}
+
+// Recovery is what Recover did, or would do.
+type Recovery struct {
+	// Messages and Bytes are what the old stream held, and Partitions how many had some.
+	Messages, Bytes uint64
+	Partitions      int
+	// Resumed means that an earlier run had moved the messages and deleted the stream.
+	Resumed bool
+	// CreatedByAnother means that a worker or init created the new stream first, and so with
+	// the settings of its own environment.
+	CreatedByAnother bool
+}
+
+// Recover is the way out for workers that have stopped because of the stream's history. It
+// parks every message of RAW in the store, and replaces the stream by an empty one whose
+// sequences have never been used. Whatever interrupts it, running it again finishes it.
+func (s System) Recover(ctx context.Context, req RecoverRequest) (Recovery, error) {
+	if err := s.checkStopped(ctx); err != nil {
+		return Recovery{}, err
+	}
+	if err := s.checkOriginal(ctx); err != nil {
+		if !errors.Is(err, errCopy) {
+			return Recovery{}, err
+		}
+		if id, _ := s.Sink.StoreID(ctx); id == "" || id != req.RestoredStore {
+			return Recovery{}, fmt.Errorf("%w. If no worker will start on it, set SINK_REPLACE_STORE=%s", err, id)
+		}
+	}
+	old, err := s.Broker.Outgoing(ctx)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return s.resumeRecovery(ctx, req)
+	}
+	done := Recovery{Messages: old.Messages, Bytes: old.Bytes}
+	if err != nil || !req.Change {
+		return done, err
+	}
+	old, err = old.Close(ctx)
+	if err != nil {
+		return Recovery{}, err
+	}
+	done, err = s.replace(ctx, old)
+	if err != nil {
+		return Recovery{}, fmt.Errorf("%w. Nothing is lost, but %s takes no messages until this command has finished: run it again", err, broker.RawStream)
+	}
+	return done, nil
+}
+
+func (s System) checkStopped(ctx context.Context) error {
+	now, err := s.Broker.Now(ctx)
+	if err != nil {
+		return err
+	}
+	state, err := s.Broker.State(ctx)
+	for _, worker := range state.Workers {
+		if worker.Live(now) {
+			return fmt.Errorf("the worker %s on %s is running; stop every worker, and whatever restarts them. One that was killed counts for %s more",
+				worker.ID, worker.Host, (worker.LeaseTimeout - now.Sub(worker.Written)).Round(time.Second))
+		}
+	}
+	return err
+}
+
+// replace takes a closed stream.
+func (s System) replace(ctx context.Context, old broker.Outgoing) (Recovery, error) {
+	// No worker starts on a closed stream, but one may have just before.
+	if err := s.checkStopped(ctx); err != nil {
+		return Recovery{}, err
+	}
+	files := s.Sink.Store()
+	rescue := history.Rescue{Store: files, Origin: old.Origin, Last: old.Last, Reject: deadletter.New(s.Broker, files).PutDeadLetter}
+	rescued, err := rescue.Run(ctx, old.Read(ctx), time.Now())
+	if err != nil {
+		return Recovery{}, err
+	}
+	successor := old.Successor(max(rescued.Origin, uint64(time.Now().UnixMicro())))
+	if err := saveSuccessor(ctx, files, successor); err != nil {
+		return Recovery{}, err
+	}
+	if err := old.Delete(ctx); err != nil {
+		return Recovery{}, err
+	}
+	return s.createSuccessor(ctx, successor, Recovery{Messages: old.Messages, Bytes: old.Bytes, Partitions: rescued.Partitions})
+}
+
+// saveSuccessor replaces the file of any earlier run.
+func saveSuccessor(ctx context.Context, files store.Store, successor jetstream.StreamConfig) error {
+	content, err := json.Marshal(successor)
+	if err != nil {
+		return err
+	}
+	if err := files.Delete(ctx, successorFile); err != nil {
+		return err
+	}
+	return files.Create(ctx, successorFile, store.Bytes(content))
+}
+
+// resumeRecovery is for a broker without RAW.
+func (s System) resumeRecovery(ctx context.Context, req RecoverRequest) (Recovery, error) {
+	file, err := s.Sink.Store().Open(ctx, successorFile)
+	if errors.Is(err, store.ErrNotFound) {
+		return Recovery{}, fmt.Errorf("there is no stream %s, and so nothing to recover; sinkworker init creates one", broker.RawStream)
+	} else if err != nil {
+		return Recovery{}, err
+	}
+	defer file.Close()
+	var successor jetstream.StreamConfig
+	if err := json.NewDecoder(file).Decode(&successor); err != nil {
+		return Recovery{}, fmt.Errorf("%s: %w", s.Sink.Store().URI(successorFile), err)
+	}
+	if !req.Change {
+		return Recovery{Resumed: true}, nil
+	}
+	successor.FirstSeq = max(successor.FirstSeq, uint64(time.Now().UnixMicro()))
+	return s.createSuccessor(ctx, successor, Recovery{Resumed: true})
+}
+
+func (s System) createSuccessor(ctx context.Context, successor jetstream.StreamConfig, done Recovery) (Recovery, error) {
+	raw, err := s.Broker.CreateSuccessor(ctx, successor)
+	if err != nil {
+		return Recovery{}, err
+	}
+	if raw.Origin < successor.FirstSeq {
+		return Recovery{}, fmt.Errorf("another program, whose clock is behind, has created %s meanwhile; stop every worker", broker.RawStream)
+	}
+	done.CreatedByAnother = raw.Origin != successor.FirstSeq
+	return done, s.Sink.Store().Delete(ctx, successorFile)
+}
