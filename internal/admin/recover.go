@@ -68,7 +68,7 @@ func (s System) Recover(ctx context.Context, req RecoverRequest) (Recovery, erro
 	}
 	done, err = s.replace(ctx, old)
 	if err != nil {
-		return Recovery{}, fmt.Errorf("%w. Nothing is lost, but %s takes no messages until this command has finished: run it again", err, broker.RawStream)
+		return Recovery{}, fmt.Errorf("%w. Nothing is lost, but %s may take no messages until this command has finished: run it again", err, broker.RawStream)
 	}
 	return done, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,5 +80,32 @@ func TestADeadLetterOfFormat1IsRead(t *testing.T) {
 	must(t, b.DeleteDeadLetter(t.Context(), sequence))
 	if _, err := b.DeadLetter(t.Context(), sequence); !errors.Is(err, ErrNoMessage) {
 		t.Errorf("after deleting it, got %v", err)
+	}
+}
+
+func TestAShardOfFormat2IsReadAndWrittenOnlyWhileItHasParkedPartitions(t *testing.T) {
+	b, _ := start(t)
+	publishSample(t, b, "$KV.RAW_STATE.shard.3", "v2/shard.json")
+	shard, err := b.Shard(t.Context(), 3)
+	must(t, err)
+	if shard.Checkpoint != 1798171448258545 || shard.Parked != 3 || !shard.Blocked.Equal(time.Date(2024, 6, 2, 4, 5, 7, 0, time.UTC)) {
+		t.Errorf("the shard is %+v", shard)
+	}
+	for parked, want := range []string{`{"version":1,`, `{"version":2,`} {
+		shard.Parked = parked
+		shard.Revision, err = b.SwapShard(t.Context(), 3, shard)
+		must(t, err)
+		if stored, err := b.get(t.Context(), stateStream, getRequest{Sequence: shard.Revision}); !strings.HasPrefix(string(stored.Data), want) {
+			t.Errorf("with %d parked it is %s, %v", parked, stored.Data, err)
+		}
+	}
+}
+
+func TestTheStoreKeyOfFormat1IsRead(t *testing.T) {
+	b, _ := start(t)
+	publishSample(t, b, "$KV.RAW_STATE.store", "v1/store.json")
+	want := rawstate.Store{ID: "MFRGGZDFMZTWQ2LKNNWG23TPOB", URI: "s3://ads/raw", Fingerprint: "s3://ads/raw/_sinkworker/store.json 1717301107"}
+	if got, err := b.Store(t.Context()); got != want {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

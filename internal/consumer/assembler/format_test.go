@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -39,6 +40,17 @@ func TestWhatFormat1StoredIsResumed(t *testing.T) {
 	}
 }
 
+// This sample has the optional fields of a seal: its time, and the size of a compressed payload.
+func TestASealWithItsOptionalFieldsIsRead(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(2, 0, "x").Delayed(time.Hour), endAt(2, 1).WithDigest("x"), endAt(2, 1).WithDigest("a")})
+	r.unpack("testdata/v1/compressed.tar")
+	r.finish()
+	// Only its time tells the first two from the messages that had their sequences.
+	if len(r.letters) != 2 || r.letters[1].Reason != events.AlreadyFinalized || len(r.announced) != 1 {
+		t.Errorf("the dead letters are %v, and the events %v", r.letters, r.announced)
+	}
+}
+
 func (r *rig) unpack(archive string) {
 	f, err := os.Open(archive)
 	r.must(err)
@@ -53,5 +65,22 @@ func (r *rig) unpack(archive string) {
 		if r.must(err); header.Typeflag == tar.TypeReg {
 			r.must(r.disk.Create(context.Background(), strings.TrimPrefix(header.Name, "./"), store.Bytes(content)))
 		}
+	}
+}
+
+func TestIDsThatDifferOnlyInCaseAreAConflictWhereASampleHasTheFirstSpelling(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(1, 0, "a"), endAt(1, 1)})
+	r.unpack("testdata/v1/spellings.tar")
+	s := r.worker.shared.config.Sink
+	_, err := s.Prepare(t.Context())
+	r.must(err)
+	// A volume that ignores case has the store's ID under this name too.
+	r.must(r.disk.Create(t.Context(), "_sinkworker/STORE.JSON", store.Bytes(nil)))
+	_, err = s.Prepare(t.Context())
+	r.must(err)
+	r.finish()
+	r.want(outcome{Rejected: reasons{1: events.Conflict, 2: events.Conflict}})
+	if detail := r.rejected[2].Detail; !strings.Contains(detail, `letter case from "Campaign_Daily"`) {
+		t.Errorf("the detail is %q", detail)
 	}
 }

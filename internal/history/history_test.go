@@ -1,0 +1,150 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/parking"
+	"github.com/sinkworker/sinkworker/internal/sink/memory"
+	"github.com/sinkworker/sinkworker/internal/sink/sinktest"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// The sample is what a release stored, and never changes.
+func TestFormat1IsReadAndStraysArePassedOver(t *testing.T) {
+	s := memory.NewStore(time.Now)
+	files, err := os.ReadDir("testdata/v1/" + Dir)
+	must(t, err)
+	name := Dir + "/" + files[0].Name()
+	for _, name := range []string{name, name + ".bak", Dir + "/1_2_3.v1.mark", Dir + "/notes.txt"} {
+		must(t, s.Create(t.Context(), name, store.Bytes(nil)))
+	}
+	want := events.Mark{Sequence: 1798171448258545, Time: time.Date(2024, 6, 2, 4, 5, 7, 1, time.UTC)}
+	if got, err := List(t.Context(), s); len(got) != 1 || got[0].Origin != 1798171448258000 || !got[0].Mark.Equal(want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+const origin = 100
+
+var start = time.Date(2024, 6, 2, 4, 0, 0, 0, time.UTC)
+
+// restored is a stream that was read up to 110, went back to 101, and has had four messages
+// since, one of them for no partition.
+type restored struct {
+	store    *memory.Store
+	messages []events.Message
+	letters  map[uint64]string
+}
+
+func newRestored(t *testing.T) *restored {
+	r := &restored{store: memory.NewStore(time.Now), letters: map[uint64]string{}}
+	must(t, Add(t.Context(), r.store, Entry{origin, events.Mark{Sequence: 110, Time: start.Add(time.Minute)}}))
+	for i := range 6 {
+		m := events.Message{Sequence: origin + uint64(i), Time: start, Subject: events.Subject(sinktest.ID, events.Rows), Body: fmt.Append(nil, i)}
+		if i >= 2 {
+			m.Time = start.Add(time.Hour)
+		}
+		m.Interpret()
+		r.messages = append(r.messages, m)
+	}
+	r.messages[3].Subject = "raw.no.such.partition.at.all"
+	return r
+}
+
+func (r *restored) read() iter.Seq2[events.Message, error] {
+	return func(yield func(events.Message, error) bool) {
+		for _, m := range r.messages {
+			if !yield(m, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (r *restored) rescue(ctx context.Context, s store.Store, now time.Time) (Rescued, error) {
+	reject := func(_ context.Context, letter events.DeadLetter) error {
+		r.letters[letter.Sequence] = string(letter.Body)
+		return nil
+	}
+	return Rescue{Store: s, Origin: origin, Last: r.messages[5].Mark(), Reject: reject}.Run(ctx, r.read(), now)
+}
+
+func (r *restored) files(t *testing.T) map[string]string {
+	files := map[string]string{}
+	for file, err := range r.store.List(t.Context(), store.PrivateDir) {
+		must(t, err)
+		content, _ := r.store.Content(file.Name)
+		files[file.Name] = string(content)
+	}
+	return files
+}
+
+func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *testing.T) {
+	r := newRestored(t)
+	done, err := r.rescue(t.Context(), r.store, time.UnixMicro(1)) // The clock is no help.
+	must(t, err)
+	if want := (Rescued{Messages: 6, Renumbered: 4, Partitions: 1, Origin: 116}); done != want {
+		t.Errorf("got %+v, want %+v", done, want)
+	}
+	log, err := parking.Open(t.Context(), r.store, sinktest.ID)
+	must(t, err)
+	var got []string
+	for _, after := range []uint64{0, 101} {
+		messages, err := log.After(t.Context(), after)
+		must(t, err)
+		for _, m := range messages {
+			got = append(got, fmt.Sprintf("%d:%s", m.Sequence, m.Body))
+		}
+	}
+	if !slices.Equal(got, []string{"100:0", "101:1", "112:2", "114:4", "115:5"}) || !maps.Equal(r.letters, map[uint64]string{113: "3"}) {
+		t.Errorf("parked %q, and rejected %v", got, r.letters)
+	}
+}
+
+// dying fails each create after so many.
+type dying struct {
+	store.Store
+	creates int
+}
+
+var errDied = errors.New("died")
+
+func (d *dying) Create(ctx context.Context, name string, body store.Body) error {
+	if d.creates == 0 {
+		return errDied
+	}
+	d.creates--
+	return d.Store.Create(ctx, name, body)
+}
+
+func TestARescueThatIsRunAgainLaterWritesTheSameFiles(t *testing.T) {
+	clean := newRestored(t)
+	want, err := clean.rescue(t.Context(), clean.store, start)
+	must(t, err)
+	for creates, finished := 1, false; !finished; creates++ {
+		r := newRestored(t)
+		_, err := r.rescue(t.Context(), &dying{r.store, creates}, start)
+		finished = !errors.Is(err, errDied)
+		got, err := r.rescue(t.Context(), r.store, start.Add(24*time.Hour))
+		must(t, err)
+		if got != want || !maps.Equal(r.files(t), clean.files(t)) || !maps.Equal(r.letters, clean.letters) {
+			t.Errorf("after %d creates it did %+v, and left %q", creates, got, slices.Sorted(maps.Keys(r.files(t))))
+		}
+	}
+}
