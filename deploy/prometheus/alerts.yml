@@ -70,11 +70,11 @@ groups:
           summary: "Calls to the broker keep failing on {{ $labels.instance }}."
           runbook_url: docs/runbook.md#sinkworkerbrokerfailing
 
-      # An abort is asked for, and a retry of a stored partition has its rows rejected.
+      # An abort is asked for.
       - alert: SinkworkerRejections
         expr: >-
           sum by (job, reason)
-          (increase(sinkworker_partitions_total{outcome="rejected", reason!~"aborted|already_finalized"}[15m])) > 0
+          (increase(sinkworker_partitions_total{outcome="rejected", reason!="aborted"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Messages were rejected as {{ $labels.reason }}. They are in the dead letters."
@@ -87,6 +87,21 @@ groups:
         annotations:
           summary: "A partition has been unfinished for {{ $value | humanizeDuration }}. Its extractor may have died."
           runbook_url: docs/runbook.md#sinkworkerpartitionunfinished
+
+      - alert: SinkworkerPartitionParked
+        expr: sum by (job) (sinkworker_partitions_parked) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions are parked. sinkworker ls --incomplete says why."
+          runbook_url: docs/runbook.md#sinkworkerpartitionparked
+
+      - alert: SinkworkerAssertionFailed
+        expr: sum by (job, instance) (increase(sinkworker_assertions_failed_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} met a bug in sinkworker, and read a shard again."
+          runbook_url: docs/runbook.md#sinkworkerassertionfailed
 
       # Events expire after 14 days.
       - alert: SinkworkerLoaderBehind

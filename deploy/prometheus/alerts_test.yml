@@ -3,7 +3,7 @@
 rule_files: [alerts.yml]
 
 tests:
-  - name: a healthy fleet with a blip, a handover and a retry raises nothing
+  - name: a healthy fleet with a blip, a handover and an abort raises nothing
     interval: 1m
     input_series:
       - {series: 'sinkworker_stream_shards{job="j", instance="a"}', values: 64+0x20}
@@ -18,7 +18,8 @@ tests:
       - {series: 'sinkworker_broker_errors_total{job="j", instance="a"}', values: 0+0x5 9+0x14}
       - {series: 'sinkworker_partitions_total{job="j", outcome="finalized"}', values: 0+9x20}
       - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="aborted"}', values: 0+1x20}
-      - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="already_finalized"}', values: 0+1x20}
+      - {series: 'sinkworker_partitions_parked{job="j", instance="a"}', values: 0+0x5 1 1 0+0x12}
+      - {series: 'sinkworker_assertions_failed_total{job="j", instance="a"}', values: 0+0x20}
       - {series: 'sinkworker_partitions_unfinished_age_seconds{job="j", instance="a"}', values: 3600+60x20}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[20m])
@@ -44,7 +45,9 @@ tests:
       - {series: 'sinkworker_asset_limit_bytes{job="j", instance="a", asset="RAW_DLQ"}', values: 0+0x10}
       - {series: 'sinkworker_storage_errors_total{job="j", instance="a"}', values: 0+1x10}
       - {series: 'sinkworker_broker_errors_total{job="j", instance="a"}', values: 0+1x10}
-      - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="invalid_row"}', values: 0+0x5 1+0x4}
+      - {series: 'sinkworker_partitions_total{job="j", outcome="rejected", reason="already_finalized"}', values: 0+0x5 1+0x4}
+      - {series: 'sinkworker_partitions_parked{job="j", instance="a"}', values: 1+0x10}
+      - {series: 'sinkworker_assertions_failed_total{job="j", instance="a"}', values: 0+0x5 1+0x4}
       - {series: 'sinkworker_partitions_unfinished_age_seconds{job="j", instance="a"}', values: 21700+60x10}
       - {series: 'sinkworker_loader_pending_age_seconds{job="j", instance="a", loader="stuck"}', values: 21700+60x10}
       - {series: 'sinkworker_loader_pending_age_seconds{job="j", instance="a", loader="busy"}', values: 600+60x10}
@@ -63,5 +66,7 @@ tests:
           - {labels: '{alertname="SinkworkerBrokerFailing"}', value: 1}
           - {labels: '{alertname="SinkworkerRejections"}', value: 1}
           - {labels: '{alertname="SinkworkerPartitionUnfinished"}', value: 1}
+          - {labels: '{alertname="SinkworkerPartitionParked"}', value: 1}
+          - {labels: '{alertname="SinkworkerAssertionFailed"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderBehind"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderSetAside"}', value: 1}
