@@ -12,7 +12,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
-	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -79,15 +78,19 @@ func (q *inquiry) gatherQueued(ctx context.Context, sel partition.Selection, d d
 }
 
 func (q *inquiry) gatherParked(ctx context.Context, sel partition.Selection, d dossier) error {
-	for log, err := range parking.List(ctx, q.Sink.Store()) {
-		if err != nil {
-			return err
-		}
-		if id := log.Describe().ID; sel.Matches(id) {
-			d.on(id).parked = log
-		}
+	logs, err := collect(parkedLogs(ctx, q.Sink, sel))
+	var ids []partition.ID
+	for _, log := range logs {
+		id := log.Describe().ID
+		d.on(id).parked = log
+		ids = append(ids, id)
 	}
-	return nil
+	// What keeps the workers from these may keep us from them too. The ledger then stands in.
+	q.refused = !q.try(ctx, "the folders of parked partitions", func(ctx context.Context) error {
+		_, err := inStore(ctx, q.Sink, ids[:min(len(ids), fewPartitions)])
+		return err
+	})
+	return err
 }
 
 func (q *inquiry) gatherTraces(ctx context.Context, sel partition.Selection, d dossier) error {
@@ -172,7 +175,7 @@ func (q *inquiry) conclude(ctx context.Context, sel partition.Selection, d dossi
 	// The ledger may lack one that another tool wrote, or that is newer than the broker can tell.
 	finalized := map[partition.ID]bool{}
 	if q.Sink != nil && !q.walks(sel) {
-		doubted := slices.DeleteFunc(slices.Clone(ids), func(id partition.ID) bool { return d[id].trace.Deleted })
+		doubted := slices.DeleteFunc(slices.Clone(ids), func(id partition.ID) bool { return d[id].trace.Deleted || q.refused && d[id].parked != nil })
 		if q.Broker != nil {
 			doubted = doubted[:min(len(doubted), fewPartitions)]
 		}

@@ -39,7 +39,9 @@ type inquiry struct {
 	// recorded is the event up to which view has every finalized partition, if indexed.
 	recorded uint64
 	// indexed means that the ledger and the events after it can stand in for a walk.
-	indexed   bool
+	indexed bool
+	// refused means that the store will not list some partition's folder, so a walk could fail.
+	refused   bool
 	unchecked []Unchecked
 }
 
@@ -96,14 +98,14 @@ func (q *inquiry) try(ctx context.Context, what string, consult func(context.Con
 // walks reports whether the finalized partitions that sel picks are best found in the store.
 func (q *inquiry) walks(sel partition.Selection) bool {
 	narrow := sel.Selector[partition.CustomerID] != "" && sel.Selector[partition.QueryName] != ""
-	return q.Sink != nil && (!q.indexed || narrow)
+	return q.Sink != nil && !q.refused && (!q.indexed || narrow)
 }
 
 // settled yields, once each, the finalized partitions that sel picks, and may yield deleted
 // ones. The entries that come from a walk have no Contents.
 func (q *inquiry) settled(ctx context.Context, sel partition.Selection) iter.Seq2[ledger.Entry, error] {
 	run := partition.RunID(sel.Selector[partition.Run])
-	if q.walks(sel) || q.Sink != nil && run == "" {
+	if q.walks(sel) || q.Sink != nil && !q.refused && run == "" {
 		return q.stored(ctx, sel)
 	}
 	return func(yield func(ledger.Entry, error) bool) {

@@ -205,7 +205,11 @@ func (w *waiter) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.ask(ctx, q)
+	err = w.ask(ctx, q)
+	if err != nil && q.Sink != nil && q.gatherParked(ctx, w.goal.sel, dossier{}) == nil && q.refused {
+		return w.ask(ctx, q)
+	}
+	return err
 }
 
 func (w *waiter) lookUpAll(ctx context.Context) error {
@@ -226,7 +230,7 @@ func (w *waiter) lookUp(ctx context.Context, ids []partition.ID) (bool, error) {
 
 func (w *waiter) ask(ctx context.Context, q *inquiry) error {
 	w.view, w.unchecked = q.view, q.unchecked
-	if w.goal.named && q.indexed {
+	if w.goal.named && q.indexed && !q.refused {
 		return w.askByName(ctx, q)
 	}
 	for e, err := range q.settled(ctx, w.goal.sel) {
