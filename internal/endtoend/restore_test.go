@@ -248,12 +248,14 @@ func TestRecoverNeedsTheAdminAndTheWorkersStoreAndLosesNoMessageSentMeanwhile(t 
 	r := newSceneWith(t, rig.Options{Shipped: true, Nodes: 3})
 	admin := r.Broker.Env(testbed.AdminUser)
 	w := r.StartWorker()
-	r.rememberedStore()
+	id := r.rememberedStore()
 	r.must(w.Stop(r.deadline()))
 	r.Launch(testbed.Command{Args: []string{"recover", "--yes"}}).WantRefusal("such as admin")
 	copied := t.TempDir()
 	r.must(os.CopyFS(copied, os.DirFS(r.Root())))
-	r.Launch(testbed.Command{Args: []string{"recover", "--yes"}, Env: append(admin, "RAW_SINK_ROOT="+copied)}).WantRefusal("looks like a copy")
+	onCopy := append(r.Broker.Env(testbed.AdminUser), "RAW_SINK_ROOT="+copied)
+	r.Launch(testbed.Command{Args: []string{"recover", "--yes"}, Env: onCopy}).WantRefusal("SINK_REPLACE_STORE=" + id)
+	r.Launch(testbed.Command{Args: []string{"recover"}, Env: append(onCopy, "SINK_REPLACE_STORE="+id)}).Output()
 
 	const p = part("1")
 	command, rows := r.Launch(testbed.Command{Args: []string{"recover", "--yes"}, Env: admin}), 0
