@@ -33,8 +33,9 @@ func describeParked(ctx context.Context, s *sink.RawSink, log *parking.Log) Inco
 	p := log.Describe()
 	d := Incomplete{Location: Locate(p.ID), State: string(StateParked), Attempt: &p.Attempt, Bytes: p.Bytes, Written: p.Changed.UTC(), Reason: parkedReason(ctx, log), last: p.Last}
 	// The staging may be the very thing that the store refuses.
-	if u, found, err := s.FindUnfinished(ctx, p.ID); err == nil && found {
-		d.Attempt, d.Bytes = new(max(p.Attempt, u.Attempt)), p.Bytes+u.Bytes
+	traces, _ := s.Traces(ctx, partition.Selector(p.ID.Parts()))
+	if len(traces) > 0 && traces[0].Staged != nil {
+		d.Attempt, d.Bytes = new(max(p.Attempt, traces[0].Staged.Attempt)), p.Bytes+traces[0].Staged.Bytes
 	}
 	return d
 }

@@ -50,12 +50,14 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 		const mended, givenUp = part("1"), part("2")
 		r := newScene(t, s, "SINK_SHARDS=1")
 		w := r.StartWorker()
-		wrongEnd := r.send(givenUp.message("rows", givenUp.rows(0, 2), "Raw-Attempt", "7"), givenUp.message("end", metadata(0), "Raw-Attempt", "7"))
+		wrongEnd := r.send(givenUp.numbered(0, 2), givenUp.numberedEnd(0))
+		r.send(givenUp.message("rows", givenUp.rows(0, 2), "Raw-Attempt", "7"))
 		r.AwaitTrimmed()
+		r.must(w.Stop(r.deadline()))
 		mend := r.refuse(mended.customerFolder(), givenUp.customerFolder())
-		r.send(mended.unnumbered(0, 3), mended.end(3))
-		awaitParked(w, 1)
-		r.send(givenUp.message("end", metadata(2), "Raw-Attempt", "7"))
+		w = r.StartWorker()
+		// The abort must be for the staged attempt, which is higher than the parked one.
+		r.send(mended.unnumbered(0, 3), mended.end(3), givenUp.numbered(2, 3))
 		awaitParked(w, 2)
 		r.wantAPartitionToPass("3")
 		r.AwaitTrimmed()
@@ -76,7 +78,7 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 		})
 		r.AwaitTrimmed()
 		r.wantInText(r.Sinkworker("runs", "--json"), `"parked":1`, `"aborted":1`)
-		if listed := r.Sinkworker("ls", "--incomplete"); strings.Contains(listed, givenUp.path()) {
+		if listed := "\n" + r.Sinkworker("ls", "--incomplete"); strings.Contains(listed, "\n"+givenUp.path()) {
 			t.Errorf("the discarded partition is listed:\n%s", listed)
 		}
 		_, replayed := r.command("dlq", "replay", fmt.Sprint(wrongEnd))
