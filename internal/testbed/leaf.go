@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// LeafVariable, if it is set, gives a leaf node to every broker that has no Config,
+// LeafVariable gives, if it is set, a leaf node to every broker that has no Config,
 // Files or Adjust of its own.
 const LeafVariable = "SINKWORKER_TEST_NATS_LEAF"
 

@@ -42,6 +42,10 @@ func (r *Rig) Launch(c testbed.Command) *Worker {
 	if c.Dir == "" {
 		c.Dir = r.Dir
 	}
+	if c.Path != "" && r.Broker != nil && r.Broker.Leaf != nil {
+		// An earlier release cannot work through a leaf node.
+		c.Env = slices.Concat([]string{"NATS_URL=" + r.Broker.URL()}, c.Env)
+	}
 	c.Env = slices.Concat(r.env, []string{"TMPDIR=" + w.TempDir}, c.Env)
 	var err error
 	w.Process, err = testbed.StartSinkworker(c)
