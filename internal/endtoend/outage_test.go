@@ -71,7 +71,11 @@ func TestTheBrokerRestarts(t *testing.T) {
 	w := r.StartWorker()
 	r.send(p.numbered(0, 2))
 	r.must(r.Broker.Nodes[0].Stop(r.deadline()))
-	w.AwaitRoute("/readyz", http.StatusServiceUnavailable, "the broker is unreachable")
+	why := "the broker is unreachable"
+	if r.Broker.Leaf != nil {
+		why = "the broker is failing" // The connection to the leaf node stays up.
+	}
+	w.AwaitRoute("/readyz", http.StatusServiceUnavailable, why)
 	r.must(r.Broker.Nodes[0].Start())
 	r.send(p.numbered(2, 3), p.numberedEnd(3))
 	r.wantPartition(p, p.rows(0, 3))
