@@ -31,8 +31,9 @@ func message(sequence uint64, kind events.Kind, attempt int) events.Message {
 	return m
 }
 
-func discard(sequence uint64, attempt int) events.Message {
-	m := message(sequence, events.Abort, attempt)
+// discard returns an operator's abort at sequence 6.
+func discard(attempt int) events.Message {
+	m := message(6, events.Abort, attempt)
 	m.Header[events.DiscardHeader] = []string{"true"}
 	return m
 }
@@ -97,10 +98,10 @@ func TestWhichAbortDropsParkedMessages(t *testing.T) {
 		abort events.Message
 		drops bool
 	}{
-		"an operator's":          {discard(6, 2), true},
+		"an operator's":          {discard(2), true},
 		"an extractor's":         {message(6, events.Abort, 2), false},
-		"for an earlier attempt": {discard(6, 1), false},
-		"with a bad header":      {discard(6, -1), false},
+		"for an earlier attempt": {discard(1), false},
+		"with a bad header":      {discard(-1), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, log := begun(t)
@@ -179,7 +180,7 @@ func TestFormat1IsRead(t *testing.T) {
 		must(t, err)
 		must(t, s.Create(t.Context(), sampleFolder+"/"+f.Name(), store.Bytes(content)))
 	}
-	wantMessages(t, s, discard(6, 2), message(7, events.Rows, 3), message(8, events.End, 3))
+	wantMessages(t, s, discard(2), message(7, events.Rows, 3), message(8, events.End, 3))
 	log := open(t, s)
 	if reason, err := log.Reason(t.Context()); reason != "access denied" || log.DroppedAt() != 6 || log.Describe().Attempt != 3 {
 		t.Errorf("got %q, %v and %+v", reason, err, log.Describe())
