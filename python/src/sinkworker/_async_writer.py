@@ -1,11 +1,13 @@
 """The writer of one attempt, for asyncio."""
 
+import asyncio
+import contextlib
 import logging
 from collections.abc import Mapping
 from types import TracebackType
 from typing import final
 
-from ._attempt import MAX_ATTEMPT, Attempt, next_attempt
+from ._attempt import MAX_ATTEMPT, Attempt, Message, next_attempt
 from ._errors import Error, NoVerdictError, RejectedError, WriterClosedError
 from ._events import Finalized, Rejected
 from ._partition import PartitionID
@@ -20,7 +22,7 @@ _CLEANUP_TIMEOUT = 5
 
 @final
 class PartitionWriter:
-    """Sends one attempt at one partition. It serves one task at a time, and holds about one batch in memory.
+    """Sends one attempt at one partition. It serves one task at a time, and holds about two batches in memory.
 
     Its methods wait while the broker is away or its stream is full. After UnavailableError nothing is lost or doubled,
     and the call can be repeated. As a context manager it aborts, unless it has been finalized.
@@ -35,6 +37,7 @@ class PartitionWriter:
         self._timeout = timeout
         self._span = SendSpan(partition)
         self._attempt = Attempt(partition, attempt, sender.max_payload, self._span.headers)
+        self._first_try: asyncio.Task[None] | None = None
         self._rows_are_final = False
         self._end_is_queued = False
         self._closed = False
@@ -47,13 +50,24 @@ class PartitionWriter:
     async def write_payload_row(self, row: Mapping[str, object]) -> None:
         """Append a row. After any exception it has not been appended, and the writer is still usable."""
         while not self.try_write(row):
-            await self.flush()
+            await self.make_room()
 
     def try_write(self, row: Mapping[str, object]) -> bool:
-        """Append a row if that needs no waiting. Otherwise return False: flush, and try again."""
+        """Append a row if that needs no waiting. Otherwise return False: make room, and try again."""
         if self._rows_are_final:
             raise WriterClosedError(f"the writer of {self._attempt.partition.path} takes no more rows")
         return self._attempt.add(row)
+
+    async def make_room(self) -> None:
+        """Start sending the rows written so far, once the broker has stored the batch before them."""
+        self._check_open()
+        await self._send_sealed(Deadline(self._timeout))
+        if message := self._attempt.seal_batch():
+            self._first_try = asyncio.create_task(self._try_once(message))
+            # It takes one turn of the loop to publish, and one for nats-py to write to the socket. Later, those would
+            # have to wait for a caller that is busy encoding, since it holds the loop or the GIL.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
 
     async def flush(self) -> None:
         """Return once the broker has stored the rows written so far."""
@@ -103,15 +117,32 @@ class PartitionWriter:
             )
 
     async def _flush(self, deadline: Deadline) -> None:
+        await self._send_sealed(deadline)
+        self._attempt.seal_batch()
+        await self._send_sealed(deadline)
+
+    async def _send_sealed(self, deadline: Deadline) -> None:
         # One batch is in flight at a time. A later one that overtook an earlier one into a full stream would wait
         # behind the gap, and in the end be rejected.
-        while message := self._attempt.seal_batch():
+        await self._await_first_try()
+        if message := self._attempt.unsent:
             await self._sender.send(message, deadline)
             self._attempt.unsent = None
+
+    async def _try_once(self, message: Message) -> None:
+        """After a failure the batch stays unsent, so the call that next needs room sends it, and raises if need be."""
+        with contextlib.suppress(Exception):
+            await self._sender.send(message, Deadline(0))
+            self._attempt.unsent = None
+
+    async def _await_first_try(self) -> None:
+        if self._first_try and not self._first_try.done():
+            await asyncio.wait([self._first_try])
 
     async def _abort(self, deadline: Deadline) -> None:
         if not self._closed:
             self._rows_are_final = True
+            await self._await_first_try()  # Rows that came after the abort would stay.
             await self._sender.send(self._attempt.abort_message(), deadline)
             self._close("aborted")
 

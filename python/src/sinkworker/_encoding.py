@@ -2,14 +2,25 @@
 
 import json
 import math
+from _json import make_encoder
 from collections.abc import Mapping
 
 from ._errors import TooLargeError
 
 MAX_DEPTH = 1000
 
-# Without the check, which costs time on every row, a cycle ends in a RecursionError.
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+# The C encoder that json.dumps makes anew for each value, which takes a fifth of its time. It keeps no state.
+_encode = make_encoder(
+    markers=None,  # Without this check, which costs time on every row, a cycle ends in a RecursionError.
+    default=json.JSONEncoder().default,
+    encoder=json.encoder.encode_basestring,
+    indent=None,
+    key_separator=":",
+    item_separator=",",
+    sort_keys=False,
+    skipkeys=False,
+    allow_nan=False,
+)
 
 
 def encode_object(value: Mapping[str, object]) -> bytes:
@@ -19,7 +30,7 @@ def encode_object(value: Mapping[str, object]) -> bytes:
             raise TypeError(f"it is of type {type(value).__name__}; pass a dict")
         value = dict(value)
     try:
-        text = _encode(value)
+        text = "".join(_encode(value, 0))
     except RecursionError:
         raise TooLargeError("it contains itself, or is nested too deeply") from None
     except (TypeError, ValueError):

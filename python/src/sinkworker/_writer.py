@@ -13,7 +13,7 @@ from ._events import Finalized
 
 @final
 class PartitionWriter:
-    """Sends one attempt at one partition, and holds about one batch in memory.
+    """Sends one attempt at one partition, and holds about two batches in memory.
 
     Its methods wait while the broker is away or its stream is full. After UnavailableError nothing is lost or doubled,
     and the call can be repeated. As a context manager it aborts, unless it has been finalized.
@@ -34,7 +34,7 @@ class PartitionWriter:
         """Append a row. After an error it has not been appended, and the writer is still usable."""
         with self._turn():
             while not self._writer.try_write(row):
-                self._background.run(self._writer.flush())
+                self._background.run(self._writer.make_room())
 
     def flush(self) -> None:
         """Return once the broker has stored the rows written so far."""

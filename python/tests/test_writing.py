@@ -1,0 +1,59 @@
+"""A writer whose broker fails, or whose partition an operator has deleted."""
+
+import contextlib
+import os
+
+import pytest
+from rig import METADATA, PATIENCE, RUN, eventually, rows_of, store
+
+from sinkworker import NoVerdictError, RejectedError, UnavailableError, create_raw_sink
+
+
+def succeeds(call, *args):
+    try:
+        call(*args)
+    except UnavailableError:
+        return False
+    return True
+
+
+def test_a_writer_runs_one_batch_ahead_of_the_broker_and_loses_none_that_failed(rig, key):
+    rows = [{"index": index, "noise": os.urandom(100_000).hex()} for index in range(8)]  # Two fill a batch.
+    broker = rig.start_broker()
+    sink = create_raw_sink(rig.env("extractor"), timeout=1)
+    writer = sink.write_partition(key, RUN)
+    broker.kill()
+    broker.wait()
+
+    for row in rows[:4]:
+        writer.write_payload_row(row)
+    with pytest.raises(UnavailableError):
+        writer.write_payload_row(rows[4])
+    assert writer.record_count == 4
+
+    rig.start_broker()
+    rig.start_worker()
+    for row in rows[4:]:
+        eventually(lambda row=row: succeeds(writer.write_payload_row, row))
+    eventually(lambda: succeeds(writer.flush))
+    with contextlib.suppress(NoVerdictError):
+        eventually(lambda: succeeds(writer.finalize, METADATA))
+    sink.wait([key], RUN, timeout=PATIENCE)
+    assert rows_of(sink, key) == rows
+
+
+def test_an_abort_drops_a_batch_that_is_still_on_its_way(sink, key):
+    writer = sink.write_partition(key, RUN, attempt=9)
+    for _ in range(3):
+        writer.write_payload_row({"noise": os.urandom(100_000).hex()})
+    writer.abort()
+    assert store(sink, key, [{"n": 1}], attempt=1).attempt == 1
+
+
+def test_a_rerun_of_a_deleted_partition_is_rejected(shipped, extractor, key):
+    path = store(extractor, key, [{"n": 1}]).path
+    shipped.sinkworker("delete", path, "--reason", "a test", "--yes")
+    with pytest.raises(RejectedError) as raised:
+        store(extractor, key, [{"n": 1}])
+    assert raised.value.reason == "deleted"
+    assert extractor.list_partitions(key) == []
