@@ -11,9 +11,9 @@ import (
 )
 
 type discardOptions struct {
-	selection   selection
-	olderThan   time.Duration
-	yes, asJSON bool
+	selection           selection
+	olderThan           time.Duration
+	parked, yes, asJSON bool
 }
 
 func (a *app) discardCommand() *cobra.Command {
@@ -24,7 +24,8 @@ func (a *app) discardCommand() *cobra.Command {
 		Long: `List the unfinished partitions whose rows were last staged or parked longer ago
 than --older-than. With --yes, send each an abort for its highest attempt, on which
 a worker drops those rows for good. A parked partition may be complete, and would
-be finalized once the store takes it, so look before you add --yes.
+be finalized once the store takes it, so it is left alone unless the selection
+names its customer or you add --parked.
 
 A partition that has messages waiting in RAW is kept, since they may complete it.
 Finalized partitions are never touched.`,
@@ -34,6 +35,7 @@ Finalized partitions are never touched.`,
 	}
 	opts.selection.addTo(cmd)
 	addDurationFlag(cmd, &opts.olderThan, "older-than", 24*time.Hour, "how long a partition must have been idle")
+	cmd.Flags().BoolVar(&opts.parked, "parked", false, "include parked partitions of any customer")
 	cmd.Flags().BoolVar(&opts.yes, "yes", false, "send the aborts")
 	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
@@ -56,7 +58,7 @@ func (a *app) discard(ctx context.Context, opts discardOptions, args []string) e
 	defer seen.stop()
 
 	tally := map[admin.DiscardAction]int{}
-	for d, err := range system.Discard(ctx, admin.DiscardRequest{Selection: sel, OlderThan: opts.olderThan, Send: opts.yes}) {
+	for d, err := range system.Discard(ctx, admin.DiscardRequest{Selection: sel, OlderThan: opts.olderThan, Parked: opts.parked, Send: opts.yes}) {
 		if err != nil {
 			return err
 		}
@@ -85,6 +87,9 @@ func (a *app) summarizeDiscard(tally map[admin.DiscardAction]int, opts discardOp
 	}
 	if n := tally[admin.Kept]; n > 0 {
 		a.out.note("Kept %s with newer messages, which a worker has yet to finish with.", plural(n, "partition"))
+	}
+	if n := tally[admin.LeftParked]; n > 0 {
+		a.out.note("Left %s parked, which may be complete. Add --parked to include them.", plural(n, "partition"))
 	}
 	if n := tally[admin.WouldAbort]; n > 0 {
 		a.out.note("Nothing was changed. Add --yes to drop the rows of %s.", plural(n, "partition"))

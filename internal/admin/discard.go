@@ -21,7 +21,9 @@ const (
 	// NotIdle means that its rows were staged or parked too recently.
 	NotIdle DiscardAction = "not_idle"
 	// Kept means that newer messages have reached it, which may complete it.
-	Kept       DiscardAction = "kept"
+	Kept DiscardAction = "kept"
+	// LeftParked means that it is parked, and the request did not ask for such.
+	LeftParked DiscardAction = "parked"
 	WouldAbort DiscardAction = "would_abort"
 	Aborted    DiscardAction = "aborted"
 )
@@ -31,6 +33,9 @@ type DiscardRequest struct {
 	Selection partition.Selection
 	// OlderThan is how long ago their rows must have been staged or parked.
 	OlderThan time.Duration
+	// Parked includes the parked partitions, as a Selection that names a customer does. They
+	// may be complete, so a routine clean-up must not drop them.
+	Parked bool
 	// Send has the aborts sent. Without it nothing changes.
 	Send bool
 }
@@ -61,6 +66,10 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 		oneByOne(listWaiting(ctx, s.Sink, sel, map[partition.ID]bool{}), func(u Incomplete) (Discarded, error) {
 			d := Discarded{Incomplete: u, Action: NotIdle, Idle: raw.Now.Sub(u.Written)}
 			if d.Idle < req.OlderThan {
+				return d, nil
+			}
+			if u.State == string(StateParked) && !req.Parked && sel.Selector[partition.CustomerID] == "" {
+				d.Action = LeftParked
 				return d, nil
 			}
 			if err := checkOriginal(); err != nil {

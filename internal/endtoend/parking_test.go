@@ -74,6 +74,9 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 		w.AwaitReady()
 
 		r.until(func() error { // A store's clock may be a second ahead.
+			return wantCount("notes", strings.Count(r.Sinkworker("discard", "--older-than", "0s", "--yes"), "Left 2 partitions parked"), 1)
+		})
+		r.until(func() error {
 			return wantCount("aborts", strings.Count(r.Sinkworker("discard", "--customer-id", string(givenUp), "--older-than", "0s", "--yes"), "attempt 7, parked"), 1)
 		})
 		r.AwaitTrimmed()
