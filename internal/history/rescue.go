@@ -49,13 +49,14 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 			return Rescued{}, err
 		}
 		done.Messages++
-		if done.Renumbered == 0 && msg.Time.After(handled) {
+		isNew := msg.Sequence > handled.Sequence || msg.Time.After(handled.Time)
+		if done.Renumbered == 0 && isNew {
 			// No file may span the jump, since messages that were parked earlier can lie within it.
 			if err := m.flush(ctx); err != nil {
 				return Rescued{}, err
 			}
 		}
-		if done.Renumbered > 0 || msg.Time.After(handled) {
+		if done.Renumbered > 0 || isNew {
 			done.Renumbered++
 			msg.Sequence, done.Origin = done.Origin, done.Origin+1
 		}
@@ -73,30 +74,34 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 	return done, err
 }
 
-// plan returns the sequence above which messages are renumbered, and the time up to which
+// plan returns the sequence above which messages are renumbered, and the point up to which
 // they may have been handled. The new sequences count as a stream of their own, whose entry
 // repeats the old one's last mark. That entry stops any worker that still has the old
 // stream, and lets a second run find the first one's plan.
-func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled time.Time, err error) {
+func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled events.Mark, err error) {
 	entries, err := List(ctx, r.Store)
 	if err != nil {
 		return 0, handled, err
 	}
 	base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
 	for _, e := range entries {
-		if e.Origin == r.Origin && e.Mark.Time.After(handled) {
-			handled = e.Mark.Time
+		if e.Origin == r.Origin {
+			handled.Sequence = e.Mark.Sequence
+			if e.Mark.Time.After(handled.Time) {
+				handled.Time = e.Mark.Time
+			}
 		}
 		base = max(base, e.Origin+1, e.Mark.Sequence+1)
 	}
-	if handled.Unix() <= 0 {
+	if handled.Time.Unix() <= 0 {
 		// A release without marks read the stream. Its segments hold no message newer than they are.
+		handled.Sequence = r.Last.Sequence
 		for file, err := range r.Store.List(ctx, "_staging") {
 			if err != nil {
 				return 0, handled, err
 			}
-			if file.Modified.After(handled) {
-				handled = file.Modified
+			if file.Modified.After(handled.Time) {
+				handled.Time = file.Modified
 			}
 		}
 	}

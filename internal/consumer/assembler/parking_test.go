@@ -112,3 +112,12 @@ func TestAPartitionIsNotAnnouncedAgainOnceItsPayloadIsGone(t *testing.T) {
 		t.Errorf("it was announced as %v, and the end got %+v", r.announced, r.rejected[3])
 	}
 }
+
+func TestMessagesThatAreNewerThanTheStagingAheadOfThemAreNotTakenForReplays(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(1, 0, "a"), rowsAt(1, 1, "b")})
+	r.finish()
+	r.stream, r.committed = streamOf([]sent{rowsAt(2, 0, "x").Delayed(time.Hour), endAt(2, 1)}), 0
+	r.restart()
+	r.finish()
+	r.want(outcome{Rejected: reasons{1: events.Conflict, 2: events.Conflict}})
+}

@@ -16,7 +16,7 @@ type Assembly struct {
 	gapTimeout time.Duration
 
 	current attempt
-	// applied is the sequence of the latest message, and appliedTime its timestamp.
+	// applied is the sequence of the latest message, and appliedTime the highest timestamp so far.
 	applied     uint64
 	appliedTime time.Time
 	waiting     waitlist
@@ -55,11 +55,16 @@ func (a *Assembly) Apply(m Input, blocked time.Time) []Step {
 	switch {
 	case a.seal != nil:
 		a.applySealed(m)
+	case m.Sequence <= a.applied && !a.appliedTime.IsZero() && m.Time.After(a.appliedTime):
+		a.reject(m, otherHistory())
 	case m.Sequence <= a.applied:
 		a.replay(m)
 	default:
 		a.expire(Clock{Now: m.mark(), Blocked: blocked})
-		a.applied, a.appliedTime, a.rejoining = m.Sequence, m.Time, nil
+		a.applied, a.rejoining = m.Sequence, nil
+		if m.Time.After(a.appliedTime) {
+			a.appliedTime = m.Time
+		}
 		a.applyNew(m)
 	}
 	return a.steps
@@ -324,7 +329,7 @@ func (a *Assembly) MarkSealed(s Seal) {
 // Snapshot returns what to stage with the rows: the sequence of the latest message, and
 // the state that the sink does not know.
 func (a *Assembly) Snapshot() (position uint64, c Cursor) {
-	return a.applied, Cursor{a.current.style, a.current.firstRow, a.current.spoiled, append(a.waiting.sequences(), a.rejoining...)}
+	return a.applied, Cursor{a.current.style, a.current.firstRow, a.current.spoiled, append(a.waiting.sequences(), a.rejoining...), a.appliedTime.UTC()}
 }
 
 // MarkStaged notes that the latest Snapshot is durable.
@@ -334,7 +339,7 @@ func (a *Assembly) MarkStaged() { a.unstaged = 0 }
 func (a *Assembly) Resume(from Staged) {
 	c := from.Cursor
 	a.current = attempt{number: from.Attempt, rows: from.Rows, style: c.Style, firstRow: c.FirstRow, spoiled: c.Spoiled}
-	a.applied, a.rejoining = from.Position, c.Waiting
+	a.applied, a.appliedTime, a.rejoining = from.Position, c.Time, c.Waiting
 	// Numbered rows can be sent again. Others would be appended in the wrong place.
 	if from.LostRows && c.Style != numbered && c.Spoiled == nil {
 		a.current.spoiled = lostStaging(from.Attempt, from.Rows)

@@ -15,6 +15,8 @@ type Cursor struct {
 	FirstRow string            `json:"first_row_sha256,omitempty"`
 	Spoiled  *events.Rejection `json:"spoiled,omitempty"`
 	Waiting  []uint64          `json:"waiting,omitempty"`
+	// Time is the highest timestamp of the messages so far. Earlier releases left it out.
+	Time time.Time `json:"time,omitzero"`
 }
 
 // Staged is what the store holds of an unfinished partition.
@@ -34,7 +36,7 @@ type SealPoint struct {
 	Origin   uint64 `json:"origin"`
 	Sequence uint64 `json:"sequence"`
 	End      uint64 `json:"end"`
-	// Time is the timestamp of the message at Sequence. Earlier releases left it out.
+	// Time is the highest timestamp up to Sequence. Earlier releases left it out.
 	Time time.Time `json:"time,omitzero"`
 	// FirstRow is the digest of row 0, if the rows were numbered.
 	FirstRow string `json:"first_row_sha256,omitempty"`

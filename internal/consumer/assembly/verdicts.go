@@ -41,6 +41,10 @@ func lostStaging(attempt, held int64) *events.Rejection {
 	return events.Reject(events.MissingRows, "the staged rows of attempt %d from row %d on are missing or damaged in the store; %s", attempt, held, startOver)
 }
 
+func otherHistory() *events.Rejection {
+	return events.Reject(events.Conflict, "the partition has rows staged from a later stream, which are older than this message; replay this dead letter, or %s", startOver)
+}
+
 func superseded(earlier, later Input) *events.Rejection {
 	const remedy = "only the later one counts, so send no end before its values are known"
 	if earlier.Count != later.Count {
