@@ -2,13 +2,10 @@ package endtoend
 
 import (
 	"fmt"
-	"path"
-	"strings"
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
-	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
@@ -111,8 +108,11 @@ func TestNothingIsParkedWhereTheLastReleaseWouldMissIt(t *testing.T) {
 
 		// There are enough for each of the two workers to have some.
 		refused := []part{"1", "2", "3", "4", "5", "6", "7", "8"}
-		mend := r.refuseFoldersOf(refused)
+		var mends []func() error
 		for _, p := range refused {
+			mend, err := s.Refuse(p.path())
+			r.must(err)
+			mends = append(mends, mend)
 			r.send(p.numbered(0, 3), p.numberedEnd(3))
 		}
 		old.AwaitLog("storage is failing")
@@ -133,7 +133,9 @@ func TestNothingIsParkedWhereTheLastReleaseWouldMissIt(t *testing.T) {
 		current = r.StartWorker()
 		r.Launch(testbed.Command{Path: binary, Args: []string{"run"}}).WantRefusal("upgrade this program")
 
-		mend()
+		for _, mend := range mends {
+			r.must(mend())
+		}
 		for _, p := range refused {
 			r.wantPartition(p, p.rows(0, 3))
 		}
@@ -143,32 +145,6 @@ func TestNothingIsParkedWhereTheLastReleaseWouldMissIt(t *testing.T) {
 		r.wantAPartitionToPass("back")
 		r.wantNoRejections()
 	})
-}
-
-// refuseFoldersOf has the store fail every write to the partitions' folders until mend is called.
-func (r *scene) refuseFoldersOf(parts []part) (mend func()) {
-	if bucket, ok := r.Store.(*stores.Bucket); ok {
-		bucket.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
-			for _, p := range parts {
-				if req.Op == s3test.PutObject && strings.Contains(req.Key, p.path()) {
-					return s3test.Deny
-				}
-			}
-			return s3test.Pass
-		})
-		return func() { bucket.Proxy.SetScript(nil) }
-	}
-	// A file in a folder's place stops even root.
-	root := r.Store.(*stores.Disk).Root
-	for _, p := range parts {
-		r.must(root.MkdirAll(path.Dir(p.path()), 0o777))
-		r.must(root.WriteFile(p.path(), nil, 0o666))
-	}
-	return func() {
-		for _, p := range parts {
-			r.must(root.Remove(p.path()))
-		}
-	}
 }
 
 // awaitRenewals lets time pass as workers count it: until the first shard's key has been written so often.

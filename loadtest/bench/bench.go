@@ -53,6 +53,7 @@ var scenarios = []scenario{
 	{"latency", (*bench).latencyScenario},
 	{"client", (*bench).clientScenario},
 	{"history", (*bench).historyScenario},
+	{"isolation", (*bench).isolationScenario},
 }
 
 // Scenarios returns the names that Options.Scenarios takes.

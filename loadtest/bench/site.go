@@ -31,9 +31,13 @@ type setup struct {
 	// backlog is a broker's folder to start from.
 	backlog string
 	// delay holds up each request to a bucket.
-	delay    time.Duration
-	env      []string
-	maxFiles int
+	delay time.Duration
+	// proxied puts a proxy before a bucket even without a delay.
+	proxied bool
+	// brokerEnv is for the broker, and env for the workers.
+	brokerEnv []string
+	env       []string
+	maxFiles  int
 }
 
 // site is the broker, storage and workers of one measurement.
@@ -59,7 +63,7 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 		return err
 	}
 	defer at.storage.Close()
-	if bucket, ok := at.storage.(*stores.Bucket); ok && s.delay > 0 {
+	if bucket, ok := at.storage.(*stores.Bucket); ok && (s.proxied || s.delay > 0) {
 		proxy, err := bucket.Interpose()
 		if err != nil {
 			return err
@@ -72,7 +76,7 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 			return err
 		}
 	}
-	if at.broker, err = testbed.StartBroker(ctx, testbed.BrokerOptions{Dir: at.dir}); err != nil {
+	if at.broker, err = testbed.StartBroker(ctx, testbed.BrokerOptions{Dir: at.dir, Env: s.brokerEnv}); err != nil {
 		return err
 	}
 	defer at.broker.Close()
@@ -172,14 +176,20 @@ func (s *site) awaitEvents(ctx context.Context, n int) (last time.Time, err erro
 }
 
 // stopAndCheck returns nil if the workers exit cleanly and the checker finds no damage.
-func (s *site) stopAndCheck(ctx context.Context, sent check.Sent) error {
+// heard are events that the broker may no longer hold.
+func (s *site) stopAndCheck(ctx context.Context, sent check.Sent, heard ...wire.Event) error {
 	for _, worker := range s.workers {
 		if err := worker.Stop(ctx); err != nil {
 			return err
 		}
 	}
 	checker := check.New(s.storage)
-	if err := observe.NewFeed(s.js, checker).CatchUp(ctx); err != nil {
+	for _, event := range heard {
+		if err := checker.Event(ctx, event); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(observe.NewFeed(s.js, checker).CatchUp(ctx), observe.ReadStoredLetters(ctx, s.storage, checker)); err != nil {
 		return err
 	}
 	result, err := checker.Verdict(ctx, sent)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -56,7 +57,9 @@ func OpenStream(ctx context.Context, js jetstream.JetStream, name string) (jetst
 // Feed passes a broker's events and dead letters to a checker. It asks for each
 // message by sequence, so there is no consumer for a broker's death to lose.
 type Feed struct {
-	js                        jetstream.JetStream
+	js jetstream.JetStream
+
+	mu                        sync.Mutex
 	checker                   *check.Checker
 	lastEvent, lastDeadLetter uint64
 }
@@ -69,6 +72,8 @@ func NewFeed(js jetstream.JetStream, checker *check.Checker) *Feed {
 // CatchUp returns nil once the checker has all that the streams held when it was
 // called. After an error, the next call goes on where this one stopped.
 func (f *Feed) CatchUp(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	eventsErr := f.read(ctx, wire.EventStream, &f.lastEvent, func(msg *jetstream.RawStreamMsg) error {
 		event, err := wire.ParseEvent(msg.Subject, msg.Data)
 		if err != nil {
@@ -83,6 +88,13 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 		}
 		return err
 	}))
+}
+
+// Rewind starts again at the beginning, for streams that have been replaced.
+func (f *Feed) Rewind() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lastEvent, f.lastDeadLetter = 0, 0
 }
 
 func (f *Feed) read(ctx context.Context, name string, last *uint64, handle func(*jetstream.RawStreamMsg) error) error {
@@ -103,4 +115,30 @@ func (f *Feed) read(ctx context.Context, name string, last *uint64, handle func(
 		*last = msg.Sequence
 	}
 	return nil
+}
+
+// PendingEvents takes the events that a subscription has received so far.
+func PendingEvents(sub *nats.Subscription) ([]wire.Event, error) {
+	pending, _, err := sub.Pending()
+	if err != nil {
+		return nil, err
+	}
+	events := make([]wire.Event, pending)
+	for i := range events {
+		msg, err := sub.NextMsg(requestTimeout)
+		if err != nil {
+			return nil, err
+		}
+		if events[i], err = wire.ParseEvent(msg.Subject, msg.Data); err != nil {
+			return nil, err
+		}
+	}
+	return events, nil
+}
+
+// IsFull reports whether a stream has refused a message for lack of room.
+func IsFull(err error) bool {
+	const storeFailed = 10077
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == storeFailed && refusal.Description == "maximum bytes exceeded"
 }

@@ -17,6 +17,13 @@ const (
 	StateBucket      = "RAW_STATE"
 )
 
+// Folders that workers keep under the root.
+const (
+	StagingDir    = "_staging"
+	ParkedDir     = "_sinkworker/parked"
+	DeadLetterDir = "_sinkworker/dead-letters"
+)
+
 // The files of a partition's folder.
 const (
 	PayloadFile  = "payload.jsonl"
@@ -51,6 +58,11 @@ func NthID(n int) ID {
 func (id ID) Path() string {
 	return fmt.Sprintf("%s/customer_id=%s/query_name=%s/logical_date=%s/run_id=%s",
 		id.Source, id.CustomerID, id.QueryName, id.LogicalDate, id.RunID)
+}
+
+// Folders returns the partition's two folders below StagingDir. Those below ParkedDir end alike.
+func (id ID) Folders() string {
+	return fmt.Sprintf("%s.%s/%s.%s.%s", id.Source, id.CustomerID, id.QueryName, id.LogicalDate, id.RunID)
 }
 
 // Tokens returns the partition's part of a subject.

@@ -20,6 +20,8 @@ const (
 	Conflict Fault = "conflict"
 	// Deny answers 403 AccessDenied in the server's place.
 	Deny Fault = "deny"
+	// Full answers 507 InsufficientStorage in the server's place.
+	Full Fault = "full"
 	// Reset resets the connection. The server sees nothing.
 	Reset Fault = "reset"
 	// Stall holds the request until the client gives up, or forwards it late if

@@ -26,6 +26,7 @@ type Proxy struct {
 
 	mu       sync.Mutex
 	settings settings
+	denied   []string
 	requests map[Op]int
 	faults   map[Fault]int
 }
@@ -111,17 +112,30 @@ func (p *Proxy) locked(f func()) {
 	f()
 }
 
+// DenyWrites answers every write of a key with the prefix as [Deny] does, whatever the
+// script, until allow is called.
+func (p *Proxy) DenyWrites(prefix string) (allow func()) {
+	p.locked(func() { p.denied = append(p.denied, prefix) })
+	return func() {
+		p.locked(func() { p.denied = slices.DeleteFunc(p.denied, func(other string) bool { return other == prefix }) })
+	}
+}
+
 // admit counts req and chooses its fault.
 func (p *Proxy) admit(req Request) (fault Fault, now settings) {
 	p.scripting.Lock()
 	defer p.scripting.Unlock()
+	var denied bool
 	p.locked(func() {
 		p.requests[req.Op]++
 		now = p.settings
+		denied = slices.ContainsFunc(p.denied, func(prefix string) bool { return strings.HasPrefix(req.Key, prefix) })
 	})
 	switch {
 	case now.outage:
 		fault = Reset
+	case denied && (req.Op == PutObject || req.Op == CreateUpload):
+		fault = Deny
 	case now.script != nil:
 		fault = now.script(req)
 	}
@@ -147,6 +161,8 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusConflict, "ConditionalRequestConflict")
 	case Deny:
 		refuse(w, r, http.StatusForbidden, "AccessDenied")
+	case Full:
+		refuse(w, r, http.StatusInsufficientStorage, "InsufficientStorage")
 	case RefuseCondition:
 		refuse(w, r, http.StatusNotImplemented, "NotImplemented")
 	case Reset:

@@ -101,6 +101,15 @@ func (b *Bucket) SetOutage(on bool) error {
 	return nil
 }
 
+// Refuse implements [Store]. It needs the Proxy.
+func (b *Bucket) Refuse(dir string) (mend func() error, err error) {
+	allow := b.Proxy.DenyWrites(KeyPrefix + dir + "/")
+	return func() error {
+		allow()
+		return nil
+	}, nil
+}
+
 // Close stops the server, and its objects are gone.
 func (b *Bucket) Close() error {
 	var err error

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"time"
 )
 
@@ -70,6 +71,15 @@ func (d *Disk) SetOutage(on bool) error {
 		return os.Rename(d.Path, away)
 	}
 	return os.Rename(away, d.Path)
+}
+
+// Refuse implements [Store], by putting a file in the folder's place. Permissions would not
+// stop root.
+func (d *Disk) Refuse(dir string) (mend func() error, err error) {
+	if err := d.Root.MkdirAll(path.Dir(dir), 0o755); err != nil {
+		return nil, err
+	}
+	return func() error { return d.Root.Remove(dir) }, d.Root.WriteFile(dir, nil, 0o644)
 }
 
 // Close leaves the files where they are.

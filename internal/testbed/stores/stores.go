@@ -52,6 +52,9 @@ type Store interface {
 	ListBelow(ctx context.Context, dir string) ([]string, error)
 	// SetOutage takes it away from workers, or gives it back.
 	SetOutage(on bool) error
+	// Refuse has it fail every write below a folder, which must not exist yet, until mend
+	// is called.
+	Refuse(dir string) (mend func() error, err error)
 	io.Closer
 }
 
