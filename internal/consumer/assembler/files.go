@@ -118,8 +118,14 @@ func (f *files) describe(ctx context.Context, reader *sink.PartitionReader) (fin
 		return finalized{}, err
 	}
 	seal := assembly.Seal{Attempt: data.Attempt, Rows: data.RecordCount, Digest: data.PayloadSHA256}
-	if err := json.Unmarshal(reader.Cursor(), &seal.SealPoint); err != nil || seal.Origin != f.shared.config.Origin {
-		// Another tool wrote the partition, or its sequences are those of another stream.
+	err = json.Unmarshal(reader.Cursor(), &seal.SealPoint)
+	switch origin := f.shared.config.Origin; {
+	case err == nil && seal.Origin == origin:
+	case err == nil && seal.Sequence < origin:
+		// An earlier stream finalized it. Messages that were rescued from that one come again.
+		seal.From = seal.Origin
+	default:
+		// Another tool wrote the partition, or its sequences could be taken for this stream's.
 		seal.SealPoint = assembly.SealPoint{FirstRow: seal.FirstRow}
 	}
 	return finalized{seal, &data}, nil

@@ -44,8 +44,10 @@ type SealPoint struct {
 
 // Seal is what an Assembly knows of its finalized partition.
 type Seal struct {
-	// SealPoint has no sequences unless the partition was finalized from this stream.
+	// SealPoint has no sequences unless the partition was finalized from this stream or an
+	// earlier one. For an earlier one, From is its origin: the seal knows of nothing before.
 	SealPoint
+	From          uint64
 	Attempt, Rows int64
 	Digest        string
 	// Damage is why nothing is known of the partition, if so.
@@ -55,7 +57,7 @@ type Seal struct {
 // covers reports whether m was read before the partition was finalized. A message that is
 // newer than the seal was not, whatever its sequence: the stream has gone back since.
 func (s *Seal) covers(m Input) bool {
-	return m.Sequence <= s.Sequence && (s.Time.IsZero() || !m.Time.After(s.Time))
+	return s.From <= m.Sequence && m.Sequence <= s.Sequence && (s.Time.IsZero() || !m.Time.After(s.Time))
 }
 
 // holds reports whether m repeats numbered rows of the partition.
