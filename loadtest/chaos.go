@@ -42,7 +42,7 @@ above zero, a worker crashes or a run does not finish; its logs are then kept.`,
 	flags.IntVar(&series.Seeds, "seeds", 1, "how many seeds to run")
 	flags.StringSliceVar(&backends, "backend", []string{"disk"}, "any of disk, minio, seaweedfs, fake")
 	flags.IntSliceVar(&series.Brokers, "brokers", []int{1}, "nodes in the broker: 1, 3 or 1,3")
-	flags.IntVar(&series.First.Faults, "faults", 26, "faults for each seed")
+	flags.IntVar(&series.First.Faults, "faults", 26, "faults for each seed, besides one loss or restore of streams")
 	flags.DurationVar(&series.First.Duration, "duration", 10*time.Second, "time over which a seed's traffic and faults are spread")
 	flags.DurationVar(&series.First.Timeout, "timeout", 2*time.Minute, "time after which a seed has failed")
 	flags.IntVar(&series.Parallel, "parallel", 1, "seeds to run at once")

@@ -18,7 +18,8 @@ func TestOneOfEachFaultOnDiskDoesNoDamage(t *testing.T) {
 	if err != nil || !tally.Clean() {
 		t.Fatalf("%v\n%s", err, strings.Join(tally.Findings, "\n"))
 	}
-	if tally.Faults.Total() != len(deck) || tally.Rows == 0 {
+	// DamageSpool and FillStore may miss.
+	if tally.Faults.Total() < len(deck)-1 || tally.Faults[RestoreRaw] != 1 || tally.Rows == 0 {
 		t.Errorf("only %d faults and %d rows", tally.Faults.Total(), tally.Rows)
 	}
 }

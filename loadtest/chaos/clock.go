@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// clock tells a schedule's time. It stands still while the broker recovers, so
-// that an election does not swallow the rest of the traffic and the faults.
+// clock tells a schedule's time. It stands still while the broker recovers, and for
+// the accident, so that neither swallows the rest of the traffic and the faults.
 type clock struct {
 	mu       sync.Mutex
 	zero     time.Time
-	pausedAt time.Time // zero while running
+	pausedAt time.Time
+	pauses   int
 }
 
 func startClock() *clock { return &clock{zero: time.Now()} }
@@ -19,22 +20,27 @@ func startClock() *clock { return &clock{zero: time.Now()} }
 func (c *clock) now() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pausedAt.IsZero() {
+	if c.pauses == 0 {
 		return time.Since(c.zero)
 	}
 	return c.pausedAt.Sub(c.zero)
 }
 
-// pause stops the clock until resume is called. Pauses must not overlap.
+// pause stops the clock until resume is called. Pauses may overlap.
 func (c *clock) pause() (resume func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pausedAt = time.Now()
+	if c.pauses == 0 {
+		c.pausedAt = time.Now()
+	}
+	c.pauses++
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.zero = c.zero.Add(time.Since(c.pausedAt))
-		c.pausedAt = time.Time{}
+		c.pauses--
+		if c.pauses == 0 {
+			c.zero = c.zero.Add(time.Since(c.pausedAt))
+		}
 	}
 }
 

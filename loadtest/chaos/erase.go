@@ -19,23 +19,29 @@ func (s *storm) erase(ctx context.Context) error {
 		if err := s.clock.await(ctx, s.opts.Duration*time.Duration(i)/erasures); err != nil {
 			return err
 		}
-		id := wire.NthID(i)
-		id.Source = erasedSource
-		if err := s.sendToErased(ctx, wire.Attempt{ID: id, Number: 1}, i%2 == 0); err != nil {
-			return err
-		}
-		sleep(ctx, time.Duration(i)*checkpointInterval/2)
-		// It fails with the broker or the store, and is then run again, as its manual says.
-		if err := testbed.Poll(ctx, func() error { return s.delete(ctx, id) }); err != nil {
-			return fmt.Errorf("deleting %s: %w", id.Path(), err)
-		}
-		s.log.Info("deleted", "partition", id.Path())
-		s.ledger.sent.Deleted = append(s.ledger.sent.Deleted, id) // No one else touches this field.
-		if err := s.sendToErased(ctx, wire.Attempt{ID: id, Number: 2}, true); err != nil {
+		if err := s.eraseOne(ctx, i); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *storm) eraseOne(ctx context.Context, i int) error {
+	s.faults.RLock()
+	defer s.faults.RUnlock()
+	id := wire.NthID(i)
+	id.Source = erasedSource
+	if err := s.sendToErased(ctx, wire.Attempt{ID: id, Number: 1}, i%2 == 0); err != nil {
+		return err
+	}
+	sleep(ctx, time.Duration(i)*checkpointInterval/2)
+	// It fails with the broker or the store, and is then run again, as its manual says.
+	if err := testbed.Poll(ctx, func() error { return s.command(ctx, "delete", id.Path(), "--reason", "the fault run", "--yes") }); err != nil {
+		return fmt.Errorf("deleting %s: %w", id.Path(), err)
+	}
+	s.log.Info("deleted", "partition", id.Path())
+	s.ledger.sent.Deleted = append(s.ledger.sent.Deleted, id) // No one else touches this field.
+	return s.sendToErased(ctx, wire.Attempt{ID: id, Number: 2}, true)
 }
 
 func (s *storm) sendToErased(ctx context.Context, a wire.Attempt, withEnd bool) error {
@@ -48,19 +54,4 @@ func (s *storm) sendToErased(ctx context.Context, a wire.Attempt, withEnd bool) 
 		}
 		return err
 	})
-}
-
-func (s *storm) delete(ctx context.Context, id wire.ID) error {
-	process, err := testbed.StartSinkworker(testbed.Command{
-		Args: []string{"delete", id.Path(), "--reason", "the fault run", "--yes"},
-		Env:  append(s.settings(), "NATS_URL="+s.broker.URL()),
-	})
-	if err != nil {
-		return err
-	}
-	defer process.Kill()
-	if err := process.Wait(ctx); err != nil {
-		return fmt.Errorf("%w: %s", err, process.Log())
-	}
-	return nil
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
@@ -20,6 +22,8 @@ type extractor struct {
 	js     jetstream.JetStream
 	clock  *clock
 	ledger *ledger
+	// traffic is read-locked during each burst of a script, so that an accident can hold them back.
+	traffic *sync.RWMutex
 }
 
 const ackTimeout = time.Second
@@ -65,7 +69,10 @@ func (d *delivery) play(ctx context.Context, script []burst) error {
 		if err := d.clock.await(ctx, due); err != nil {
 			return err
 		}
-		if err := d.sendBurst(ctx, b); err != nil {
+		d.traffic.RLock()
+		err := d.sendBurst(ctx, b)
+		d.traffic.RUnlock()
+		if err != nil {
 			return err
 		}
 	}
@@ -95,12 +102,17 @@ func (d *delivery) sendBurst(ctx context.Context, b burst) error {
 func (d *delivery) send(ctx context.Context, p part) (tag string, err error) {
 	tag, err = d.publish(ctx, d.message(p), d.style == numbered || p.end)
 	if p.broken {
-		d.ledger.require(tag, wire.InvalidRow)
-		if slices.Contains(d.inDoubt, tag) {
-			d.ledger.allow([]string{tag}, wire.AlreadyFinalized)
-		}
+		d.mustBeRejected(tag)
 	}
 	return tag, err
+}
+
+// mustBeRejected is for a message with a broken row, once it has been published.
+func (d *delivery) mustBeRejected(tag string) {
+	d.ledger.require(tag, wire.InvalidRow)
+	if slices.Contains(d.inDoubt, tag) {
+		d.ledger.allow([]string{tag}, wire.AlreadyFinalized)
+	}
 }
 
 // publish tries until msg is acknowledged. If msg is not repeatable, it gives up
@@ -129,5 +141,5 @@ func (d *delivery) publish(ctx context.Context, msg *nats.Msg, repeatable bool) 
 }
 
 func neverStored(err error) bool {
-	return errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, jetstream.ErrNoStreamResponse)
+	return errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, jetstream.ErrNoStreamResponse) || observe.IsFull(err)
 }

@@ -16,9 +16,22 @@ import (
 // inflict causes one fault. On nil it is over, and all that it broke is put
 // back, but for a leader killed for good.
 func (s *storm) inflict(ctx context.Context, in incident) error {
+	if in.fault.isAccident() {
+		return s.suffer(ctx, in)
+	}
+	if in.fault == KillLeaderForGood {
+		// Streams cannot be created without every node.
+		select {
+		case <-s.accidentOver:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	s.faults.RLock()
+	defer s.faults.RUnlock()
 	worker := s.fleet.workers[in.target]
 	switch in.fault {
-	case KillWorker, KillWorkerAndWipeScratch, StopWorker:
+	case KillWorker, KillWorkerAndWipeScratch, StopWorker, FillScratch:
 		return s.takeDown(ctx, in, worker)
 	case FreezeAndWakeWorker:
 		return s.fleet.freeze(ctx, worker, in.lasts)
@@ -39,6 +52,14 @@ func (s *storm) inflict(ctx context.Context, in incident) error {
 		return nil
 	case FailStorage:
 		return s.failStorage(ctx, in)
+	case RefusePartitions:
+		return s.refusePartitions(ctx, in)
+	case DamageSpool:
+		return s.damageSpool(ctx, in.jobs[0])
+	case FillStore:
+		return s.fillStore(ctx, in.lasts)
+	case Flood:
+		return s.flood(ctx, in.jobs[0])
 	default:
 		return fmt.Errorf("unknown fault %d", in.fault)
 	}
@@ -56,6 +77,11 @@ func (s *storm) takeDown(ctx context.Context, in incident, w *worker) error {
 		if err := w.wipeScratch(); err != nil {
 			return err
 		}
+	}
+	if in.fault == FillScratch {
+		// Two spools fill it, and it stays so until the worker's next start.
+		s.fleet.want(w, "SINK_SCRATCH_MAX_BYTES=256KiB")
+		return nil
 	}
 	sleep(ctx, in.lasts)
 	s.fleet.want(w)
@@ -87,9 +113,14 @@ func (s *storm) restartExtractor(ctx context.Context, jobs []job) error {
 	})
 }
 
-// extract runs n tasks at once, on an extractor that lives as long as they do.
+// extract runs n tasks at once, on an extractor that lives as long as they do. Its clock
+// starts now and never pauses, so a fault's own jobs end while the accident waits for them.
 func (s *storm) extract(ctx context.Context, n int, task func(context.Context, *extractor, int) error) error {
-	e := &extractor{clock: s.clock, ledger: s.ledger}
+	return s.extractBy(ctx, startClock(), n, task)
+}
+
+func (s *storm) extractBy(ctx context.Context, c *clock, n int, task func(context.Context, *extractor, int) error) error {
+	e := &extractor{clock: c, ledger: s.ledger, traffic: &s.traffic}
 	err := testbed.Poll(ctx, func() (err error) {
 		e.js, err = s.connect(s.extractorLink.url())
 		return err
@@ -126,7 +157,7 @@ func (s *storm) killBroker(ctx context.Context, in incident) (err error) {
 	if err := s.broker.WaitReady(ctx); err != nil {
 		return err
 	}
-	for _, stream := range []string{wire.RawStream, wire.EventStream, wire.DeadLetterStream, "KV_" + wire.StateBucket} {
+	for _, stream := range allStreams {
 		if _, err := s.broker.Leader(ctx, stream); err != nil {
 			return err
 		}

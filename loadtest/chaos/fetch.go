@@ -66,6 +66,8 @@ type part struct {
 	broken   bool // with a row that is not JSON
 }
 
+const brokenRow = `{"metrics_ctr":NaN}`
+
 // burst is sent without a pause, and leaves no gap once all of it has arrived.
 type burst []part
 
@@ -105,6 +107,11 @@ func (f fetch) script(withEnd bool) []burst {
 	return script
 }
 
+// halves is a plain script for a fault that strikes in the middle.
+func (j job) halves() [2]burst {
+	return [2]burst{{{to: j.rows / 2}}, {{from: j.rows / 2, to: j.rows}, {from: j.rows, to: j.rows, end: true}}}
+}
+
 func (f fetch) disorder(b burst) burst {
 	first := b[0]
 	if reached := b[len(b)-1].to; reached > 0 && f.oneIn(4) {
@@ -134,7 +141,7 @@ func (f fetch) message(p part) *nats.Msg {
 	}
 	body := f.report.Append(nil, p.from, p.to)
 	if p.broken {
-		body = append(body, `{"metrics_ctr":NaN}`...)
+		body = append(body, brokenRow...)
 	}
 	msg := f.attempt.Rows(body)
 	if f.style == numbered {

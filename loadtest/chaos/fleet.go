@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,12 +18,15 @@ type worker struct {
 	command  testbed.Command
 	httpAddr string
 	link     link
-	// wipeScratch removes the folder in which the worker spools.
+	// scratch is the folder in which the worker spools, and wipeScratch removes it.
+	scratch     string
 	wipeScratch func() error
 
 	// The fleet's lock guards these.
 	wanted bool
-	life   *life // nil while down
+	// extraEnv goes to the next process.
+	extraEnv []string
+	life     *life // nil while down
 }
 
 // fleet supervises workers as an init system would, and tells an exit that the
@@ -65,7 +69,9 @@ func (f *fleet) revive(ctx context.Context, w *worker) error {
 		return nil
 	}
 	born := time.Now()
-	process, err := testbed.StartSinkworker(w.command)
+	command := w.command
+	command.Env = slices.Concat(command.Env, w.extraEnv)
+	process, err := testbed.StartSinkworker(command)
 	if err != nil {
 		return err
 	}
@@ -77,10 +83,10 @@ func (f *fleet) revive(ctx context.Context, w *worker) error {
 }
 
 // want has the supervisor keep w running.
-func (f *fleet) want(w *worker) {
+func (f *fleet) want(w *worker, extraEnv ...string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	w.wanted = true
+	w.wanted, w.extraEnv = true, extraEnv
 }
 
 // withLife waits until w has a live process that has started, if that is asked
@@ -128,6 +134,48 @@ func (f *fleet) freeze(ctx context.Context, w *worker, d time.Duration) error {
 	sleep(ctx, d)
 	frozen.Wake()
 	return nil
+}
+
+// lives returns the processes that are running.
+func (f *fleet) lives() (lives []*life) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, w := range f.workers {
+		if w.life != nil && !w.life.Exited() {
+			lives = append(lives, w.life)
+		}
+	}
+	return lives
+}
+
+// disown stops supervising the steady workers, and gives their running processes to the caller.
+func (f *fleet) disown(ctx context.Context) (lives []*life, err error) {
+	for _, w := range f.workers[:steadyWorkers] {
+		err := f.withLife(ctx, w, true, func(l *life) { lives, w.life, w.wanted = append(lives, l), nil, false })
+		if err != nil {
+			killAll(lives)
+			return nil, err
+		}
+	}
+	return lives, nil
+}
+
+func killAll(lives []*life) {
+	for _, l := range lives {
+		l.Kill()
+	}
+}
+
+// cutOff keeps every worker from the broker until reconnect is called.
+func (f *fleet) cutOff() (reconnect func()) {
+	for _, w := range f.workers {
+		w.link.block()
+	}
+	return func() {
+		for _, w := range f.workers {
+			w.link.unblock()
+		}
+	}
 }
 
 // holdStarts sees to it that no worker is starting, until release is called.

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 
@@ -53,6 +54,13 @@ func (l *ledger) abort(attempt wire.Attempt) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sent.Aborted = append(l.sent.Aborted, attempt)
+}
+
+// completed returns the partitions that are complete so far.
+func (l *ledger) completed() []check.Partition {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.sent.Partitions)
 }
 
 // complete records that the broker has acknowledged all of f.

@@ -34,10 +34,18 @@ func (l link) url() string {
 
 // cut closes every connection, and refuses new ones for d.
 func (l link) cut(ctx context.Context, d time.Duration) {
+	l.block()
+	sleep(ctx, d)
+	l.unblock()
+}
+
+func (l link) block() {
 	for _, proxy := range l {
 		proxy.Block()
 	}
-	sleep(ctx, d)
+}
+
+func (l link) unblock() {
 	for _, proxy := range l {
 		proxy.Unblock()
 	}

@@ -57,7 +57,6 @@ func (e *extractor) resume(ctx context.Context, l leftover) error {
 
 	// The new attempt's first row closes the old one's gap.
 	second := &delivery{extractor: e, fetch: l.next()}
-	second.at += second.lasts
 	if second.style == numbered {
 		if _, err := second.send(ctx, part{from: 0, to: 1}); err != nil {
 			return err

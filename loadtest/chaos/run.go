@@ -32,6 +32,8 @@ const (
 	leaseTimeout       = time.Second
 	checkpointInterval = 300 * time.Millisecond
 	gapTimeout         = 2 * time.Second
+	// A flood fills both streams.
+	rawSize, deadLetterSize = 8 << 20, 1 << 20
 )
 
 // Options describes one run.
@@ -41,7 +43,7 @@ type Options struct {
 	// Brokers is 1 or 3.
 	Brokers int
 	// Faults are spread over Duration, as the partitions are. The time that the
-	// broker takes to recover comes on top.
+	// broker takes to recover comes on top, and so does one accident.
 	Faults   int
 	Duration time.Duration
 	// Timeout bounds the run up to the checker's verdict.
@@ -65,15 +67,15 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 		return Tally{}, err
 	}
 
-	s := &storm{world: w, ledger: newLedger()}
 	checker := check.New(w.storage)
 	feed := observe.NewFeed(w.observer, checker)
-	runErr := s.run(bounded, feed)
+	s := &storm{world: w, ledger: newLedger(), feed: feed, accidentOver: make(chan struct{})}
+	runErr := s.run(bounded)
 
 	const verdictTimeout = 30 * time.Second
 	ctx, cancel = context.WithTimeout(ctx, verdictTimeout)
 	defer cancel()
-	feedErr := testbed.Poll(ctx, func() error { return feed.CatchUp(ctx) })
+	feedErr := errors.Join(observe.ReadStoredLetters(ctx, w.storage, checker), testbed.Poll(ctx, func() error { return feed.CatchUp(ctx) }))
 	s.ledger.sent.Recorded = runErr == nil
 	result, err := checker.Verdict(ctx, s.ledger.sent)
 
@@ -87,14 +89,14 @@ func Run(ctx context.Context, opts Options) (Tally, error) {
 
 // run plays the schedule while the fleet is supervised and the checker is fed.
 // On nil, the workers have finished and stopped.
-func (s *storm) run(ctx context.Context, feed *observe.Feed) error {
+func (s *storm) run(ctx context.Context) error {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.fleet.supervise(ctx) })
 	group.Go(func() error {
 		for ctx.Err() == nil {
-			_ = feed.CatchUp(ctx) // it fails with the broker, and the last call makes up for that
+			_ = s.feed.CatchUp(ctx) // it fails with the broker, and the last call makes up for that
 			sleep(ctx, 20*time.Millisecond)
 		}
 		return nil
@@ -122,15 +124,26 @@ func (s *storm) run(ctx context.Context, feed *observe.Feed) error {
 	return group.Wait()
 }
 
-// settled returns nil if the workers claim to be done: nothing is left in the
-// stream or in staging.
-func (s *storm) settled(ctx context.Context) error {
+// handledAll returns nil if no message is left in the stream, or parked.
+func (s *storm) handledAll(ctx context.Context) error {
 	raw, err := observe.OpenStream(ctx, s.observer, wire.RawStream)
 	if err != nil {
 		return err
 	}
 	if state := raw.CachedInfo().State; state.Msgs > 0 {
 		return fmt.Errorf("%s still holds %d messages, from sequence %d", wire.RawStream, state.Msgs, state.FirstSeq)
+	}
+	parked, err := s.storage.ListBelow(ctx, wire.ParkedDir)
+	if i := slices.IndexFunc(parked, func(name string) bool { return !strings.HasSuffix(name, "/") }); i >= 0 {
+		return fmt.Errorf("%s is still there", parked[i])
+	}
+	return err
+}
+
+// settled returns nil if the workers claim to be done: nothing is left to handle, or in staging.
+func (s *storm) settled(ctx context.Context) error {
+	if err := s.handledAll(ctx); err != nil {
+		return err
 	}
 	names, err := s.storage.List(ctx)
 	if i := slices.IndexFunc(names, isUnsettled); i >= 0 {
@@ -141,5 +154,5 @@ func (s *storm) settled(ctx context.Context) error {
 
 // isUnsettled reports whether a file is staged, or is left of a deleted partition.
 func isUnsettled(name string) bool {
-	return strings.HasPrefix(name, "_staging/") && !strings.HasSuffix(name, wire.DeletionMark) || strings.HasPrefix(name, erasedSource+"/")
+	return strings.HasPrefix(name, wire.StagingDir+"/") && !strings.HasSuffix(name, wire.DeletionMark) || strings.HasPrefix(name, erasedSource+"/")
 }

@@ -24,6 +24,23 @@ const (
 	CutWorkerConnection
 	CutExtractorConnection
 	FailStorage
+	RefusePartitions
+	DamageSpool
+	FillScratch
+	FillStore
+	Flood
+
+	// The rest are accidents. A run has one.
+	DeleteRaw
+	RestoreRaw
+	DeleteState
+	RestoreState
+	DeleteEvents
+	RestoreEvents
+	DeleteDeadLetters
+	RestoreDeadLetters
+	DeleteAll
+	RestoreAll
 	faultKinds
 )
 
@@ -41,16 +58,34 @@ var faultNames = [faultKinds]string{
 	CutWorkerConnection:      "cut a worker's connection",
 	CutExtractorConnection:   "cut an extractor's connection",
 	FailStorage:              "fail storage",
+	RefusePartitions:         "refuse two partitions until one is parked",
+	DamageSpool:              "damage a spool",
+	FillScratch:              "restart a worker with little scratch",
+	FillStore:                "fill the store",
+	Flood:                    "flood the broker with bad rows",
+	DeleteRaw:                "delete RAW",
+	RestoreRaw:               "restore RAW",
+	DeleteState:              "delete RAW_STATE",
+	RestoreState:             "restore RAW_STATE",
+	DeleteEvents:             "delete RAW_EVENTS",
+	RestoreEvents:            "restore RAW_EVENTS",
+	DeleteDeadLetters:        "delete RAW_DLQ",
+	RestoreDeadLetters:       "restore RAW_DLQ",
+	DeleteAll:                "delete all four",
+	RestoreAll:               "restore all four",
 }
 
 func (f Fault) String() string { return faultNames[f] }
 
+func (f Fault) isAccident() bool { return f >= DeleteRaw }
+
 // deck is shuffled and dealt again and again, so that a run as long as it meets
-// everything. In a cluster, KillBroker may turn into one of the two that follow it.
+// all but the accidents. In a cluster, KillBroker may turn into one of the two that follow it.
 var deck = [...]Fault{
 	KillWorker, KillWorker, KillWorkerAndWipeScratch, FreezeAndWakeWorker, FreezeAndWakeWorker,
 	StopWorker, AddWorker, WipeScratch, RestartExtractor, KillBroker,
 	CutWorkerConnection, CutExtractorConnection, FailStorage,
+	RefusePartitions, DamageSpool, FillScratch, FillStore, Flood,
 }
 
 // incident is one scheduled fault.
@@ -62,7 +97,7 @@ type incident struct {
 	target int
 	// seed decides whatever else the fault leaves open.
 	seed uint64
-	// jobs are what an extractor is fetching when it restarts.
+	// jobs are the partitions that the fault is aimed at, if any. Their times count from its start.
 	jobs []job
 }
 
@@ -70,10 +105,12 @@ type incident struct {
 // turns, and all others overlap.
 func (in incident) lane() string {
 	switch in.fault {
-	case KillWorker, KillWorkerAndWipeScratch, FreezeAndWakeWorker, StopWorker:
+	case KillWorker, KillWorkerAndWipeScratch, FreezeAndWakeWorker, StopWorker, FillScratch:
 		return fmt.Sprint("worker ", in.target)
 	case KillBroker, KillLeader, KillLeaderForGood:
 		return "broker"
+	case FailStorage, FillStore:
+		return "storage"
 	case CutWorkerConnection:
 		return fmt.Sprint("link ", in.target)
 	default:
@@ -84,7 +121,7 @@ func (in incident) lane() string {
 // schedule is all that a seed decides before a run starts.
 type schedule struct {
 	jobs      []job
-	incidents []incident // in order of time
+	incidents []incident // in order of time, and then the accident
 }
 
 const (
@@ -110,6 +147,9 @@ func newSchedule(opts Options) schedule {
 	if opts.Brokers > 1 {
 		p.aimAtLeader(s.incidents)
 	}
+	// Seeds take the accidents in turn, so that ten in a row meet all.
+	accident := DeleteRaw + Fault(opts.Seed%uint64(faultKinds-DeleteRaw))
+	s.incidents = append(s.incidents, p.incident(accident, p.between(opts.Duration/10, opts.Duration/2)))
 	return s
 }
 
@@ -136,11 +176,30 @@ func (p *planner) incident(fault Fault, at time.Duration) incident {
 		in.lasts *= time.Duration(p.rand.IntN(2)) // half are over at once
 	case RestartExtractor:
 		for range jobsPerRestart {
-			in.jobs = append(in.jobs, p.job(at, in.lasts, 20+p.rand.IntN(400)))
+			in.jobs = append(in.jobs, p.job(0, in.lasts, 20+p.rand.IntN(400)))
 		}
-	default: // The others need nothing more.
+	case RefusePartitions:
+		in.jobs = []job{p.job(0, 0, 1+p.rand.IntN(400)), p.job(0, in.lasts, 1+p.rand.IntN(400))}
+	case DamageSpool:
+		in.jobs = p.numberedJobs(1, 1600)
+	case Flood:
+		in.jobs = p.numberedJobs(1, 1000)
+	default:
+		if fault.isAccident() {
+			in.jobs = p.numberedJobs(6, 200)
+		}
 	}
 	return in
+}
+
+// numberedJobs are sent as fast as they can be.
+func (p *planner) numberedJobs(count, rows int) []job {
+	jobs := make([]job, count)
+	for i := range jobs {
+		jobs[i] = p.job(0, 0, rows)
+		jobs[i].style = numbered
+	}
+	return jobs
 }
 
 // aimAtLeader has the last death of a broker, and some of the others, strike the

@@ -2,10 +2,13 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sinkworker/sinkworker/loadtest/observe"
 )
 
 // storm plays a schedule in a world.
@@ -13,6 +16,12 @@ type storm struct {
 	*world
 	clock  *clock
 	ledger *ledger
+	feed   *observe.Feed
+
+	// faults is locked by the accident, and read-locked by every other fault. traffic is the
+	// extractors'.
+	faults, traffic sync.RWMutex
+	accidentOver    chan struct{}
 
 	mu        sync.Mutex
 	inflicted FaultCounts
@@ -23,7 +32,7 @@ func (s *storm) play(ctx context.Context, plan schedule) error {
 	s.clock = startClock()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return s.extract(ctx, len(plan.jobs), func(ctx context.Context, e *extractor, i int) error {
+		return s.extractBy(ctx, s.clock, len(plan.jobs), func(ctx context.Context, e *extractor, i int) error {
 			return e.deliver(ctx, plan.jobs[i].firstFetch())
 		})
 	})
@@ -45,7 +54,10 @@ func (s *storm) playLane(ctx context.Context, lane []incident) error {
 		}
 		log := s.log.With("fault", in.fault, "target", in.target)
 		log.Info("begins", "lasts", in.lasts)
-		if err := s.inflict(ctx, in); err != nil {
+		if err := s.inflict(ctx, in); errors.Is(err, errMissed) {
+			log.Info("has missed")
+			continue
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", in.fault, err)
 		}
 		log.Info("is over")

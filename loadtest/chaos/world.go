@@ -108,12 +108,27 @@ func (w *world) newLink() (link, error) {
 func (w *world) settings() []string {
 	return append(w.storage.Env(),
 		fmt.Sprint("NATS_REPLICAS=", w.opts.Brokers),
+		fmt.Sprint("NATS_MAX_BYTES=", rawSize),
+		fmt.Sprint("NATS_DLQ_MAX_BYTES=", deadLetterSize),
 		fmt.Sprint("SINK_SHARDS=", shards),
 		fmt.Sprint("SINK_LEASE_TIMEOUT=", leaseTimeout),
 		fmt.Sprint("SINK_CHECKPOINT_INTERVAL=", checkpointInterval),
 		fmt.Sprint("SINK_GAP_TIMEOUT=", gapTimeout),
 		"LOG_LEVEL=debug",
 	)
+}
+
+// command runs sinkworker as an operator would. An error includes what it printed.
+func (w *world) command(ctx context.Context, args ...string) error {
+	process, err := testbed.StartSinkworker(testbed.Command{Args: args, Env: append(w.settings(), "NATS_URL="+w.broker.URL()), Dir: w.opts.Dir})
+	if err != nil {
+		return err
+	}
+	defer process.Kill()
+	if err := process.Wait(ctx); err != nil {
+		return fmt.Errorf("%s: %w: %s", args[0], err, process.Log())
+	}
+	return nil
 }
 
 func (w *world) newWorker(index int) (*worker, error) {
@@ -132,7 +147,9 @@ func (w *world) newWorker(index int) (*worker, error) {
 	scratch := filepath.Join(w.opts.Dir, name+".scratch")
 	remove := func() error { return os.RemoveAll(scratch) }
 	if disk, ok := w.storage.(*stores.Disk); ok && index%2 == 0 {
-		remove = func() error { return disk.Root.RemoveAll("_sinkworker/scratch") }
+		const shared = "_sinkworker/scratch"
+		scratch = filepath.Join(disk.Path, shared)
+		remove = func() error { return disk.Root.RemoveAll(shared) }
 	} else {
 		env = append(env, "SINK_SCRATCH_DIR="+scratch)
 	}
@@ -145,7 +162,7 @@ func (w *world) newWorker(index int) (*worker, error) {
 	}
 
 	command := testbed.Command{Args: []string{"run"}, Env: env, Dir: w.opts.Dir, LogFile: filepath.Join(w.opts.Dir, name+".log")}
-	return &worker{name: name, command: command, httpAddr: httpAddr, link: link, wipeScratch: wipe}, nil
+	return &worker{name: name, command: command, httpAddr: httpAddr, link: link, scratch: scratch, wipeScratch: wipe}, nil
 }
 
 func (w *world) onClose(f func()) { w.closers = append(w.closers, f) }
