@@ -55,8 +55,24 @@ func leadingNumber(name string) uint64 {
 	return number
 }
 
-// listAfter returns the chain's files after a number, without listing those long before.
+// listAfter returns the chain's files after a number. A listing is no snapshot: it can miss
+// a file that is created meanwhile, and yet have a later one. So a gap counts only if it is
+// still there in a listing that began once that later file was known.
 func listAfter(ctx context.Context, s store.Store, after uint64) ([]numbered, error) {
+	files, err := listOnce(ctx, s, after)
+	if err != nil || len(files) == 0 {
+		return nil, err
+	}
+	last := files[len(files)-1].number
+	if last-after == uint64(len(files)) {
+		return files, nil
+	}
+	files, err = listOnce(ctx, s, after)
+	return slices.DeleteFunc(files, func(f numbered) bool { return f.number > last }), err
+}
+
+// listOnce lists the files after a number, without those long before.
+func listOnce(ctx context.Context, s store.Store, after uint64) ([]numbered, error) {
 	if after == 0 {
 		return listNumbered(ctx, s, Dir, fileName)
 	}

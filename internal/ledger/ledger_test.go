@@ -1,8 +1,10 @@
 package ledger
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -204,6 +206,38 @@ func TestAWriterGoesOnAfterTheLastFileAndLeavesAGapToBeSeen(t *testing.T) {
 	if got := strings.Join(breaks, ", "); got != "1 false, 3 true, 4 false" {
 		t.Fatalf("the files and their breaks are %s", got)
 	}
+}
+
+// racedStore leaves a file out of one listing, as when it is created just behind the reader.
+type racedStore struct {
+	store.Store
+	missed string
+}
+
+func (s *racedStore) List(ctx context.Context, dir string) iter.Seq2[store.File, error] {
+	return func(yield func(store.File, error) bool) {
+		for file, err := range s.Store.List(ctx, dir) {
+			if file.Name == s.missed {
+				s.missed = ""
+			} else if !yield(file, err) {
+				return
+			}
+		}
+	}
+}
+
+func TestAFileThatOneListingMissesIsNoGap(t *testing.T) {
+	files := &racedStore{Store: memory.NewStore(time.Now)}
+	for n := range 3 {
+		_, err := NewWriter(files, sched.System{}).Append(t.Context(), []Entry{example(0, n)})
+		rig.Check(t, err)
+	}
+	files.missed = fileName(2)
+	if added, err := NewWriter(files, sched.System{}).Append(t.Context(), []Entry{example(0, 1)}); added != 0 || err != nil {
+		t.Errorf("repeating that file's entry added %d: %v", added, err)
+	}
+	files.missed = fileName(2)
+	wantViewOfChain(t, files)
 }
 
 func TestALaterVersionIsLeftAlone(t *testing.T) {
