@@ -61,6 +61,8 @@ func (opts deleteOptions) request(args []string) (admin.DeleteRequest, error) {
 	case err != nil:
 	case sel == partition.Selection{}:
 		err = misuse("say what to delete, with a PREFIX or a selecting flag")
+	case len(args) > 0 && args[0] == "": // As from an unset variable. It must not widen the deletion.
+		err = misuse("PREFIX is empty; give one, or leave it out")
 	case sel.WantsLatest() && opts.yes:
 		err = misuse("the latest run may be another by now, or when this is run again; give the run's ID, which it prints without --yes")
 	case req.Validate() != nil:
