@@ -56,10 +56,11 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 	if err != nil {
 		return err
 	}
-	sel, err = a.resolveLatest(ctx, s, sel)
-	if err != nil {
+	asked := sel
+	if sel, err = admin.ResolveLatestToVerify(ctx, s, asked); err != nil {
 		return err
 	}
+	a.noteLatest(asked, sel)
 	verified := a.out.countItems("verifying", unknownTotal)
 	defer verified.stop()
 

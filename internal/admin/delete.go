@@ -190,9 +190,8 @@ func (s System) stopWriters(ctx context.Context, targets []Target) error {
 		if err := s.Sink.MarkDeleted(ctx, t.ID); err != nil {
 			return 0, err
 		}
-		_, err := s.Broker.FindQuietPoint(ctx, t.ID)
-		busy := errors.Is(err, broker.ErrBusy)
-		if err != nil && !busy {
+		busy, err := s.mayBeAtWork(ctx, t.ID)
+		if err != nil {
 			return 0, err
 		}
 		sequence, err := s.Broker.AbortAll(ctx, t.ID)
@@ -213,6 +212,18 @@ func (s System) stopWriters(ctx context.Context, targets []Target) error {
 		}
 	}
 	return nil
+}
+
+// mayBeAtWork reports whether a worker has messages of a partition that it can act on at any
+// moment. They move from RAW to the parked ones, so it looks in that order.
+func (s System) mayBeAtWork(ctx context.Context, id partition.ID) (bool, error) {
+	if _, err := s.Broker.FindQuietPoint(ctx, id); errors.Is(err, broker.ErrBusy) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	parked, err := parking.Open(ctx, s.Sink.Store(), id)
+	return err == nil && !parked.Empty(), err
 }
 
 // awaitHandled waits until a message of RAW has had its effect, or no worker is running.

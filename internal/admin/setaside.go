@@ -153,6 +153,10 @@ func (s System) resend(ctx context.Context, line *directLine, entry SetAside) (R
 		return Retried{SetAside: entry, Action: PassedOver}, err
 	}
 	if entry.data == nil {
+		// The deletion's event may have expired too, but its mark stays.
+		if deleted, err := s.Sink.IsDeleted(ctx, entry.ID); deleted || err != nil {
+			return Retried{SetAside: entry, Action: PassedOver}, err
+		}
 		stored, err := s.prepareAnnouncement(ctx, sink.Folder{ID: entry.ID})
 		if err != nil && !errors.Is(err, sink.ErrNotFound) {
 			return Retried{}, err

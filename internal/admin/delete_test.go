@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/parking"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/memory"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+)
+
+// idleSystem returns a real broker and an empty store, with no worker.
+func idleSystem(t *testing.T) System {
+	t.Helper()
+	nc, err := broker.Connect(broker.Config{URL: rig.New(t, rig.Options{}).Broker.URL()}, t.Name(), slog.New(slog.DiscardHandler))
+	rig.Check(t, err)
+	t.Cleanup(nc.Close)
+	b, err := broker.New(nc)
+	rig.Check(t, err)
+	_, err = b.Ensure(t.Context(), broker.Assets{Replicas: 1, MaxBytes: 64 << 20, Shards: 1})
+	rig.Check(t, err)
+	return System{Broker: b, Sink: sink.New(memory.NewStore(time.Now), sink.Options{})}
+}
+
+func inRun(run string) partition.ID { return partition.Parts{"ads", "1", "q", "2024-06-01", run}.ID() }
+
+func TestADeletionWaitsForAWorkerThatMayBeFinalizingParkedMessages(t *testing.T) {
+	s, id := idleSystem(t), inRun(newer)
+	parked, err := parking.Open(t.Context(), s.Sink.Store(), id)
+	rig.Check(t, err)
+	rig.Check(t, parked.Begin(t.Context(), "the store refused it", 1))
+	worker := rawstate.Worker{ID: "busy", LeaseTimeout: time.Hour}
+	worker.Revision, err = s.Broker.PutWorker(t.Context(), worker)
+	rig.Check(t, err)
+	req := DeleteRequest{Selection: exactly(id), Targets: []Target{{Location: Locate(id)}}, By: "me", Reason: "asked"}
+
+	briefly, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if _, err := collect(s.Delete(briefly, req)); err == nil {
+		t.Fatal("it finished before the worker had handled its abort")
+	}
+	rig.Check(t, s.Broker.ForgetWorker(t.Context(), worker))
+	_, err = collect(s.Delete(t.Context(), req))
+	rig.Check(t, err)
+}
+
+func TestARetryPassesOverADeletionWhoseEventHasExpired(t *testing.T) {
+	s, id := idleSystem(t), inRun(newer)
+	rig.Check(t, s.Sink.MarkDeleted(t.Context(), id))
+	if retried, err := s.resend(t.Context(), nil, SetAside{Location: Locate(id)}); retried.Action != PassedOver || err != nil {
+		t.Fatalf("got %+v, %v", retried, err)
+	}
+}
+
+func TestTheLatestRunToVerifyMayBeRemovedButNotDeleted(t *testing.T) {
+	s := sink.New(memory.NewStore(time.Now), sink.Options{})
+	fill(t, s.Store())
+	const removed = "2024-07-03T00:00:00.000Z"
+	for _, step := range []struct {
+		action ledger.Action
+		want   string
+	}{{ledger.Finalized, removed}, {ledger.Deleted, newer}} {
+		_, err := ledger.NewWriter(s.Store(), sched.System{}).Append(t.Context(), []ledger.Entry{{Action: step.action, ID: inRun(removed)}})
+		rig.Check(t, err)
+		sel, err := ResolveLatestToVerify(t.Context(), s, partition.Selection{}.InRun(partition.LatestRun))
+		if got := sel.Selector[partition.Run]; got != step.want || err != nil {
+			t.Errorf("once it is %s, the latest is %s, want %s: %v", step.action, got, step.want, err)
+		}
+	}
+}
