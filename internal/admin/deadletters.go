@@ -24,10 +24,11 @@ type LetterFilter struct {
 }
 
 func (f LetterFilter) matches(summary events.LetterSummary) bool {
-	return f.Selection.Matches(letterID(summary)) && (f.Reason == "" || f.Reason == summary.Reason)
+	return f.Selection.Matches(LetterID(summary)) && (f.Reason == "" || f.Reason == summary.Reason)
 }
 
-func letterID(summary events.LetterSummary) partition.ID {
+// LetterID returns the partition that a dead letter was meant for. It may be invalid.
+func LetterID(summary events.LetterSummary) partition.ID {
 	id, _, _ := events.ParseSubject(summary.Subject) // It spells out even an invalid identity.
 	id.CustomerID = partition.BareCustomerID(id.CustomerID)
 	return id
@@ -53,6 +54,9 @@ func (s System) DeadLetters(ctx context.Context) DeadLetters {
 }
 
 func (s System) checkWorkersStore(ctx context.Context) error {
+	if s.Sink == nil {
+		return errNoStore
+	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	id, err := s.Sink.StoreID(ctx)
@@ -89,7 +93,7 @@ func (d DeadLetters) ResolveLatest(ctx context.Context, sel partition.Selection)
 		if err != nil {
 			return sel, err
 		}
-		run := string(letterID(summary).RunID)
+		run := string(LetterID(summary).RunID)
 		if partition.Run.Validate(run) == nil && (resolved.WantsLatest() || run > resolved.Selector[partition.Run]) {
 			resolved.Selector[partition.Run] = run
 		}

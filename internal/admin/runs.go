@@ -2,13 +2,11 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // Run counts the partitions of one run by their states.
@@ -147,36 +145,13 @@ func (q *inquiry) newestStored(ctx context.Context, sel partition.Selection, lim
 	return entries, nil
 }
 
-// countEntries adds entries to their runs. What a walk did not tell of them comes from the
-// ledger or, failing that, from their metadata.
+// countEntries adds entries to their runs.
 func (q *inquiry) countEntries(ctx context.Context, table runTable, entries []ledger.Entry) error {
-	ids := make([]partition.ID, len(entries))
-	for i, e := range entries {
-		ids[i] = e.ID
-	}
-	recorded, err := q.find(ctx, ids)
-	if err != nil {
-		return err
-	}
-	for e, err := range overlap(ctx, each(entries), func(ctx context.Context, e ledger.Entry) (ledger.Entry, error) {
-		if known, ok := recorded[e.ID]; ok {
-			return known, nil
-		}
-		if e.PayloadSHA256 != "" || e.Action == ledger.Deleted {
-			return e, nil
-		}
-		described, err := ledger.Describe(ctx, q.Sink, e.ID, e.Time)
-		if errors.Is(err, sink.ErrDamaged) || errors.Is(err, sink.ErrNotFound) {
-			return e, nil // It is verify that reports damage.
-		}
-		return described, err
-	}) {
-		if err != nil {
-			return err
-		}
+	entries, err := q.withContents(ctx, entries)
+	for _, e := range entries {
 		table[e.RunID].Count(e)
 	}
-	return nil
+	return err
 }
 
 // countDossier adds the partitions of the dossier that no tally has counted.

@@ -107,9 +107,14 @@ func (s System) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	r.Loaders = surveyLoaders(ctx, b)
+	if s.Sink == nil {
+		why := errNoStore.Error()
+		r.StoredLetters.Error, r.Unfinished.Error, r.Parked.Error = why, why, why
+		return r, ctx.Err()
+	}
 	r.StoredLetters = s.surveyStoredLetters(ctx)
 	r.DeadLetters += r.StoredLetters.Letters
-	r.Loaders = surveyLoaders(ctx, b)
 	r.Unfinished = surveyStore(ctx, s.Sink, raw.Now)
 	r.Parked = surveyParked(ctx, s.Sink, raw.Now)
 	return r, ctx.Err()

@@ -1,0 +1,76 @@
+package admin
+
+import (
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Customer is a customer's part of a run.
+type Customer struct {
+	Source, ID string
+	// Cells are in order of query.
+	Cells []Cell
+}
+
+// Cell is the partitions of one customer's query in a run, whatever their dates.
+type Cell struct {
+	// ID, State and Reason are those of the partition that most needs a look. The ID lacks a
+	// date if that of a missing partition cannot be told.
+	ID     partition.ID
+	State  State
+	Reason string
+
+	Partitions, PartitionsBefore int
+	Rows, RowsBefore             int64
+}
+
+// Dropped reports whether a whole cell has under half of the rows that it had before. Fewer
+// than ten rows vary too much to tell.
+func (c Cell) Dropped() bool {
+	return c.State == StateFinalized && c.RowsBefore >= 10 && 2*c.Rows < c.RowsBefore
+}
+
+// States lists the states, with the one that most needs a look first.
+var States = []State{StateParked, StateRejected, StateAborted, StateMissing, StateUnfinished, StateDeleted, StateFinalized}
+
+// Urgency is higher for a cell that needs a look sooner, and 0 for one that needs none.
+func (c Cell) Urgency() int {
+	switch {
+	case c.Dropped():
+		return 2
+	case c.State == StateUnfinished:
+		return 1
+	case c.State == StateFinalized, c.State == StateDeleted:
+		return 0
+	default:
+		return len(States) - slices.Index(States, c.State)
+	}
+}
+
+// cellTable has the cells of a run by their source, customer and query.
+type cellTable map[[3]string]*Cell
+
+func cellKey(id partition.ID) [3]string { return [3]string{id.Source, id.CustomerID, id.QueryName} }
+
+// addBefore gives each cell its figures of the earlier run, in place of any that it had.
+func (t cellTable) addBefore(before []ledger.Entry) {
+	for _, cell := range t {
+		cell.PartitionsBefore, cell.RowsBefore = 0, 0
+	}
+	for _, e := range before {
+		if cell := t[cellKey(e.ID)]; cell != nil {
+			cell.PartitionsBefore++
+			cell.RowsBefore += e.RecordCount
+		}
+	}
+}
+
+func (t cellTable) lackAnyOf(before []ledger.Entry) bool {
+	matched := 0
+	for _, cell := range t {
+		matched += min(cell.Partitions, cell.PartitionsBefore)
+	}
+	return matched < len(before)
+}

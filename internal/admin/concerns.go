@@ -1,0 +1,112 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+)
+
+// The limits past which something is a concern. They are those of the shipped alerts.
+const (
+	oldBacklog  = 5 * time.Minute
+	oldWork     = 6 * time.Hour
+	fullPercent = 80
+)
+
+var errNoStore = errors.New("the store does not answer")
+
+// Answering returns s without its broker or its store if that does not answer promptly, and
+// says why. Questions put to the result do not each wait for what is down.
+func (s System) Answering(ctx context.Context) (System, []Unchecked) {
+	const patience = 3 * time.Second
+	var down []Unchecked
+	if !s.Broker.Conn().IsConnected() {
+		s.Broker, down = nil, append(down, Unchecked{TheBroker, "no NATS server answers"})
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := s.Sink.Ping(ctx); err != nil {
+		s.Sink, down = nil, append(down, Unchecked{TheStore, err.Error()})
+	}
+	return s, down
+}
+
+// Concerns says what is wrong with the workers, the streams and the store, worst first.
+func (r Status) Concerns() (concerns []string) {
+	add := func(format string, args ...any) { concerns = append(concerns, fmt.Sprintf(format, args...)) }
+	if r.LiveWorkers == 0 {
+		add("No worker is running")
+	} else if unowned := r.Shards.Total - r.Shards.Owned; unowned > 0 {
+		add("%s without a live worker", english.Plural(unowned, "shard is", "shards are"))
+	}
+	if parked := r.Parked.Partitions; parked != nil && *parked > 0 {
+		add("%s parked: %s", english.Plural(*parked, "partition is", "partitions are"), r.Parked.Reason)
+	}
+	if r.Backlog.Age.Duration() > oldBacklog {
+		add("Messages have waited for %s", Roughly(r.Backlog.Age.Duration()))
+	}
+	for _, asset := range r.Assets {
+		if asset.Filling() {
+			add("%s is %d%% full", asset.Name, 100*asset.Bytes/asset.MaxBytes)
+		}
+		if asset.Outdated != nil {
+			add("%s %s; run sinkworker init --upgrade", asset.Name, strings.Join(asset.Outdated, " and "))
+		}
+		concerns = append(concerns, asset.Risks...)
+	}
+	if r.Unfinished.Age.Duration() > oldWork {
+		add("A partition has been unfinished for %s", Roughly(r.Unfinished.Age.Duration()))
+	}
+	return concerns
+}
+
+// Filling reports whether the stream is nearly full.
+func (s StreamStatus) Filling() bool { return s.MaxBytes > 0 && 100*s.Bytes > fullPercent*s.MaxBytes }
+
+// Concern says what is wrong with a loader, if anything.
+func (l Loader) Concern() string {
+	switch {
+	case l.SetAside > 0:
+		return "has set aside " + english.Plural(int(l.SetAside), "partition", "")
+	case l.Failing > 0:
+		return "is failing on " + english.Plural(int(l.Failing), "partition", "")
+	case l.OldestAge.Duration() > oldWork:
+		return "is " + Roughly(l.OldestAge.Duration()) + " behind"
+	default:
+		return ""
+	}
+}
+
+// Concern says what is wrong with a run, if anything, as in "2 rejected and 1 missing". An
+// unfinished partition is not wrong until Status finds it old.
+func (c Comparison) Concern() string {
+	var parts []string
+	for _, state := range []State{StateParked, StateRejected, StateAborted, StateMissing} {
+		if n := c.Counts[state]; n > 0 {
+			parts = append(parts, humanize.Comma(int64(n))+" "+string(state))
+		}
+	}
+	if c.Drops > 0 {
+		parts = append(parts, humanize.Comma(int64(c.Drops))+" with far fewer rows")
+	}
+	return english.WordSeries(parts, "and")
+}
+
+// Roughly gives a length of time in its largest useful unit.
+func Roughly(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%d s", max(d, 0)/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	default:
+		return fmt.Sprintf("%d days", d/(24*time.Hour))
+	}
+}

@@ -1,0 +1,155 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// What an Inspection holds at most.
+const (
+	firstRows    = 20
+	longestRow   = 2000
+	eventsOfKind = 50
+	mostRelated  = 40
+)
+
+// Inspection is all that can be told of one partition.
+type Inspection struct {
+	Whereabouts
+	// Events are those that the broker still has, oldest first.
+	Events []events.Event
+	// Metadata, RecordCount and FirstRows are those of a finalized partition. A long row is
+	// cut, and ends in an ellipsis.
+	Metadata    json.RawMessage
+	RecordCount int64
+	FirstRows   []string
+	// OtherRuns have its key. OtherDates have its customer and query: first those of its
+	// own run, and then the newest.
+	OtherRuns, OtherDates []Whereabouts
+	Unchecked             []Unchecked
+}
+
+// Inspect looks into a partition. Its ID may be invalid, as that of a rejected message can
+// be, or lack the date, as that of a missing partition can.
+func (s System) Inspect(ctx context.Context, id partition.ID) (Inspection, error) {
+	in := Inspection{Whereabouts: new(evidence).judge(id)}
+	sel := validParts(id)
+	if sel.Selector[partition.CustomerID] != "" && sel.Selector[partition.QueryName] != "" {
+		sel.Selector[partition.LogicalDate], sel.Selector[partition.Run] = "", ""
+	}
+	survey, err := s.Where(ctx, sel)
+	if err != nil {
+		return in, err
+	}
+	in.Unchecked = survey.Unchecked
+	for w, err := range survey.Partitions {
+		switch {
+		case err != nil:
+			return in, err
+		case w.ID == id:
+			in.Whereabouts = w
+		case w.Key == id.Key:
+			in.OtherRuns = append(in.OtherRuns, w)
+		case cellKey(w.ID) == cellKey(id):
+			in.OtherDates = append(in.OtherDates, w)
+		}
+	}
+	in.OtherRuns, in.OtherDates = nearest(in.OtherRuns, id.RunID), nearest(in.OtherDates, id.RunID)
+	// Only a question about the partition itself finds a deletion that left no folder.
+	if in.State != StateFinalized && id.Validate() == nil {
+		if in.Whereabouts, _, err = s.StateOf(ctx, id); err != nil {
+			return in, err
+		}
+	}
+
+	q := inquiry{System: s}
+	if s.Broker != nil {
+		q.try(ctx, "its events", func(ctx context.Context) error { return in.readEvents(ctx, &q) })
+	}
+	if s.Sink != nil && in.State == StateFinalized {
+		q.try(ctx, "its files", func(ctx context.Context) error { return in.readFiles(ctx, s) })
+	}
+	in.Unchecked = append(in.Unchecked, q.unchecked...)
+	return in, ctx.Err()
+}
+
+// validParts picks by those parts of id that are valid.
+func validParts(id partition.ID) partition.Selection {
+	sel := exactly(id)
+	for d, value := range sel.Selector {
+		if partition.Dimension(d).Validate(value) != nil {
+			sel.Selector[d] = ""
+		}
+	}
+	return sel
+}
+
+// nearest returns the first few of related, with those of run first, and then the newest.
+func nearest(related []Whereabouts, run partition.RunID) []Whereabouts {
+	order := func(w Whereabouts) string {
+		if w.RunID == run {
+			return "~" // It sorts after any run ID.
+		}
+		return string(w.RunID)
+	}
+	slices.SortFunc(related, func(a, b Whereabouts) int {
+		return cmp.Or(cmp.Compare(order(b), order(a)), cmp.Compare(b.LogicalDate, a.LogicalDate))
+	})
+	return slices.Clone(related[:min(len(related), mostRelated)])
+}
+
+func (in *Inspection) readEvents(ctx context.Context, q *inquiry) error {
+	// A rejection's subject lacks a customer ID that was sent with hyphens.
+	anonymous := in.ID
+	anonymous.CustomerID = ""
+	for _, subject := range slices.Compact([]string{
+		events.TypeRejected.Subject(anonymous), events.TypeRejected.Subject(in.ID),
+		events.TypeFinalized.Subject(in.ID), events.TypeDeleted.Subject(in.ID),
+	}) {
+		found := 0
+		for event, err := range q.events(ctx, subject, 0) {
+			if err != nil {
+				return err
+			}
+			if asMeant(event.Partition()) == in.ID {
+				in.Events = append(in.Events, event)
+				found++
+			}
+			if found == eventsOfKind {
+				break
+			}
+		}
+	}
+	slices.SortStableFunc(in.Events, func(a, b events.Event) int { return a.Time.Compare(b.Time) })
+	return nil
+}
+
+func (in *Inspection) readFiles(ctx context.Context, s System) error {
+	reader, err := s.Sink.OpenPartition(ctx, in.ID)
+	if err != nil {
+		return err
+	}
+	in.Metadata, in.RecordCount = reader.MetadataObject(), reader.Metadata().RecordCount
+	for row, err := range reader.Rows(ctx) {
+		if err != nil || len(in.FirstRows) == firstRows {
+			return err
+		}
+		in.FirstRows = append(in.FirstRows, Excerpt(row, longestRow))
+	}
+	return nil
+}
+
+// Excerpt returns up to limit bytes as text, with an ellipsis if there were more.
+func Excerpt(data []byte, limit int) string {
+	text := string(bytes.ToValidUTF8(data[:min(len(data), limit)], []byte("\uFFFD")))
+	if len(data) > limit {
+		text += "…"
+	}
+	return text
+}

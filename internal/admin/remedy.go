@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// Remedy is what to do about a partition, in short. docs/runbook.md has it in full.
+type Remedy struct {
+	Advice string
+	// Commands hold only the valid parts of an ID, so they are safe to paste into a shell.
+	Commands []string
+}
+
+// Remedy returns what to do about the partition, which is nothing if it is finalized.
+func (w Whereabouts) Remedy() Remedy {
+	flags := asFlags(validParts(w.ID))
+	var resend []string
+	if w.Validate() == nil {
+		resend = []string{"sinkworker publish rows.jsonl" + flags + " --api-version VERSION --query-hash HASH"}
+	}
+	switch w.State {
+	case StateFinalized:
+		return Remedy{}
+	case StateDeleted:
+		return Remedy{"It stays deleted. If the data is wanted again, use a new run ID.", []string{"sinkworker ledger ls" + flags}}
+	case StateParked:
+		return Remedy{"Its rows are safe. Cure what the store complains of, and the workers finish it by themselves.", []string{"sinkworker wait" + flags}}
+	case StateAborted:
+		return Remedy{"The extractor or an operator gave it up. If it is still wanted, run the extractor again, or send its rows from a file.", resend}
+	case StateUnfinished:
+		return Remedy{"If the extractor is at work, wait. If it has died, run it again: a new attempt replaces these rows.", []string{"sinkworker wait" + flags}}
+	case StateMissing:
+		return Remedy{"The broker never acknowledged a message of it, or the traces have expired. Look at the extractor's log, and run it again, or send the rows from a file.", resend}
+	default:
+		return remedyForRejection(events.Reason(w.Reason), flags, resend)
+	}
+}
+
+func remedyForRejection(reason events.Reason, flags string, resend []string) Remedy {
+	switch reason {
+	case events.MissingRows:
+		return Remedy{"Send the rows that are lacking, and then replay what waited for them.", []string{"sinkworker dlq replay" + flags + " --reason missing_rows"}}
+	case events.Conflict:
+		return Remedy{"Use a new run ID. Or move the file that is in the way out of the store, and replay.", []string{"sinkworker dlq replay" + flags + " --reason conflict"}}
+	default:
+		return Remedy{
+			"The message is kept as a dead letter. Mend the extractor and run it again, or send the corrected rows from a file.",
+			append([]string{"sinkworker dlq ls --long" + flags}, resend...),
+		}
+	}
+}
+
+func asFlags(sel partition.Selection) string {
+	var flags strings.Builder
+	for d, value := range sel.Selector {
+		if value != "" {
+			flags.WriteString(" --" + strings.ReplaceAll(partition.Dimension(d).String(), "_", "-") + " " + value)
+		}
+	}
+	return flags.String()
+}
