@@ -54,6 +54,7 @@ var scenarios = []scenario{
 	{"client", (*bench).clientScenario},
 	{"history", (*bench).historyScenario},
 	{"isolation", (*bench).isolationScenario},
+	{"console", (*bench).consoleScenario},
 }
 
 // Scenarios returns the names that Options.Scenarios takes.

@@ -1,0 +1,121 @@
+package webui_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/testbed"
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+)
+
+const (
+	yesterday client.RunID = "2024-06-02T04:00:00.000Z"
+	tonight   client.RunID = "2024-06-03T04:00:00.000Z"
+	// markup has no dot, space, slash, * or >, so it can be part of a subject and a loader's name.
+	markup = `<img&#32;src=x"'onerror=alert(1)<b`
+	// moreMarkup is for where any text will do.
+	moreMarkup = `</pre><img src=x onerror="document.title='run'"><script>document.title='run'</script>`
+)
+
+var metadata = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"}
+
+// scene is a shipped broker, a worker, and a console that runs as the operator.
+type scene struct {
+	*rig.Rig
+	t         *testing.T
+	worker    *rig.Worker
+	extractor *client.Client
+	url       string
+}
+
+func newScene(t *testing.T, opts rig.Options, flags ...string) *scene {
+	opts.Shipped = true
+	s := &scene{Rig: rig.New(t, opts), t: t}
+	s.worker = s.StartWorker("SINK_CHECKPOINT_INTERVAL=200ms")
+	var err error
+	s.extractor, err = client.New(s.Connect(testbed.ExtractorUser))
+	rig.Check(t, err)
+	s.startConsole(flags...)
+	return s
+}
+
+func (s *scene) startConsole(flags ...string) *rig.Worker {
+	addr := rig.FreeAddr(s.t)
+	console := s.Launch(testbed.Command{Args: append([]string{"ui", "--addr", addr}, flags...), Env: s.Broker.Env(testbed.OperatorUser)})
+	console.AwaitLog("The console is at")
+	s.url = "http://" + addr + "/"
+	return console
+}
+
+// idIn names a partition of the day before its run.
+func idIn(run client.RunID, customer, query string) client.ID {
+	date := map[client.RunID]string{yesterday: "2024-06-01", tonight: "2024-06-02"}[run]
+	return client.ID{Key: client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, RunID: run}
+}
+
+func pageOf(id client.ID) string {
+	return "partition?" + url.Values{
+		"source": {id.Source}, "customer_id": {id.CustomerID}, "query_name": {id.QueryName}, "logical_date": {id.LogicalDate}, "run_id": {string(id.RunID)},
+	}.Encode()
+}
+
+// begin sends n rows, each with a text.
+func (s *scene) begin(id client.ID, n int, text string) *client.PartitionWriter {
+	w, err := s.extractor.WritePartition(s.t.Context(), id.Key, id.RunID)
+	rig.Check(s.t, err)
+	for i := range n {
+		rig.Check(s.t, w.WriteJSON(s.t.Context(), fmt.Appendf(nil, `{"id":%d,"campaign_name":%q}`, i, text)))
+	}
+	rig.Check(s.t, w.Flush(rig.Context(s.t)))
+	return w
+}
+
+func (s *scene) finalize(w *client.PartitionWriter) {
+	_, err := w.Finalize(rig.Context(s.t), metadata)
+	rig.Check(s.t, err)
+}
+
+func (s *scene) send(id client.ID, rows int) { s.finalize(s.begin(id, rows, "Brand")) }
+
+// sendRaw sends a message of rows as it is.
+func (s *scene) sendRaw(id client.ID, body string) {
+	parts := id.Parts()
+	_, err := s.JetStream().Publish(rig.Context(s.t), "raw."+strings.Join(parts[:], ".")+".rows", []byte(body))
+	rig.Check(s.t, err)
+}
+
+// troubledNight sends a whole run, and then one with a partition in each of several states.
+func (s *scene) troubledNight() {
+	for _, customer := range []string{"111", "222", "333"} {
+		s.send(idIn(yesterday, customer, "ads"), 40)
+		s.send(idIn(yesterday, customer, "keywords"), 40)
+	}
+	s.send(idIn(tonight, "111", "ads"), 44)
+	s.send(idIn(tonight, "111", "keywords"), 40)
+	s.send(idIn(tonight, "222", "ads"), 4)
+	s.begin(idIn(tonight, "222", "keywords"), 5, "Brand")
+	s.sendRaw(idIn(tonight, "333", "ads"), `{"ctr":NaN}`)
+	s.AwaitTrimmed()
+}
+
+// refuseAll runs a loader that sets every partition aside.
+func (s *scene) refuseAll(name, reason string) {
+	loader, err := client.New(s.Connect(testbed.LoaderUser))
+	rig.Check(s.t, err)
+	ctx, stop := context.WithCancel(s.t.Context())
+	done := make(chan error)
+	go func() {
+		done <- loader.Subscribe(ctx, client.Subscription{Name: name}, func(context.Context, client.Finalized) error {
+			return client.Permanent(errors.New(reason))
+		})
+	}()
+	s.t.Cleanup(func() {
+		stop()
+		rig.Check(s.t, <-done)
+	})
+}

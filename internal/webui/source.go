@@ -1,0 +1,158 @@
+package webui
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+const (
+	// patience bounds each question.
+	patience = 2 * time.Minute
+	// mostQuestions bounds those that are open at once, and so the memory.
+	mostQuestions = 4
+	// mostLetters and mostSetAside are how many of each are read for a list.
+	mostLetters, mostSetAside = 2000, 100
+)
+
+var errNoBroker = errors.New("only the broker can tell this, and it does not answer")
+
+// source is the pages' only way to the broker and the store. Its answers are shared, and
+// must not be changed.
+type source struct {
+	// ctx is the server's, since an answer is for more than the request that first asked.
+	ctx    context.Context
+	system admin.System
+	open   *semaphore.Weighted
+
+	reaches     cache[struct{}, reach]
+	statuses    cache[struct{}, admin.Status]
+	runLists    cache[int, runList]
+	comparisons cache[[2]partition.RunID, admin.Comparison]
+	inspections cache[partition.ID, admin.Inspection]
+	loaderLists cache[struct{}, []admin.Loader]
+	setAsides   cache[string, []admin.SetAside]
+	letterLists cache[struct{}, letterList]
+	letters     cache[uint64, events.DeadLetter]
+}
+
+func newSource(ctx context.Context, system admin.System) *source {
+	return &source{ctx: ctx, system: system, open: semaphore.NewWeighted(mostQuestions)}
+}
+
+// wait returns when no question is open.
+func (s *source) wait() { _ = s.open.Acquire(context.Background(), mostQuestions) }
+
+// reach is the part of the system that answers, and why the rest does not.
+type reach struct {
+	system admin.System
+	down   []admin.Unchecked
+}
+
+func (s *source) reach() reach {
+	r, _ := s.reaches.get(struct{}{}, func() (reach, error) {
+		system, down := s.system.Answering(s.ctx)
+		return reach{system, down}, nil
+	})
+	return r
+}
+
+type question[Value any] func(context.Context, admin.System) (Value, error)
+
+func ask[Key comparable, Value any](s *source, c *cache[Key, Value], key Key, q question[Value]) (Value, error) {
+	return c.get(key, func() (none Value, err error) {
+		ctx, cancel := context.WithTimeout(s.ctx, patience)
+		defer cancel()
+		if err := s.open.Acquire(ctx, 1); err != nil {
+			return none, err
+		}
+		defer s.open.Release(1)
+		return q(ctx, s.reach().system)
+	})
+}
+
+// askBroker is ask for a question that the store cannot answer.
+func askBroker[Key comparable, Value any](s *source, c *cache[Key, Value], key Key, q question[Value]) (Value, error) {
+	return ask(s, c, key, func(ctx context.Context, system admin.System) (none Value, err error) {
+		if system.Broker == nil {
+			return none, errNoBroker
+		}
+		return q(ctx, system)
+	})
+}
+
+func (s *source) status() (admin.Status, error) {
+	return askBroker(s, &s.statuses, struct{}{}, func(ctx context.Context, system admin.System) (admin.Status, error) { return system.Status(ctx) })
+}
+
+type runList struct {
+	runs      []admin.Run
+	unchecked []admin.Unchecked
+}
+
+func (s *source) runs(limit int) (runList, error) {
+	return ask(s, &s.runLists, limit, func(ctx context.Context, system admin.System) (runList, error) {
+		runs, unchecked, err := system.Runs(ctx, partition.Selection{}, limit)
+		return runList{runs, unchecked}, err
+	})
+}
+
+func (s *source) compare(run, like partition.RunID) (admin.Comparison, error) {
+	return ask(s, &s.comparisons, [2]partition.RunID{run, like}, func(ctx context.Context, system admin.System) (admin.Comparison, error) {
+		return system.Compare(ctx, run, like)
+	})
+}
+
+func (s *source) inspect(id partition.ID) (admin.Inspection, error) {
+	return ask(s, &s.inspections, id, func(ctx context.Context, system admin.System) (admin.Inspection, error) {
+		return system.Inspect(ctx, id)
+	})
+}
+
+func (s *source) loaders() ([]admin.Loader, error) {
+	return askBroker(s, &s.loaderLists, struct{}{}, func(ctx context.Context, system admin.System) ([]admin.Loader, error) {
+		return admin.Loaders(ctx, system.Broker)
+	})
+}
+
+func (s *source) setAside(loader string) ([]admin.SetAside, error) {
+	return askBroker(s, &s.setAsides, loader, func(ctx context.Context, system admin.System) ([]admin.SetAside, error) {
+		return first(admin.ListSetAside(ctx, system.Broker, loader, partition.Selection{}), mostSetAside)
+	})
+}
+
+type letterList struct {
+	letters []events.LetterSummary
+	noStore error
+}
+
+func (s *source) listLetters() (letterList, error) {
+	return askBroker(s, &s.letterLists, struct{}{}, func(ctx context.Context, system admin.System) (letterList, error) {
+		all := system.DeadLetters(ctx)
+		letters, err := first(all.List(ctx, admin.LetterFilter{}, func() {}), mostLetters)
+		return letterList{letters, all.NoStore}, err
+	})
+}
+
+func (s *source) letter(sequence uint64) (events.DeadLetter, error) {
+	return askBroker(s, &s.letters, sequence, func(ctx context.Context, system admin.System) (events.DeadLetter, error) {
+		return system.DeadLetters(ctx).Get(ctx, sequence)
+	})
+}
+
+func first[Item any](all iter.Seq2[Item, error], limit int) (items []Item, err error) {
+	for item, err := range all {
+		if err != nil || len(items) == limit {
+			return items, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
