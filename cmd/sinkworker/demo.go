@@ -2,37 +2,45 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/client"
-	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/webui"
 )
 
 const demoRoot = "data/demo"
 
 func (a *app) demoCommand() *cobra.Command {
-	return &cobra.Command{
+	var withUI bool
+	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Run an extractor, a worker and a loader on sample rows",
-		Long: `Run an extractor, a worker and a loader on sample rows, print the events and the
-files, and exit.
+		Short: "Run a night in which things go wrong, and check the result",
+		Long: `Send two small runs through a real worker. In the second the worker is killed, an
+extractor tries again, and a row is bad. Then check that a loader has read exactly
+the rows that were sent, and exit.
 
 The demo has a broker of its own on a free port, and writes under ` + demoRoot + `,
-whatever the environment says. Each run adds partitions under a new run ID.`,
-		Example: "  sinkworker demo\n  RAW_SINK_ROOT=" + demoRoot + " sinkworker ls --long",
+whatever the environment says. Each time it adds partitions under new run IDs.`,
+		Example: "  sinkworker demo\n  sinkworker demo --ui\n  RAW_SINK_ROOT=" + demoRoot + " sinkworker ls --long",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return isolateDemo() },
-		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.demo(ctx) }),
+		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.demo(ctx, withUI) }),
 	}
+	cmd.Flags().BoolVar(&withUI, "ui", false, "then serve the console on the demo's data, until Ctrl-C")
+	return cmd
 }
 
-// isolateDemo replaces the settings in this process's environment. It leaves
-// OpenTelemetry's, so that a collector can show the demo's trace.
+// isolateDemo replaces the settings in this process's environment, which its workers
+// inherit. It leaves OpenTelemetry's, so that a collector can show the demo's trace.
 func isolateDemo() error {
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
@@ -45,7 +53,11 @@ func isolateDemo() error {
 			}
 		}
 	}
-	for name, value := range map[string]string{"RAW_SINK_ROOT": demoRoot, "SINK_SHARDS": "4", "LOG_LEVEL": "error"} {
+	for name, value := range map[string]string{
+		"RAW_SINK_ROOT": demoRoot, "SINK_SHARDS": "4", "SINK_HTTP_ADDR": "off", "LOG_LEVEL": "error",
+		// A worker stages its rows soon, and is soon given up for dead.
+		"SINK_CHECKPOINT_INTERVAL": "300ms", "SINK_LEASE_TIMEOUT": "2s",
+	} {
 		if err := os.Setenv(name, value); err != nil {
 			return err
 		}
@@ -53,50 +65,42 @@ func isolateDemo() error {
 	return nil
 }
 
-func (a *app) demo(ctx context.Context) error {
-	if err := os.MkdirAll(demoRoot, 0o777); err != nil {
-		return fmt.Errorf("%w; run the demo in a folder that you can write to", err)
-	}
-	b, err := a.startDemoBroker()
+func (a *app) demo(ctx context.Context, withUI bool) error {
+	story, err := a.setUpDemo(ctx)
 	if err != nil {
 		return err
 	}
-	s, err := a.openSink(ctx)
-	if err != nil {
-		return err
-	}
-	meters, _, err := a.telemetry.StartMetrics(ctx)
-	if err != nil {
-		return usageError{err}
-	}
-	worker, err := a.newWorker(ctx, b, s, meters)
-	if err != nil {
-		return err
-	}
-	c, err := a.newClient(b)
-	if err != nil {
-		return err
-	}
-	store, err := client.OpenFolder(ctx, demoRoot)
-	if err != nil {
-		return err
-	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	story.worker.died = stop
+	defer story.worker.stop()
 
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	g, ctx := errgroup.WithContext(ctx)
-	story := demoStory{out: a.out, client: c, store: store, loaded: make(chan demoLoad)}
-	g.Go(func() error { return worker.Run(ctx) })
-	g.Go(func() error { return c.Subscribe(ctx, client.Subscription{Name: "demo"}, story.load) })
+	g, groupCtx := errgroup.WithContext(ctx)
 	g.Go(func() error {
-		defer stop()
-		return story.tell(ctx)
+		return story.client.Subscribe(groupCtx, client.Subscription{Name: "warehouse"}, story.loader.load)
 	})
-	return g.Wait()
+	g.Go(func() error {
+		defer stop(nil)
+		if err := story.tell(groupCtx); err != nil {
+			return err
+		}
+		if withUI {
+			return a.serveDemo(groupCtx, story.system)
+		}
+		return a.out.text("To see it in a browser: sinkworker demo --ui\nTo look at the files:   RAW_SINK_ROOT=" + demoRoot + " sinkworker ls --long")
+	})
+	err = g.Wait()
+	if cause := context.Cause(ctx); errors.Is(cause, errDemoWorkerDied) {
+		return cause
+	}
+	return err
 }
 
-// startDemoBroker starts a broker whose data goes when the command is over.
-func (a *app) startDemoBroker() (*broker.Broker, error) {
+// setUpDemo starts a broker whose data goes when the command is over, and no worker yet.
+func (a *app) setUpDemo(ctx context.Context) (*demoStory, error) {
+	if err := os.MkdirAll(demoRoot, 0o777); err != nil {
+		return nil, fmt.Errorf("%w; run the demo in a folder that you can write to", err)
+	}
 	dir, err := os.MkdirTemp("", "sinkworker-demo-")
 	if err != nil {
 		return nil, err
@@ -106,8 +110,28 @@ func (a *app) startDemoBroker() (*broker.Broker, error) {
 			a.log.Error("could not remove the broker's folder", "error", err)
 		}
 	})
-	if err := a.embedBroker("127.0.0.1:0", dir); err != nil {
+	if err := a.embedBroker("127.0.0.1:0", filepath.Join(dir, "nats")); err != nil {
 		return nil, err
 	}
-	return a.connectAsWorker()
+	story := &demoStory{out: a.out, sent: map[client.ID][]string{}}
+	story.worker.env = []string{"NATS_URL=" + a.cfg.NATSURL, "SINK_SCRATCH_DIR=" + dir}
+	if story.system, err = a.openSystem(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := a.ensureAssets(ctx, story.system.Broker); err != nil {
+		return nil, err
+	}
+	if story.client, err = a.newClient(story.system.Broker); err != nil {
+		return nil, err
+	}
+	story.loader.store, err = client.OpenFolder(ctx, demoRoot)
+	return story, err
+}
+
+func (a *app) serveDemo(ctx context.Context, system admin.System) error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	return a.serveUI(ctx, listener, system, webui.Names{})
 }

@@ -2,146 +2,253 @@ package main
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"path"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/events"
 )
 
-// campaignRow is a row of the sample query.
-type campaignRow struct {
-	ID         int64  `json:"campaign_id"`
-	Name       string `json:"campaign_name"`
-	Clicks     int64  `json:"metrics_clicks"`
-	CostMicros int64  `json:"metrics_cost_micros"`
+var (
+	demoCustomers = []string{"1234567890", "2093817465", "3810274956", "4471902385", "5628301947", "7302958146", "8156473029", "9876543210"}
+	demoQueries   = []string{"ad_group_daily", "campaign_daily", "keyword_daily", "search_term_daily"}
+	demoMetadata  = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"}
+)
+
+// demoNight returns the partitions of a run that starts now.
+func demoNight(date string) (ids []client.ID) {
+	run := client.NewRunID(time.Now())
+	for _, customer := range demoCustomers {
+		for _, query := range demoQueries {
+			ids = append(ids, client.ID{Key: client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, RunID: run})
+		}
+	}
+	return ids
 }
 
-var demoCustomers = []struct {
-	id   string
-	rows []campaignRow
-}{
-	{"1234567890", []campaignRow{{101, "Brand", 412, 96_300_000}, {102, "Summer sale", 187, 74_150_000}, {103, "Retargeting", 58, 12_020_000}}},
-	{"9876543210", []campaignRow{{201, "Frühjahr", 95, 31_400_000}, {202, "新商品", 240, 58_900_000}}},
+// demoRows makes up n rows, which differ with the seed.
+func demoRows(n, seed int) []string {
+	names := []string{"Brand", "Summer sale", "Retargeting", "Frühjahr", "新商品"}
+	rows := make([]string, n)
+	for i := range rows {
+		clicks := (i*37 + seed*101) % 500
+		rows[i] = fmt.Sprintf(`{"id":%d,"campaign_name":"%s","metrics_clicks":%d,"metrics_cost_micros":%d}`, 1000+i, names[i%len(names)], clicks, clicks*230_000)
+	}
+	return rows
 }
 
-// demoStory is the demo's extractor and loader. Both use only the public client.
+// usualRows is the size of a night's nth partition.
+func usualRows(n int) int { return 200 + n*317%900 }
+
+// demoStory is the demo's extractor and narrator.
 type demoStory struct {
 	out    *console
 	client *client.Client
-	store  *client.Sink
-	loaded chan demoLoad
+	system admin.System
+	worker demoWorker
+	loader demoLoader
+	// sent has the rows of each partition that was sent whole.
+	sent map[client.ID][]string
 }
 
-// demoLoad is what the loader made of one event.
-type demoLoad struct {
-	event  client.Finalized
-	rows   []string
-	clicks int64
-	err    error
-}
-
-// tell sends each customer's partition, and shows what the loader then gets.
-func (s demoStory) tell(ctx context.Context) error {
-	run := client.NewRunID(time.Now())
-	var load demoLoad
-	for _, customer := range demoCustomers {
-		key := client.Key{Source: "google_ads", CustomerID: customer.id, QueryName: "campaign_daily", LogicalDate: "2024-06-01"}
-		if err := s.out.line("The extractor sends %s of customer %s through JetStream.", plural(len(customer.rows), "row"), customer.id); err != nil {
-			return err
-		}
-		if err := s.extract(ctx, key, run, customer.rows); err != nil {
-			return err
-		}
-		select {
-		case load = <-s.loaded:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if load.err != nil {
-			return load.err
-		}
-		if err := s.out.text(load.String()); err != nil {
-			return err
-		}
-	}
-	return s.showMetadata(ctx, load.event.ID)
-}
-
-func (s demoStory) showMetadata(ctx context.Context, id client.ID) error {
-	reader, err := s.store.OpenPartition(ctx, id.Key, id.RunID)
-	if err != nil {
+func (s *demoStory) tell(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	if err := s.worker.start(); err != nil {
 		return err
 	}
-	file, err := reader.Metadata().MarshalJSON()
-	if err != nil {
+	first := demoNight("2024-06-01")
+	if err := s.quietNight(ctx, first); err != nil {
 		return err
 	}
-	return s.out.text(fmt.Sprintf("The last partition's metadata.json:\n%s\n\nTo look around: RAW_SINK_ROOT=%s sinkworker ls --long",
-		indent(strings.TrimSpace(string(file))), demoRoot))
+	second := demoNight("2024-06-02")
+	killed, retried, bad, thin, forgotten := second[1], second[6], second[14], second[19], second[24]
+	if err := s.killWorker(ctx, killed, demoRows(usualRows(1), 1)); err != nil {
+		return err
+	}
+	if err := s.retry(ctx, retried, usualRows(6)); err != nil {
+		return err
+	}
+	if err := s.sendBadRow(ctx, bad); err != nil {
+		return err
+	}
+	for n, id := range second {
+		size := usualRows(n) + n*7%41 - 20
+		if id == thin {
+			size /= 10
+		}
+		if !slices.Contains([]client.ID{killed, retried, bad, forgotten}, id) {
+			if err := s.send(ctx, id, demoRows(size, n+1)); err != nil {
+				return err
+			}
+		}
+	}
+	return s.conclude(ctx, first[0].RunID, second[0].RunID)
 }
 
-func (s demoStory) extract(ctx context.Context, key client.Key, run client.RunID, rows []campaignRow) error {
-	w, err := s.client.WritePartition(ctx, key, run)
-	if err != nil {
+func (s *demoStory) say(format string, args ...any) error {
+	return s.out.text(fmt.Sprintf(format, args...))
+}
+
+func (s *demoStory) quietNight(ctx context.Context, ids []client.ID) error {
+	if err := s.say("1. A quiet night. An extractor sends %d partitions through JetStream to a worker.", len(ids)); err != nil {
 		return err
 	}
-	for _, row := range rows {
-		if err := w.WriteRow(ctx, row); err != nil {
+	for n, id := range ids {
+		if err := s.send(ctx, id, demoRows(usualRows(n), n)); err != nil {
 			return err
 		}
 	}
-	_, err = w.Finalize(ctx, client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
-	return err
-}
-
-// load handles an event. A failure ends the demo, where a real loader would return
-// it and be called again.
-func (s demoStory) load(ctx context.Context, event client.Finalized) error {
-	load := demoLoad{event: event}
-	load.err = load.read(ctx, s.store)
-	select {
-	case s.loaded <- load:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.awaitLoader(ctx, ids[0].RunID); err != nil {
+		return err
 	}
+	return s.say("   Each is stored, and a loader hears of it and reads it. The first is\n   %s/%s/\n\n", demoRoot, ids[0].Path())
 }
 
-func (l *demoLoad) read(ctx context.Context, store *client.Sink) error {
-	reader, err := store.OpenPartition(ctx, l.event.Key, l.event.RunID)
+func (s *demoStory) killWorker(ctx context.Context, id client.ID, rows []string) error {
+	third := len(rows) / 3
+	w, err := s.begin(ctx, id, rows[:third])
 	if err != nil {
 		return err
 	}
-	for row, err := range reader.Rows(ctx) {
+	// The kill then finds some rows staged in the store, and others only in the broker.
+	err = awaitDemo(ctx, func() (bool, error) {
+		_, staged, err := s.system.Sink.FindUnfinished(ctx, id)
+		return staged, err
+	})
+	if err != nil {
+		return err
+	}
+	if err := writeRows(ctx, w, rows[third:2*third]); err != nil {
+		return err
+	}
+	s.worker.kill()
+	if err := s.say("2. The next night, the worker is killed with SIGKILL after %d of a partition's %d rows.", 2*third, len(rows)); err != nil {
+		return err
+	}
+	if err := writeRows(ctx, w, rows[2*third:]); err != nil {
+		return err
+	}
+	if err := s.worker.start(); err != nil {
+		return err
+	}
+	s.sent[id] = rows
+	event, err := w.Finalize(ctx, demoMetadata)
+	if err != nil {
+		return err
+	}
+	return s.say("   The extractor notices nothing. A new worker takes over, and finalizes %d rows.\n\n", event.RecordCount)
+}
+
+func (s *demoStory) retry(ctx context.Context, id client.ID, size int) error {
+	if _, err := s.begin(ctx, id, demoRows(size/2, 1)); err != nil {
+		return err
+	}
+	if err := s.say("3. An extractor dies after %d rows. It starts again, and fetches %d whose figures have changed.", size/2, size); err != nil {
+		return err
+	}
+	s.sent[id] = demoRows(size, 2)
+	w, err := s.begin(ctx, id, s.sent[id])
+	if err != nil {
+		return err
+	}
+	event, err := w.Finalize(ctx, demoMetadata)
+	if err != nil {
+		return err
+	}
+	return s.say("   The new attempt replaces the old one. The partition has %d rows.\n\n", event.RecordCount)
+}
+
+// sendBadRow goes round the client, which would refuse the row at once.
+func (s *demoStory) sendBadRow(ctx context.Context, id client.ID) error {
+	const row = `{"id":1000,"metrics_ctr":NaN}`
+	if err := s.say("4. Another extractor sends a row that is not JSON: %s", row); err != nil {
+		return err
+	}
+	if _, err := s.system.Broker.JetStream().Publish(ctx, events.Subject(id, events.Rows), []byte(row)); err != nil {
+		return err
+	}
+	var w admin.Whereabouts
+	err := awaitDemo(ctx, func() (rejected bool, err error) {
+		w, _, err = s.system.StateOf(ctx, id)
+		return w.State == admin.StateRejected, err
+	})
+	if err != nil {
+		return err
+	}
+	return s.say("   It is kept as a dead letter, its partition is not finalized, and the others go on.\n   %s: %s\n\n", w.Reason, w.Detail)
+}
+
+func (s *demoStory) conclude(ctx context.Context, first, second client.RunID) error {
+	if err := s.awaitLoader(ctx, first, second); err != nil {
+		return err
+	}
+	var stored []client.ID
+	for id, err := range s.loader.store.Walk(ctx, client.Selection{}) {
 		if err != nil {
 			return err
 		}
-		var campaign campaignRow
-		if err := json.Unmarshal(row, &campaign); err != nil {
+		if id.RunID == first || id.RunID == second {
+			stored = append(stored, id)
+		}
+	}
+	rows, err := checkDemo(s.sent, s.loader.loaded(first, second), stored)
+	if err != nil {
+		return fmt.Errorf("the demo's check failed: %w", err)
+	}
+	night, err := s.system.Compare(ctx, second, first)
+	if err != nil {
+		return err
+	}
+	return s.say("5. One query is never sent, and one returns a tenth of its usual rows.\n   Against the night before, the run has %s.\n\n"+
+		"Checked: the loader read %s in %s, byte for byte as sent and in order.\nNothing else was finalized.\n\n",
+		night.Concern(), plural(rows, "row"), plural(len(stored), "partition"))
+}
+
+// send queues a whole partition, and does not wait for a worker.
+func (s *demoStory) send(ctx context.Context, id client.ID, rows []string) error {
+	w, err := s.begin(ctx, id, rows)
+	if err != nil {
+		return err
+	}
+	s.sent[id] = rows
+	return w.End(ctx, demoMetadata)
+}
+
+// begin sends the first rows of a new attempt.
+func (s *demoStory) begin(ctx context.Context, id client.ID, rows []string) (*client.PartitionWriter, error) {
+	w, err := s.client.WritePartition(ctx, id.Key, id.RunID)
+	if err != nil {
+		return nil, err
+	}
+	return w, writeRows(ctx, w, rows)
+}
+
+func writeRows(ctx context.Context, w *client.PartitionWriter, rows []string) error {
+	for _, row := range rows {
+		if err := w.WriteJSON(ctx, []byte(row)); err != nil {
 			return err
 		}
-		l.rows, l.clicks = append(l.rows, string(row)), l.clicks+campaign.Clicks
 	}
-	return nil
+	return w.Flush(ctx)
 }
 
-func (l demoLoad) String() string {
-	const story = `The worker stores them in
-  %s/
-    %s  %s
-    %s
-The loader gets the event
-  partition.finalized  record_count=%d payload_sha256=%.12s...
-and reads the rows, with %d clicks in all:
-%s
-
-`
-	e := l.event
-	return fmt.Sprintf(story, path.Join(demoRoot, e.Path), path.Base(e.PayloadURI), byteSize(e.PayloadBytes), path.Base(e.MetadataURI),
-		e.RecordCount, e.PayloadSHA256, l.clicks, indent(strings.Join(l.rows, "\n")))
+func (s *demoStory) awaitLoader(ctx context.Context, runs ...client.RunID) error {
+	return awaitDemo(ctx, func() (bool, error) { return len(s.loader.loaded(runs...)) >= len(s.sent), nil })
 }
 
-func indent(text string) string { return "  " + strings.ReplaceAll(text, "\n", "\n  ") }
+// awaitDemo polls until done says so.
+func awaitDemo(ctx context.Context, done func() (bool, error)) error {
+	for {
+		ok, err := done()
+		if ok && err == nil {
+			return nil
+		}
+		if !pause(ctx, 25*time.Millisecond) {
+			return errors.Join(ctx.Err(), err)
+		}
+	}
+}
