@@ -10,8 +10,10 @@ import (
 // many partitions are parked. Each that succeeds allows two more at once, so a store that has
 // been mended is soon caught up with.
 type retries struct {
-	// due are the next to be tried, in order, as of the last tick.
-	due []member
+	// due are the next to be tried, as of the last tick. Unless they are sorted, only the first
+	// is in its place: sorting thousands at every tick would hold up all other partitions.
+	due    []member
+	sorted bool
 	// allowed is how many more may begin before the next tick, and running how many have not
 	// ended.
 	allowed, running int
@@ -20,15 +22,21 @@ type retries struct {
 // maxRetries is how many tries run at once, and maxProbes how many if none has succeeded.
 const maxRetries, maxProbes = 16, 4
 
-// tick takes the partitions whose time has come. Those that have failed least go first, so
-// that a passing fault does not queue behind thousands of lasting ones.
-func (r *retries) tick(due []member) {
+// byUrgency puts first those that have failed least, so that a passing fault does not queue
+// behind thousands of lasting ones.
+func byUrgency(a, b member) int {
 	const lasting = 3
-	slices.SortStableFunc(due, func(a, b member) int {
-		p, q := &a.partition.progress, &b.partition.progress
-		return cmp.Or(cmp.Compare(min(p.Failures, lasting), min(q.Failures, lasting)), p.NextTry.Compare(q.NextTry))
-	})
-	r.due, r.allowed = due, 0
+	p, q := &a.partition.progress, &b.partition.progress
+	return cmp.Or(cmp.Compare(min(p.Failures, lasting), min(q.Failures, lasting)), p.NextTry.Compare(q.NextTry))
+}
+
+// tick takes the partitions whose time has come.
+func (r *retries) tick(due []member) {
+	if len(due) > 0 {
+		first := slices.Index(due, slices.MinFunc(due, byUrgency))
+		due[0], due[first] = due[first], due[0]
+	}
+	r.due, r.sorted, r.allowed = due, false, 0
 	if r.running < maxProbes {
 		r.allowed = 1
 	}
@@ -56,7 +64,12 @@ func (r *retries) end(p *partition, succeeded bool) {
 	}
 	p.trying = false
 	r.running--
-	if succeeded {
-		r.allowed += 2
+	if !succeeded {
+		return
+	}
+	r.allowed += 2
+	if !r.sorted {
+		slices.SortStableFunc(r.due, byUrgency)
+		r.sorted = true
 	}
 }
