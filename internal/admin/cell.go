@@ -54,10 +54,13 @@ type cellTable map[[3]string]*Cell
 
 func cellKey(id partition.ID) [3]string { return [3]string{id.Source, id.CustomerID, id.QueryName} }
 
-// addBefore gives each cell its figures of the earlier run, in place of any that it had.
+// addBefore gives cells their figures of the earlier run, in place of any that they had.
+// before must have all of a cell's entries, or none.
 func (t cellTable) addBefore(before []ledger.Entry) {
-	for _, cell := range t {
-		cell.PartitionsBefore, cell.RowsBefore = 0, 0
+	for _, e := range before {
+		if cell := t[cellKey(e.ID)]; cell != nil {
+			cell.PartitionsBefore, cell.RowsBefore = 0, 0
+		}
 	}
 	for _, e := range before {
 		if cell := t[cellKey(e.ID)]; cell != nil {
@@ -67,10 +70,24 @@ func (t cellTable) addBefore(before []ledger.Entry) {
 	}
 }
 
-func (t cellTable) lackAnyOf(before []ledger.Entry) bool {
-	matched := 0
-	for _, cell := range t {
-		matched += min(cell.Partitions, cell.PartitionsBefore)
+// inDoubt leaves out the entries that cannot change what is found missing, which in a large
+// run are nearly all. It keeps the cells that have fewer partitions than before, and one
+// cell for each date of either run, since the dates show how far the run has moved on.
+func (t cellTable) inDoubt(now, before []ledger.Entry) (keptNow, keptBefore []ledger.Entry) {
+	kept := map[[3]string]bool{}
+	for _, e := range before {
+		if cell := t[cellKey(e.ID)]; cell == nil || cell.Partitions < cell.PartitionsBefore {
+			kept[cellKey(e.ID)] = true
+		}
 	}
-	return matched < len(before)
+	for _, entries := range [][]ledger.Entry{now, before} {
+		dates := map[string]bool{}
+		for _, e := range entries {
+			if !dates[e.LogicalDate] {
+				dates[e.LogicalDate], kept[cellKey(e.ID)] = true, true
+			}
+		}
+	}
+	needless := func(e ledger.Entry) bool { return !kept[cellKey(e.ID)] }
+	return slices.DeleteFunc(now, needless), slices.DeleteFunc(before, needless)
 }

@@ -101,7 +101,8 @@ func (s System) Compare(ctx context.Context, run, like partition.RunID) (Compari
 		c.add(cells, w.ID, w.State, w.Reason, 0)
 	}
 	cells.addBefore(before)
-	if !c.Repeat && len(cells) > 0 && cells.lackAnyOf(before) {
+	if !c.Repeat && len(cells) > 0 && len(before) > 0 {
+		now, before = cells.inDoubt(now, before)
 		c.addMissing(cells, sel, now, before, d)
 	}
 	c.arrange(cells)
@@ -199,8 +200,8 @@ func (c *Comparison) addMissing(cells cellTable, sel partition.Selection, now, b
 	for _, group := range unnamed {
 		c.add(cells, group.ID, StateMissing, "", 0)
 	}
-	// One row without a date may stand for many partitions.
 	cells.addBefore(before)
+	// One row without a date may stand for many partitions.
 	for _, group := range unnamed {
 		cell := cells[cellKey(group.ID)]
 		more := max(cell.PartitionsBefore-cell.Partitions, 0)

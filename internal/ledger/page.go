@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	jsonv2 "github.com/go-json-experiment/json"
+
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -37,9 +39,10 @@ func runOf(key string) partition.RunID {
 	return partition.RunID(run)
 }
 
+// parse uses the faster of the two decoders, since a large run has 100,000 rows.
 func (r row) parse() (Entry, error) {
 	var e Entry
-	if err := json.Unmarshal([]byte(r.entry), &e); err != nil {
+	if err := jsonv2.Unmarshal([]byte(r.entry), &e); err != nil {
 		return Entry{}, fmt.Errorf("%w: %w", ErrIndex, err)
 	}
 	return e, nil
