@@ -86,3 +86,10 @@ func (r *scene) wantNoRejections() {
 		r.Fatalf("there are %d dead letters, such as %.400s", n, msg.Data)
 	}
 }
+
+// skipIfShort is for the few tests of size, which take as long as all the others together.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is a test of size")
+	}
+}

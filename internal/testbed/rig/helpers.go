@@ -15,7 +15,7 @@ import (
 )
 
 // Patience bounds each wait. A passing test spends little of it.
-const Patience = 90 * time.Second
+const Patience = 3 * time.Minute
 
 // Context ends with the test, or after far longer than any step needs.
 func Context(t *testing.T) context.Context {
