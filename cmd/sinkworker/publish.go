@@ -176,7 +176,7 @@ func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
 	stopExplaining()
 	switch {
 	case errors.Is(err, client.ErrNoVerdict):
-		return fmt.Errorf("no verdict on %s. It stays queued, and a worker will take it up; `sinkworker status` shows whether one is running", meta.ID)
+		return fmt.Errorf("no verdict on %s. It stays queued, and a worker will take it up; `sinkworker status` shows whether one is running, and whether the store refuses the partition", meta.ID)
 	case errors.As(err, new(*client.RejectedError)):
 		return err
 	case err != nil:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +20,8 @@ stream by an empty one with the same settings. Workers then handle the parked
 messages, and none has its effect twice.
 
 Stop every worker first. It needs their store, and a NATS user that may edit and
-delete streams. If it is interrupted, run it again.`,
+delete streams. Without NATS_URL it starts the embedded broker for as long as it
+takes. If it is interrupted, run it again.`,
 		Example: "  sinkworker recover\n  sinkworker recover --yes",
 		Args:    cobra.NoArgs,
 		RunE:    a.job(func(ctx context.Context, _ []string) error { return a.recoverStream(ctx, yes) }),
@@ -29,6 +31,12 @@ delete streams. If it is interrupted, run it again.`,
 }
 
 func (a *app) recoverStream(ctx context.Context, yes bool) error {
+	if _, err := os.Stat(a.cfg.EmbeddedDir); err == nil {
+		// An embedded broker has stopped with its worker.
+		if _, _, err := a.connectOrEmbed(ctx); err != nil {
+			return err
+		}
+	}
 	system, err := a.openSystem(ctx)
 	if err != nil {
 		return err

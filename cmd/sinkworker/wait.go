@@ -118,7 +118,11 @@ func (a *app) wait(ctx context.Context, opts waitOptions, args []string) error {
 		}
 	}
 	if !waited.Done() {
-		return fmt.Errorf("after %s, %d of %s are not finalized", opts.timeout, waited.Expected-waited.Finalized, plural(waited.Expected, "expected partition"))
+		verb := "are"
+		if waited.Expected == 1 {
+			verb = "is"
+		}
+		return fmt.Errorf("after %s, %d of %s %s not finalized", opts.timeout, waited.Expected-waited.Finalized, plural(waited.Expected, "expected partition"), verb)
 	}
 	a.out.note("Finalized: %s, as expected.", plural(waited.Expected, "partition"))
 	return nil
