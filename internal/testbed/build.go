@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/gofrs/flock"
 )
 
 // BrokerVariable is the environment variable that gives the absolute path of a
@@ -132,6 +134,16 @@ func export(hash, dir string) error {
 // buildTool builds one of the tools of the module around dir. Go caches their
 // executables, so only the first of many test binaries pays for the link.
 func buildTool(dir, pkg string) (string, error) {
+	cache, err := output(dir, "go", "env", "GOCACHE")
+	if err != nil {
+		return "", err
+	}
+	// Two that linked at once would both write the cached file, and it cannot be run meanwhile.
+	lock := flock.New(filepath.Join(cache, "sinkworker-"+filepath.Base(pkg)+".lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
 	return output(dir, "go", "tool", "-n", pkg)
 }
 
