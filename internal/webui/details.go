@@ -21,7 +21,7 @@ func (c *console) partition(f *frame, query url.Values) (admin.Inspection, error
 		parts[d] = query.Get(partition.Dimension(d).String())
 	}
 	if parts == (partition.Parts{}) {
-		return admin.Inspection{}, badRequest{errors.New("name a partition by source, customer_id, query_name, logical_date and run_id")}
+		return admin.Inspection{}, badRequestError{errors.New("name a partition by source, customer_id, query_name, logical_date and run_id")}
 	}
 	id := parts.ID()
 	id.CustomerID = partition.BareCustomerID(id.CustomerID)
@@ -96,7 +96,7 @@ func (c *console) letter(f *frame, query url.Values) (letterPage, error) {
 	const shownBytes = 16 << 10
 	sequence, err := strconv.ParseUint(query.Get("sequence"), 10, 64)
 	if err != nil {
-		return letterPage{}, badRequest{fmt.Errorf("the sequence %s is not a whole number", partition.Quote(query.Get("sequence")))}
+		return letterPage{}, badRequestError{fmt.Errorf("the sequence %s is not a whole number", partition.Quote(query.Get("sequence")))}
 	}
 	f.Title = fmt.Sprint("Dead letter ", sequence)
 	letter, err := c.source.letter(sequence)

@@ -45,7 +45,7 @@ func (c *console) run(f *frame, query url.Values) (p runPage, err error) {
 	}
 	f.Title = "Run " + runName(run)
 	if p.Filter, err = parseFilter(query); err != nil {
-		return p, badRequest{err}
+		return p, badRequestError{err}
 	}
 	if p.Comparison, err = c.source.compare(run, like); err != nil {
 		return p, err
@@ -83,12 +83,12 @@ func (c *console) chooseRuns(query url.Values, latest partition.RunID) (run, lik
 		run = latest
 	}
 	if err := partition.Run.Validate(string(run)); err != nil {
-		return "", "", badRequest{err}
+		return "", "", badRequestError{err}
 	}
 	if like == "" {
 		like, err = c.runBefore(run)
 	} else if invalid := partition.Run.Validate(string(like)); invalid != nil {
-		err = badRequest{invalid}
+		err = badRequestError{invalid}
 	}
 	return run, like, err
 }

@@ -132,8 +132,8 @@ func (f *frame) got(what string, err error) bool {
 	return err == nil
 }
 
-// badRequest is a mistake in a page's URL.
-type badRequest struct{ error }
+// badRequestError is a mistake in a page's URL.
+type badRequestError struct{ error }
 
 // serve renders pages/name.html with what build returns.
 func serve[Body any](c *console, name string, build func(*frame, url.Values) (Body, error)) http.Handler {
@@ -163,7 +163,7 @@ func serve[Body any](c *console, name string, build func(*frame, url.Values) (Bo
 
 func statusOf(err error) int {
 	switch {
-	case errors.As(err, new(badRequest)):
+	case errors.As(err, new(badRequestError)):
 		return http.StatusBadRequest
 	case errors.Is(err, admin.ErrNoLetter), errors.Is(err, errNoRun):
 		return http.StatusNotFound

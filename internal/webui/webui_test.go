@@ -42,11 +42,13 @@ func (s *scene) await(page string, texts ...string) {
 	s.t.Helper()
 	rig.Eventually(s.t, func() error {
 		whole := s.ask(http.MethodGet, "", page).text
-		rest, found := whole, false
+		rest := whole
 		for _, text := range texts {
-			if _, rest, found = strings.Cut(rest, text); !found {
+			_, after, found := strings.Cut(rest, text)
+			if !found {
 				return fmt.Errorf("/%s lacks %q in its place: %s", page, text, whole)
 			}
+			rest = after
 		}
 		return nil
 	})
