@@ -80,7 +80,7 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 }
 
 func (a *app) announce(ctx context.Context, opts announceOptions, args []string) error {
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

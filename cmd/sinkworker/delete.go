@@ -51,8 +51,8 @@ func login() string {
 	return name + "@" + host
 }
 
-func (opts deleteOptions) request(args []string) (admin.DeleteRequest, error) {
-	sel, err := opts.selection.within(args)
+func (a *app) deleteRequest(opts deleteOptions, args []string) (admin.DeleteRequest, error) {
+	sel, err := a.selected(opts.selection, args)
 	req := admin.DeleteRequest{Selection: sel, By: opts.by, Reason: opts.reason}
 	if req.By == "" {
 		req.By = login()
@@ -72,7 +72,7 @@ func (opts deleteOptions) request(args []string) (admin.DeleteRequest, error) {
 }
 
 func (a *app) delete(ctx context.Context, opts deleteOptions, args []string) error {
-	req, err := opts.request(args)
+	req, err := a.deleteRequest(opts, args)
 	if err != nil {
 		return err
 	}

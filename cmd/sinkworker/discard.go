@@ -42,7 +42,7 @@ Finalized partitions are never touched.`,
 }
 
 func (a *app) discard(ctx context.Context, opts discardOptions, args []string) error {
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

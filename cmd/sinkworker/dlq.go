@@ -73,7 +73,7 @@ func (c letterChoice) namedSequences(args []string, verb string) ([]uint64, erro
 
 // selectLetters is openLetters for a command with a filter, which it checks and resolves.
 func (a *app) selectLetters(ctx context.Context, filter *admin.LetterFilter) (admin.DeadLetters, error) {
-	asked, err := selection(filter.Selection).within(nil)
+	asked, err := a.selected(selection(filter.Selection), nil)
 	if err != nil {
 		return admin.DeadLetters{}, err
 	}

@@ -14,7 +14,8 @@ import (
 // flagName returns the flag that stands for a field of the metadata.
 func flagName(field string) string { return strings.ReplaceAll(field, "_", "-") }
 
-// dimensionFlag takes one part of a partition's identity.
+// dimensionFlag takes one part of a partition's identity. It leaves a customer ID its
+// hyphens, since only the source tells whether to warn of them.
 type dimensionFlag struct {
 	dimension partition.Dimension
 	value     *string
@@ -26,12 +27,15 @@ func (f dimensionFlag) Type() string {
 	return partition.Parts{"NAME", "ID", "NAME", "DATE", "INSTANT"}[f.dimension]
 }
 
-func (f dimensionFlag) Set(value string) error {
-	value, err := asStored(f.dimension, value)
+func (f dimensionFlag) Set(given string) error {
+	value, err := asStored(f.dimension, given)
 	if err != nil {
 		return err
 	}
 	*f.value = value
+	if f.dimension == partition.CustomerID {
+		*f.value = given
+	}
 	if f.dimension == partition.Run && value == partition.LatestRun {
 		return nil
 	}

@@ -41,7 +41,7 @@ One that is damaged, unfinished or refused is named, and makes the exit status 1
 }
 
 func (a *app) importFolder(ctx context.Context, opts importOptions, dir string) error {
-	sel, err := opts.selection.within(nil)
+	sel, err := a.selected(opts.selection, nil)
 	if err != nil {
 		return err
 	}

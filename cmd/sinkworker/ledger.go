@@ -77,7 +77,7 @@ func (a *app) ledgerLsCommand() *cobra.Command {
 }
 
 func (a *app) ledgerLs(ctx context.Context, selection selection, args []string, asJSON bool) error {
-	asked, err := selection.within(args)
+	asked, err := a.selected(selection, args)
 	if err != nil {
 		return err
 	}

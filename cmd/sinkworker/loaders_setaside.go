@@ -47,7 +47,7 @@ func (a *app) loadersShowCommand() *cobra.Command {
 }
 
 func (a *app) showLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
-	sel, err := opts.selection.within(args[1:])
+	sel, err := a.selected(opts.selection, args[1:])
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ partition is dropped. One that cannot be made stays, and makes the exit status 1
 }
 
 func (a *app) retryLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
-	sel, err := opts.selection.within(args[1:])
+	sel, err := a.selected(opts.selection, args[1:])
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ With --set-aside the loader stays, and only the selected entries are dropped.`,
 
 func (a *app) removeLoader(ctx context.Context, opts oneLoaderOptions, args []string) error {
 	name := args[0]
-	sel, err := opts.selection.within(args[1:])
+	sel, err := a.selected(opts.selection, args[1:])
 	if err != nil {
 		return err
 	}

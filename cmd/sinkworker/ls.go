@@ -45,7 +45,7 @@ func (a *app) ls(ctx context.Context, opts lsOptions, args []string) error {
 	if opts.latest && opts.incomplete {
 		return misuse("--latest picks among finalized partitions; leave it out with --incomplete")
 	}
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

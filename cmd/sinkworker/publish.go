@@ -65,7 +65,7 @@ func (a *app) publish(ctx context.Context, opts publishOptions, args []string) e
 	if err != nil {
 		return usageError{err}
 	}
-	meta.warnOfHyphens(a.out)
+	warnOfHyphens(a.out, meta.ID.Source, meta.givenCustomerID)
 	in, err := openInput(args)
 	if err != nil {
 		return err

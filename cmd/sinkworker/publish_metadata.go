@@ -24,8 +24,6 @@ type metadataFlags struct {
 	values map[string]*string
 }
 
-const googleAds = "google_ads"
-
 // describedFields are the fields that have a flag.
 var describedFields = []struct {
 	name, usage, fallback string
@@ -61,15 +59,6 @@ type description struct {
 	counted bool
 	// givenCustomerID still has its hyphens.
 	givenCustomerID string
-}
-
-// warnOfHyphens says that they were dropped, unless the source is Google Ads, where they
-// are only for show.
-func (d description) warnOfHyphens(out *console) {
-	if d.ID.Source != googleAds && d.givenCustomerID != d.ID.CustomerID {
-		out.note("Warning: the customer ID %s is stored as %s. If %s has IDs that differ only in their hyphens, write those as _.",
-			d.givenCustomerID, d.ID.CustomerID, d.ID.Source)
-	}
 }
 
 func (d description) checkCount(rows int64) error {

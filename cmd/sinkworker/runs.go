@@ -39,7 +39,7 @@ func (a *app) runs(ctx context.Context, opts runsOptions, args []string) error {
 	if opts.limit < 1 {
 		return misuse("--limit must be 1 or more")
 	}
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// selection is the flags that pick partitions.
+// selection is the flags that pick partitions. Its customer ID still has its hyphens.
 type selection partition.Selection
 
 func (s *selection) addTo(cmd *cobra.Command) {
@@ -25,8 +25,10 @@ func (s *selection) addTo(cmd *cobra.Command) {
 	cmd.Flags().Var(dimensionFlag{partition.LogicalDate, &s.ToDate}, "to-date", "only partitions of this logical_date or an earlier one")
 }
 
-// within narrows the selection to the PREFIX in args, if there is one, and checks it.
-func (s selection) within(args []string) (partition.Selection, error) {
+// selected returns what the flags pick within the PREFIX in args, if there is one.
+func (a *app) selected(s selection, args []string) (partition.Selection, error) {
+	givenCustomerID := s.Selector[partition.CustomerID]
+	s.Selector[partition.CustomerID] = partition.BareCustomerID(givenCustomerID)
 	sel := partition.Selection(s)
 	if len(args) > 0 {
 		prefix, err := partition.ParsePrefix(args[0])
@@ -43,6 +45,7 @@ func (s selection) within(args []string) (partition.Selection, error) {
 	if err := sel.Validate(); err != nil {
 		return sel, usageError{err}
 	}
+	warnOfHyphens(a.out, sel.Selector[partition.Source], givenCustomerID)
 	return sel, nil
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -18,6 +19,25 @@ func asStored(d partition.Dimension, text string) (string, error) {
 		return asRunID(text)
 	default:
 		return text, nil
+	}
+}
+
+const googleAds = "google_ads"
+
+var googleAdsCustomerID = regexp.MustCompile(`^\d{3}-\d{3}-\d{4}$`)
+
+// hyphensMayCount reports whether a customer ID has hyphens that are not known to be for
+// show, as those of Google Ads are. Where no source is named, the ID's form decides.
+func hyphensMayCount(source, customerID string) bool {
+	forShow := source == googleAds || source == "" && googleAdsCustomerID.MatchString(customerID)
+	return !forShow && strings.Contains(customerID, "-")
+}
+
+// warnOfHyphens says that they are dropped from a customer ID, if they may count.
+func warnOfHyphens(out *console, source, customerID string) {
+	if hyphensMayCount(source, customerID) {
+		out.note("Warning: the customer ID %s is stored as %s. If %s has IDs that differ only in their hyphens, write those as _.",
+			customerID, partition.BareCustomerID(customerID), cmp.Or(source, "a source"))
 	}
 }
 

@@ -48,7 +48,7 @@ partition that the ledger lacks is unrecorded; neither is damage.`,
 }
 
 func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) error {
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

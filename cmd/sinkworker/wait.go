@@ -55,9 +55,9 @@ source, customer and query as the run of --like has.`,
 	return cmd
 }
 
-// request returns what the command line expects.
-func (opts waitOptions) request(args []string) (admin.WaitRequest, error) {
-	sel, err := opts.selection.within(args)
+// waitRequest returns what the command line expects.
+func (a *app) waitRequest(opts waitOptions, args []string) (admin.WaitRequest, error) {
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return admin.WaitRequest{}, err
 	}
@@ -72,7 +72,7 @@ func (opts waitOptions) request(args []string) (admin.WaitRequest, error) {
 	case len(ways) == 0:
 		req.Partitions = []partition.ID{id}
 	case ways[0] == "expect":
-		req.Partitions, err = readExpected(opts.expect, sel)
+		req.Partitions, err = a.readExpected(opts.expect, sel)
 	case id.RunID == "":
 		err = misuse("--%s needs --run-id", ways[0])
 	case ways[0] == "count" && opts.count < 1:
@@ -82,7 +82,7 @@ func (opts waitOptions) request(args []string) (admin.WaitRequest, error) {
 }
 
 func (a *app) wait(ctx context.Context, opts waitOptions, args []string) error {
-	req, err := opts.request(args)
+	req, err := a.waitRequest(opts, args)
 	if err != nil {
 		return err
 	}

@@ -2,22 +2,24 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
+	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
 )
 
-// maxExpected bounds the memory of a wait.
-const maxExpected = 1_000_000
+const (
+	// maxExpected bounds the memory of a wait.
+	maxExpected = 1_000_000
+	maxWarnings = 3
+)
 
 // readExpected returns the partitions that a file names. The selection supplies the parts
 // that a line leaves out, so that one list of keys serves for every run.
-func readExpected(name string, sel partition.Selection) ([]partition.ID, error) {
+func (a *app) readExpected(name string, sel partition.Selection) ([]partition.ID, error) {
 	if sel.WantsLatest() {
 		return nil, misuse("--expect needs the run's own ID, since the latest may still be the one before")
 	}
@@ -29,31 +31,79 @@ func readExpected(name string, sel partition.Selection) ([]partition.ID, error) 
 		}
 		defer file.Close()
 	}
-	var ids []partition.ID
-	err := rowfile.EachLine(file, func(line string) error {
-		if len(ids) == maxExpected {
-			return fmt.Errorf("a wait takes at most %s", plural(maxExpected, "partition"))
-		}
-		id, err := parseExpected(line, sel)
-		ids = append(ids, id)
-		return err
-	})
-	if err == nil && ids == nil {
+	list := expectedList{sel: sel, spellings: map[customer]string{}}
+	err := rowfile.EachLine(file, list.add)
+	if err == nil && list.ids == nil {
 		err = errors.New("it names no partition")
 	}
 	if err != nil {
 		return nil, misuse("--expect %s: %w", name, err)
 	}
-	return ids, nil
+	list.warn(a.out)
+	return list.ids, nil
 }
 
-func parseExpected(line string, sel partition.Selection) (partition.ID, error) {
-	parts, err := expectedParts(line)
-	if err != nil {
-		return partition.ID{}, err
+// expectedList is what has been read of an --expect file.
+type expectedList struct {
+	sel partition.Selection
+	ids []partition.ID
+	// spellings has each customer's ID as the file gives it, for sources other than Google Ads.
+	spellings map[customer]string
+	// hyphenated are those of them that lost hyphens, as given.
+	hyphenated []customer
+}
+
+type customer struct{ source, id string }
+
+func (l *expectedList) add(line string) error {
+	if len(l.ids) == maxExpected {
+		return fmt.Errorf("a wait takes at most %s", plural(maxExpected, "partition"))
 	}
+	given, err := expectedParts(line)
+	if err != nil {
+		return err
+	}
+	id, err := completeExpected(given, l.sel)
+	if err != nil {
+		return err
+	}
+	l.ids = append(l.ids, id)
+	if id.Source == googleAds || given[partition.CustomerID] == "" {
+		return nil
+	}
+	return l.noteSpelling(customer{id.Source, id.CustomerID}, given[partition.CustomerID])
+}
+
+// noteSpelling refuses a second way to write one stored ID. The two may be different
+// customers, and the partition of one would end the wait for both.
+func (l *expectedList) noteSpelling(stored customer, given string) error {
+	switch earlier, seen := l.spellings[stored]; {
+	case seen && earlier != given:
+		return fmt.Errorf("the customer IDs %s and %s of %s are both stored as %s; write them alike or, if they are two customers, publish and expect them with _ for each hyphen",
+			earlier, given, stored.source, stored.id)
+	case !seen && hyphensMayCount(stored.source, given):
+		l.hyphenated = append(l.hyphenated, customer{stored.source, given})
+	}
+	l.spellings[stored] = given
+	return nil
+}
+
+// warn names the first few IDs that lost hyphens, and counts the rest.
+func (l *expectedList) warn(out *console) {
+	named := l.hyphenated[:min(len(l.hyphenated), maxWarnings)]
+	for _, c := range named {
+		warnOfHyphens(out, c.source, c.id)
+	}
+	if rest := len(l.hyphenated) - len(named); rest > 0 {
+		out.note("Warning: hyphens are also dropped from %s.", plural(rest, "more customer ID"))
+	}
+}
+
+// completeExpected fills in from the selection what a line leaves out, and checks the result.
+func completeExpected(parts partition.Parts, sel partition.Selection) (partition.ID, error) {
 	for i, given := range parts {
 		d := partition.Dimension(i)
+		var err error
 		if parts[d], err = asStored(d, cmp.Or(given, sel.Selector[d])); err != nil {
 			return partition.ID{}, err
 		}
@@ -77,14 +127,7 @@ func expectedParts(line string) (partition.Parts, error) {
 	case '[', '"':
 		return partition.Parts{}, errors.New("give a bare path or a JSON object on each line, with no quotes or array around them")
 	case '{':
-		var id partition.ID
-		err := json.Unmarshal([]byte(line), &id)
-		if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return partition.Parts{}, fmt.Errorf("%s must be a string", mistyped.Field[strings.LastIndexByte(mistyped.Field, '.')+1:])
-		} else if err != nil {
-			return partition.Parts{}, fmt.Errorf("give one whole JSON object on each line: %w", err)
-		}
-		return id.Parts(), nil
+		return partsOfObject(line)
 	default:
 		prefix, err := partition.ParsePrefix(line)
 		if err != nil {
@@ -92,4 +135,31 @@ func expectedParts(line string) (partition.Parts, error) {
 		}
 		return partition.Parts(prefix), nil
 	}
+}
+
+// partsOfObject passes over other fields only if the object has the whole identity, as those
+// that commands print do. Otherwise a flag could take the place of a misspelled part.
+func partsOfObject(line string) (parts partition.Parts, err error) {
+	all, err := partition.ParseFields([]byte(line))
+	if err != nil {
+		return parts, errors.New("give one whole JSON object on each line, with no field twice")
+	}
+	others := fields(all)
+	for i := range parts {
+		name := partition.Dimension(i).String()
+		at := others.index(name)
+		if at < 0 {
+			continue
+		}
+		var isText bool
+		if parts[i], isText = others.text(name); !isText {
+			return parts, fmt.Errorf("%s must be a string", name)
+		}
+		others = slices.Delete(others, at, at+1)
+	}
+	if slices.Contains(parts[:], "") && len(others) > 0 {
+		return parts, fmt.Errorf("the field %s is unknown; correct or remove it, or give all of source, customer_id, query_name, logical_date and run_id",
+			partition.Quote(others[0].Name))
+	}
+	return parts, nil
 }

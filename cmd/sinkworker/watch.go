@@ -57,7 +57,7 @@ partitions are finalized, use sinkworker wait.`,
 type eventSource func(ctx context.Context) (body []byte, done func(), err error)
 
 func (a *app) watch(ctx context.Context, opts watchOptions, args []string) error {
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}

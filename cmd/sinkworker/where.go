@@ -31,7 +31,7 @@ It asks the store and the broker, and says so if it had to do without one.`,
 }
 
 func (a *app) where(ctx context.Context, opts whereOptions, args []string) error {
-	sel, err := opts.selection.within(args)
+	sel, err := a.selected(opts.selection, args)
 	if err != nil {
 		return err
 	}
