@@ -1,9 +1,12 @@
 package s3
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"html"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,13 +18,17 @@ import (
 // replyError is an answer of the store other than success.
 type replyError struct {
 	status  int
-	code    string // empty if the answer was not S3's XML
+	code    string // S3's, or else the status's name, or empty
 	message string
+	page    string // the words of an answer that was not S3's XML
 	region  string // the bucket's, if the store named it
 }
 
 func (e *replyError) Error() string {
 	text := fmt.Sprintf("the store answered %d", e.status)
+	if e.page != "" {
+		return fmt.Sprintf("%s, not in S3's XML: %q", text, e.page)
+	}
 	if e.code == "" {
 		return text + " with an unreadable body"
 	}
@@ -60,7 +67,29 @@ func translate(err error) error {
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
 		reply.code, reply.message = refusal.ErrorCode(), refusal.ErrorMessage()
 	}
+	if body, ok := response.Response.Body.(*replyBody); ok && (reply.code == "" || !bytes.Contains(body.kept, []byte("<Code>"))) {
+		reply.page = wordsOf(string(body.kept), response.Response.Request.Header.Get("X-Amz-Security-Token"))
+	}
 	return reply
+}
+
+var markup = regexp.MustCompile(`(?is)<!--.*?-->|<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<[^>]*>`)
+
+// wordsOf returns the start of what a page of HTML or plain text says, on one line. A
+// proxy's page may repeat the request's headers, and so its session token.
+func wordsOf(page, token string) string {
+	const maxCharacters = 400
+	if strings.HasPrefix(strings.TrimSpace(page), "<") {
+		page = html.UnescapeString(markup.ReplaceAllString(page, " "))
+	}
+	if token != "" {
+		page = strings.ReplaceAll(page, token, "[secret]")
+	}
+	words := []rune(strings.Join(strings.Fields(page), " "))
+	if len(words) > maxCharacters {
+		return string(words[:maxCharacters]) + "..."
+	}
+	return string(words)
 }
 
 // transient tells whether the request that failed with err may succeed if sent

@@ -10,7 +10,11 @@ import (
 	"time"
 )
 
-const dialTimeout = 5 * time.Second
+const (
+	dialTimeout = 5 * time.Second
+	// keptRefusal reaches past the styles with which an error page begins.
+	keptRefusal = 64 << 10
+)
 
 // transport sends the SDK's requests over a bounded pool of connections, and
 // ends those that stop moving. There is no limit on a request as a whole, so a
@@ -53,7 +57,7 @@ func (t *transport) Do(req *http.Request) (*http.Response, error) {
 		defer cancel(nil)
 		return nil, watch.explain(err)
 	}
-	reply.Body = &replyBody{reply.Body, watch}
+	reply.Body = &replyBody{body: reply.Body, watch: watch, refusal: reply.StatusCode >= http.StatusMultipleChoices}
 	return reply, nil
 }
 
@@ -86,12 +90,18 @@ func (b *requestBody) Read(p []byte) (int, error) {
 type replyBody struct {
 	body  io.ReadCloser
 	watch *watchdog
+	// The start of a refusal is kept, because the SDK drops one that is not S3's XML.
+	refusal bool
+	kept    []byte
 }
 
 func (b *replyBody) Read(p []byte) (int, error) {
 	b.watch.timer.Reset(b.watch.timeout)
 	n, err := b.body.Read(p)
 	b.watch.timer.Stop()
+	if b.refusal && len(b.kept) < keptRefusal {
+		b.kept = append(b.kept, p[:n]...)
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.watch.explain(err)
 	}
