@@ -2,12 +2,13 @@
 
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import venv
 
 import pytest
-from rig import CLONE, eventually
+from rig import CLONE, PATIENCE, eventually
 
 
 def pip(*args):
@@ -38,14 +39,26 @@ def test_the_installed_package_runs_the_documented_programs(rig, source):
 
     def await_output(name, args, text):
         with (rig.folder / name).open("w") as output:
-            process = subprocess.Popen([python, "-u", *args], env=rig.env("loader"), cwd=rig.folder, stdout=output)
+            command = [python, "-u", *args]
+            process = subprocess.Popen(command, env=rig.env("loader"), cwd=rig.folder, stdout=output, stderr=output)
         rig.callback(process.wait)
         rig.callback(process.kill)
         eventually(lambda: text in (rig.folder / name).read_text())
+        return process
 
     extracted = run("extractor.py", **rig.env("extractor"))
     assert (extracted.returncode, extracted.stderr) == (0, "")
-    await_output("loaded", ["loader.py"], "loaded 165 clicks from google_ads/customer_id=1234567890/")
+    # A shell has its background jobs ignore SIGINT, and these tests may be one.
+    from_a_terminal = (
+        "import runpy, signal as s; s.signal(s.SIGINT, s.default_int_handler); runpy.run_path('loader.py')"
+    )
+    loader = await_output(
+        "loaded", ["-c", from_a_terminal], "loaded 165 clicks from google_ads/customer_id=1234567890/"
+    )
+    eventually(lambda: rig.request("$JS.API.CONSUMER.INFO.RAW_EVENTS.python-loader")["num_ack_pending"] == 0)
+    loader.send_signal(signal.SIGINT)
+    assert loader.wait(PATIENCE) == 0
+    assert "Traceback" not in (rig.folder / "loaded").read_text()
 
     (readme,) = re.findall(r"```python\n(.*?)```", (CLONE / "README.md").read_text(), re.DOTALL)
     with_login = f"import os; os.environ.update({rig.env('worker')!r})\n{readme}"  # It writes and loads.

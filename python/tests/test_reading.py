@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import http.server
 import json
+import os
 import threading
 
 import pytest
@@ -84,7 +85,9 @@ class FailingS3(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         bucket, _, name = self.path[1:].replace("%3D", "=").replace("%3A", ":").partition("/")
-        if bucket != "ads":
+        if "Credential=revoked/" in self.headers["Authorization"]:
+            self.answer(403, b"<Error><Code>InvalidAccessKeyId</Code></Error>")
+        elif bucket != "ads":
             self.answer(403 if bucket == "AccessDenied" else 404, f"<Error><Code>{bucket}</Code></Error>".encode())
         elif name == f"{FOLDER}/metadata.json":
             self.answer(200, json.dumps(LEAST).encode())
@@ -127,6 +130,24 @@ def test_a_download_resumes_where_it_was_cut(bucket):
 def test_the_endpoint_may_come_from_the_variables_of_aws(bucket, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", bucket.endpoint)
     assert rows_of(bucket("ads", RAW_SINK_ENDPOINT_URL=""), KEY) == ROWS
+
+
+@pytest.mark.parametrize("variable", ["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"])
+def test_an_agent_rewrites_the_credentials_file(bucket, monkeypatch, tmp_path, variable):
+    for name in [name for name in os.environ if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    file = tmp_path / "keys"
+    monkeypatch.setenv(variable, str(file))
+    profile = "[default]\naws_access_key_id = {}\naws_secret_access_key = secret\n"
+    file.write_text(profile.format("revoked"))
+    sink = bucket("ads", RAW_SINK_ACCESS_KEY_ID="", RAW_SINK_SECRET_ACCESS_KEY="")
+    with pytest.raises(OSError, match="InvalidAccessKeyId"):
+        rows_of(sink, KEY)
+
+    for content in (profile.format("new"), "", "[defa", "[default]\naws_access_key_id = next\n"):
+        file.write_text(content)
+        assert rows_of(sink, KEY) == ROWS
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Adds up the clicks of each finalized partition, until Ctrl-C."""
 
+import contextlib
+
 from sinkworker import Delivery, Subscription, create_raw_sink
 
 sink = create_raw_sink()
@@ -11,4 +13,5 @@ def load(event: Delivery) -> None:
     print(f"loaded {clicks} clicks from {event.path}", flush=True)
 
 
-sink.subscribe(Subscription("python-loader", query_name="campaign_daily"), load)
+with contextlib.suppress(KeyboardInterrupt):
+    sink.subscribe(Subscription("python-loader", query_name="campaign_daily"), load)

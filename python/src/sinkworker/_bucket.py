@@ -2,7 +2,9 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+import os
+import threading
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Literal
 
 import boto3
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
+_SHARED_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 _ADDRESSING_STYLES: dict[bool | None, Literal["path", "virtual", "auto"]] = {
     True: "path",
     False: "virtual",
@@ -29,16 +32,11 @@ class Bucket:
     def __init__(self, settings: BucketSettings) -> None:
         self._bucket = settings.bucket
         self._root = f"{settings.prefix}/" if settings.prefix else ""
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._files = _read_shared_files()  # Before the client does, so that no change is missed.
         with _as_os_error(self._bucket, self._root):
-            session = boto3.Session(settings.access_key_id, settings.secret_access_key, region_name=settings.region)
-            config = Config(
-                s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
-                retries={"mode": "standard"},
-                connect_timeout=10,
-                max_pool_connections=64,
-            )
-            region = session.region_name or "us-east-1"
-            self._s3 = session.client("s3", region, endpoint_url=settings.endpoint, config=config)
+            self._client = _new_client(settings)
 
     def open(self, name: str) -> io.BufferedIOBase:
         return io.BufferedReader(_Download(self._s3, self._bucket, self._root + name), _BUFFER_BYTES)
@@ -46,22 +44,53 @@ class Bucket:
     def folders_with(self, parent: str, file: str) -> list[str]:
         prefix = f"{self._root}{parent}/"
         with _as_os_error(self._bucket, prefix):
-            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
+            pages = self._s3().get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
             names = [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", [])]
         return [folder for folder, _, rest in (name.partition("/") for name in names) if rest == file]
+
+    def _s3(self) -> "S3Client":
+        """Return a client with the current keys. boto3 reads its files once, and agents rewrite them."""
+        with self._lock:
+            files = self._files | _read_shared_files()
+            if files != self._files:
+                self._files = files
+                with contextlib.suppress(BotoCoreError):  # The file is half written, and will change again.
+                    self._client = _new_client(self._settings)
+            return self._client
+
+
+def _new_client(settings: BucketSettings) -> "S3Client":
+    session = boto3.Session(settings.access_key_id, settings.secret_access_key, region_name=settings.region)
+    config = Config(
+        s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
+        retries={"mode": "standard"},
+        connect_timeout=10,
+        max_pool_connections=64,
+    )
+    return session.client("s3", session.region_name or "us-east-1", endpoint_url=settings.endpoint, config=config)
+
+
+def _read_shared_files() -> dict[str, bytes]:
+    """Leave out a file that is missing or empty, as one is while it is replaced."""
+    contents = {}
+    for variable, default in _SHARED_FILES.items():
+        with contextlib.suppress(OSError), open(os.path.expanduser(os.environ.get(variable, default)), "rb") as file:
+            if content := file.read():
+                contents[variable] = content
+    return contents
 
 
 class _Download(io.RawIOBase):
     """An object's content. It resumes where a connection broke, as one does while a loader is busy elsewhere."""
 
-    def __init__(self, s3: "S3Client", bucket: str, key: str) -> None:
+    def __init__(self, s3: Callable[[], "S3Client"], bucket: str, key: str) -> None:
         self._s3 = s3
         self._bucket = bucket
         self._key = key
         self._position = 0
         self._body: StreamingBody | None = None
         with _as_os_error(bucket, key):
-            response = s3.get_object(Bucket=bucket, Key=key)
+            response = s3().get_object(Bucket=bucket, Key=key)
         self._body = response["Body"]
         self._size = response["ContentLength"]
         self._etag = response["ETag"]
@@ -94,7 +123,8 @@ class _Download(io.RawIOBase):
     def _read(self, limit: int) -> bytes:
         if self._body is None:
             rest = f"bytes={self._position}-"
-            self._body = self._s3.get_object(Bucket=self._bucket, Key=self._key, Range=rest, IfMatch=self._etag)["Body"]
+            response = self._s3().get_object(Bucket=self._bucket, Key=self._key, Range=rest, IfMatch=self._etag)
+            self._body = response["Body"]
         return self._body.read(limit)
 
     def _drop_body(self) -> None:
