@@ -72,9 +72,9 @@ func (e *evidence) judge(id partition.ID) Whereabouts {
 	w := Whereabouts{Location: Locate(id)}
 	abort := e.lastAbort()
 	attempt, activeSinceAbort := e.latestAttempt(abort)
-	since := uint64(0)
-	if activeSinceAbort {
-		since = abort
+	since := abort
+	if !activeSinceAbort {
+		since = e.abortBeforeLastTry()
 	}
 	switch cause := e.uncured(attempt, since); {
 	case e.parked != nil && !e.parked.Describe().Dropped:
@@ -111,6 +111,23 @@ func (e *evidence) lastAbort() uint64 {
 	return last
 }
 
+// abortBeforeLastTry returns the place in RAW of the latest abort after which the extractor
+// is seen to have tried again, or 0. A new try may have the number of the aborted one.
+func (e *evidence) abortBeforeLastTry() (abort uint64) {
+	var lastSign uint64
+	for _, r := range e.rejections {
+		if r.Message != events.Abort || r.DroppedRows > 0 {
+			lastSign = max(lastSign, r.Sequence)
+		}
+	}
+	for _, r := range e.rejections {
+		if r.Message == events.Abort && r.Reason == events.Aborted && r.Sequence < lastSign {
+			abort = max(abort, r.Sequence)
+		}
+	}
+	return abort
+}
+
 // latestAttempt returns the highest attempt since an abort, if anything has come since.
 // Otherwise it is the highest before, so that an extractor that gave up on a rejection
 // is still seen to have been rejected.
@@ -140,9 +157,15 @@ func (e *evidence) uncured(attempt int64, after uint64) *events.Rejected {
 	}
 	var standing []events.Rejected
 	for _, r := range e.rejections {
-		if r.Attempt == attempt && r.Sequence > after && r.Reason != events.Aborted && r.Reason != events.StaleAttempt {
-			standing, held = append(standing, r), max(held, r.NextOffset)
+		if r.Attempt != attempt || r.Sequence <= after || r.Reason == events.StaleAttempt {
+			continue
 		}
+		if r.Reason == events.Aborted {
+			held = max(held, r.DroppedRows)
+			continue
+		}
+		standing = append(standing, r)
+		held = max(held, r.NextOffset)
 	}
 	slices.SortFunc(standing, func(a, b events.Rejected) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	// Rejected rows are cured once the attempt has got past the place where it stood.

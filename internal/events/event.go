@@ -56,6 +56,9 @@ type Rejected struct {
 	Rejection
 	// NextOffset is the number of gapless rows held.
 	NextOffset int64 `json:"next_offset"`
+	// DroppedRows is the number of gapless rows that an aborted attempt had. Earlier
+	// releases left it out.
+	DroppedRows int64 `json:"dropped_rows,omitempty"`
 	// Message is the kind of the message that was rejected, if it had one, and
 	// Sequence its place in the stream, which names its dead letter.
 	Message  Kind   `json:"message,omitempty"`

@@ -73,7 +73,7 @@ func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *
 	if r.told.has(msg.Sequence) {
 		return nil
 	}
-	data := events.Rejected{ID: id, Attempt: s.Attempt, Rejection: *s.Rejection, NextOffset: s.Offset, Sequence: msg.Sequence}
+	data := events.Rejected{ID: id, Attempt: s.Attempt, Rejection: *s.Rejection, NextOffset: s.Offset, DroppedRows: s.Dropped, Sequence: msg.Sequence}
 	if msg.Kind.Known() {
 		data.Message = msg.Kind
 	}

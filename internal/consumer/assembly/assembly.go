@@ -146,9 +146,13 @@ func (a *Assembly) applyAbort(m Input) {
 		return // Its rows are gone already.
 	}
 	a.rejectAllWaiting(aborted(m.Attempt))
+	dropped := a.current.rows
+	if m.Attempt > a.current.number {
+		dropped = 0 // The rows are an earlier attempt's.
+	}
 	// Carrying out the step makes this empty state durable.
 	a.current, a.unstaged = attempt{}, 0
-	a.emit(Step{Action: AbortAttempt, Sequence: m.Sequence, Attempt: m.Attempt, Rejection: aborted(m.Attempt)})
+	a.emit(Step{Action: AbortAttempt, Sequence: m.Sequence, Attempt: m.Attempt, Dropped: dropped, Rejection: aborted(m.Attempt)})
 }
 
 func (a *Assembly) applyRows(m Input) {

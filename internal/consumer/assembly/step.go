@@ -33,7 +33,9 @@ type Step struct {
 	Attempt  int64
 	// Offset is, for AppendRows, how many of the message's rows to skip and, for
 	// RejectMessage, the number of gapless rows held.
-	Offset    int64
+	Offset int64
+	// Dropped is, for AbortAttempt, the number of gapless rows that the attempt had.
+	Dropped   int64
 	Rejection *events.Rejection
 }
 
