@@ -117,6 +117,23 @@ func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *t
 	}
 }
 
+func TestWithoutMarksARescueKeepsTheSequencesOfWhatIsParkedAlsoWhenItIsRunAgain(t *testing.T) {
+	r := newRestored(t)
+	clock := start // It is that of a bucket, which rounds down.
+	r.store = memory.NewStore(func() time.Time { return clock })
+	r.messages[1].Time = start.Add(time.Second / 2)
+	log, err := parking.Open(t.Context(), r.store, sinktest.ID)
+	must(t, err)
+	must(t, log.Append(t.Context(), r.messages[:2]))
+
+	clock = start.Add(2 * time.Hour)
+	for range 2 {
+		if done, err := r.rescue(t.Context(), r.store, clock); done.Renumbered != 4 || err != nil {
+			t.Errorf("got %+v, %v, want the four later messages renumbered", done, err)
+		}
+	}
+}
+
 // dying fails each create after so many.
 type dying struct {
 	store.Store

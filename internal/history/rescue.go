@@ -94,21 +94,36 @@ func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled e
 		base = max(base, e.Origin+1, e.Mark.Sequence+1)
 	}
 	if handled.Time.Unix() <= 0 {
-		// A release without marks read the stream. Its segments hold no message newer than they are.
-		handled.Sequence = r.Last.Sequence
-		for file, err := range r.Store.List(ctx, "_staging") {
-			if err != nil {
-				return 0, handled, err
-			}
-			if file.Modified.After(handled.Time) {
-				handled.Time = file.Modified
-			}
+		if handled, err = r.inferMark(ctx); err != nil {
+			return 0, handled, err
 		}
 	}
 	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
 		return entries[n-1].Origin, handled, nil
 	}
 	return base, handled, Add(ctx, r.Store, Entry{base, r.Last})
+}
+
+// inferMark is for a stream whose marks are lost, or that a release without them has read. No
+// file has the effect of a message that is newer than the file. The mark is stored, since a
+// second run would find the files that the first has parked.
+func (r Rescue) inferMark(ctx context.Context) (events.Mark, error) {
+	mark := events.Mark{Sequence: r.Last.Sequence, Time: time.Unix(1, 0)}
+	for _, dir := range []string{"_staging", store.PrivateDir + "/parked", store.PrivateDir + "/aborts"} {
+		for file, err := range r.Store.List(ctx, dir) {
+			if err != nil {
+				return mark, err
+			}
+			written := file.Modified
+			if written.Nanosecond() == 0 {
+				written = written.Add(time.Second) // A bucket may round down to the second.
+			}
+			if written.After(mark.Time) {
+				mark.Time = written
+			}
+		}
+	}
+	return mark, Add(ctx, r.Store, Entry{r.Origin, mark})
 }
 
 // mover parks messages in bulk, within a bound on memory.
