@@ -26,6 +26,9 @@ const (
 	feedSilence  = time.Second
 	feedPatience = 30 * time.Second
 	pullExpiry   = 10 * time.Second
+	// maxIdleBeats is how many heartbeats in a row may leave a feed where it is, if more is due.
+	// The broker sends them without end while it cannot read one of its files.
+	maxIdleBeats = 15
 	// minPull is the bytes that one pull asks for. Less than two are outstanding,
 	// which is far below the 64 MiB at which the broker drops a connection.
 	minPull = 4 << 20
@@ -56,6 +59,8 @@ type Feed struct {
 	outstanding int    // bytes asked for and not yet received
 	delivered   uint64 // the consumer's sequence
 	position    uint64
+	due         uint64 // a sequence that the stream is known to have reached, or 0
+	idleBeats   int    // heartbeats since the position last moved
 	silence     *time.Timer
 	reconnects  uint64 // the connection's count when the feed was opened
 }
@@ -203,7 +208,7 @@ func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, 
 		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
 	}
 	f.outstanding -= msg.Size()
-	f.position = sequence
+	f.position, f.idleBeats = sequence, 0
 	m := events.Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
@@ -219,8 +224,10 @@ func (f *Feed) control(msg *nats.Msg) error {
 			return fmt.Errorf("deliveries up to %s were sent, and %d came", last, f.delivered)
 		}
 		searched, err := strconv.ParseUint(msg.Header.Get("Nats-Last-Stream"), 10, 64)
-		f.position = max(f.position, searched)
-		return err
+		if err != nil {
+			return err
+		}
+		return f.beat(searched)
 	}
 	// A pull has expired or had all its messages, or the next message did not fit what was left of it.
 	unused, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Bytes"))
@@ -230,6 +237,19 @@ func (f *Feed) control(msg *nats.Msg) error {
 	f.outstanding -= unused
 	if status != "408" && unused == f.pull {
 		f.pull *= 2 // The message was stored under a higher max_payload.
+	}
+	return nil
+}
+
+// beat takes a heartbeat, which says how far the broker has searched.
+func (f *Feed) beat(searched uint64) error {
+	if searched > f.position {
+		f.position, f.idleBeats = searched, 0
+		return nil
+	}
+	f.idleBeats++
+	if f.position < f.due && f.idleBeats > maxIdleBeats {
+		return fmt.Errorf("stream %s goes up to sequence %d, and the broker gives nothing after %d; see its log", RawStream, f.due, f.position)
 	}
 	return nil
 }

@@ -101,6 +101,7 @@ func (b *Broker) scan(ctx context.Context, raw Raw, cfg jetstream.ConsumerConfig
 			return
 		}
 		defer feed.Close()
+		feed.due = raw.Last
 		for feed.position < raw.Last && (raw.Replicated || feed.delivered < feed.backlog) {
 			batch, err := feed.Read(ctx, make([]events.Message, 0, 1))
 			if err != nil {

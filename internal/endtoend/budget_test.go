@@ -33,6 +33,7 @@ type brokerStatus struct {
 		MaxBytes int64 `json:"max_bytes"`
 		Outdated []string
 	}
+	LiveWorkers int                   `json:"live_workers"`
 	DeadLetters int                   `json:"dead_letters"`
 	InStore     struct{ Letters int } `json:"dead_letters_in_store"`
 }

@@ -83,6 +83,21 @@ func TestTheBrokerRestarts(t *testing.T) {
 }
 
 // The broker answers a get with "not found" then, as it does if there is no message.
+// hideAFileOfRaw makes the broker unable to read some messages in the middle of the stream.
+func (r *scene) hideAFileOfRaw() (restore func()) {
+	node := r.Broker.Nodes[0]
+	r.must(node.Stop(r.deadline())) // To empty its cache.
+	r.must(node.Start())
+	r.must(r.Broker.WaitReady(r.deadline()))
+	blocks, err := filepath.Glob(filepath.Join(filepath.Dir(node.LogFile()), "*", "*", "streams", "RAW", "msgs", "*.blk"))
+	if err != nil || len(blocks) < 3 {
+		r.Fatalf("the stream's files are %q, %v", blocks, err)
+	}
+	unreadable := blocks[1]
+	r.must(errors.Join(os.Rename(unreadable, unreadable+".away"), os.Symlink(unreadable, unreadable)))
+	return func() { r.must(os.Rename(unreadable+".away", unreadable)) }
+}
+
 func TestMessagesThatTheBrokerCannotReadForAWhileAreNotPassedOver(t *testing.T) {
 	const partitions = 40
 	r := newScene(t, onDisk(t))
@@ -91,19 +106,10 @@ func TestMessagesThatTheBrokerCannotReadForAWhileAreNotPassedOver(t *testing.T) 
 		p := part(fmt.Sprint(i))
 		r.send(p.unnumbered(0, 18_000), p.end(18_000))
 	}
-	node := r.Broker.Nodes[0]
-	r.must(node.Stop(r.deadline())) // To empty its cache.
-	r.must(node.Start())
-	r.must(r.Broker.WaitReady(r.deadline()))
-	blocks, err := filepath.Glob(filepath.Join(filepath.Dir(node.LogFile()), "*", "*", "streams", "RAW", "msgs", "*.blk"))
-	if err != nil || len(blocks) < 3 {
-		t.Fatalf("the stream's files are %q, %v", blocks, err)
-	}
-	unreadable := blocks[1]
-	r.must(errors.Join(os.Rename(unreadable, unreadable+".away"), os.Symlink(unreadable, unreadable)))
+	restoreFile := r.hideAFileOfRaw()
 
 	r.StartWorker("SINK_LEASE_TIMEOUT=500ms").AwaitRoute("/readyz", http.StatusServiceUnavailable, "has made no progress")
-	r.must(os.Rename(unreadable+".away", unreadable))
+	restoreFile()
 	r.until(func() error { return wantCount("events", int(r.Count("RAW_EVENTS")), partitions) })
 	r.wantNoRejections()
 }
