@@ -45,7 +45,7 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta Metadata) (Finalize
 			return w.conclude(event)
 		}
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("%s: %w: %w", w.id, ErrNoVerdict, err)
+			err = fmt.Errorf("%s: %w; `sinkworker where` says whether it is parked because the store refuses it: %w", w.id, ErrNoVerdict, err)
 			w.endSpan("no_verdict", err)
 			return Finalized{}, err
 		}

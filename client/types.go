@@ -77,7 +77,8 @@ var (
 	// ErrTooLarge means that a row or the metadata is past a limit.
 	ErrTooLarge = jsonl.ErrTooLarge
 	// ErrNoVerdict means that the whole partition is queued, and that the wait for a
-	// worker ended first. A worker will still take it up.
+	// worker ended first. A worker will still take it up. If the store refuses the
+	// partition, it is parked until that is cured.
 	ErrNoVerdict = errors.New("the partition is queued, but no worker has answered")
 	// ErrNotFound means that a partition is missing or unfinished.
 	ErrNotFound = sink.ErrNotFound

@@ -149,8 +149,8 @@ func TestAWriterWaitsOutAFullStreamCutConnectionsAndAnAbsentWorker(t *testing.T)
 	queued, err := c.WritePartition(ctx, key, "2024-06-03T00:00:00.000Z")
 	must(t, err)
 	must(t, testbed.Poll(ctx, func() error {
-		if _, err := queued.Finalize(briefly(), meta); !errors.Is(err, client.ErrNoVerdict) {
-			return errors.Join(err, errors.New("want ErrNoVerdict"))
+		if _, err := queued.Finalize(briefly(), meta); !errors.Is(err, client.ErrNoVerdict) || !strings.Contains(err.Error(), "parked") {
+			return errors.Join(err, errors.New("want ErrNoVerdict, with a word of parking"))
 		}
 		return nil
 	}))

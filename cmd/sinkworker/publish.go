@@ -176,7 +176,8 @@ func (p publication) finalize(ctx context.Context, meta client.Metadata) error {
 	stopExplaining()
 	switch {
 	case errors.Is(err, client.ErrNoVerdict):
-		return fmt.Errorf("no verdict on %s. It stays queued, and a worker will take it up; `sinkworker status` shows whether one is running, and whether the store refuses the partition", meta.ID)
+		return fmt.Errorf("no verdict on %s. It stays queued, or parked if the store refuses it, and a worker will take it up. "+
+			"`sinkworker where %[1]s` says which, and `sinkworker status` whether a worker is running", meta.ID)
 	case errors.As(err, new(*client.RejectedError)):
 		return err
 	case err != nil:

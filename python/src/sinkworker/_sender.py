@@ -53,7 +53,10 @@ class StreamSender:
                 if verdict := await _hear_verdict(events, end.attempt, queued, Deadline(deadline.cap(patience))):
                     return verdict
                 if deadline.passed:
-                    raise NoVerdictError(f"{path} is queued, but no worker has answered")
+                    raise NoVerdictError(
+                        f"{path} is queued, but no worker has answered; "
+                        "`sinkworker where` says whether it is parked because the store refuses it"
+                    )
                 if patience > 2:
                     log.warning("%s is queued, and waits for a worker", path)
                 patience = min(2 * patience, 15)
