@@ -125,47 +125,54 @@ func TestTheBrokersWholeDiskIsRestoredSoThatTheStagingIsAhead(t *testing.T) {
 	})
 }
 
-// Each case takes the runbook's way out.
 func TestEachAssetIsDeletedOrRestored(t *testing.T) {
-	const done, open, queued = part("1"), part("2"), part("3")
 	for _, asset := range []string{"RAW", "KV_RAW_STATE", "RAW_EVENTS", "RAW_DLQ", "RAW_SET_ASIDE"} {
 		for _, fate := range []string{"deleted", "restored"} {
 			t.Run(asset+" "+fate, func(t *testing.T) {
-				r := newScene(t, onDisk(t))
-				w := r.StartWorker()
-				r.send(open.unnumbered(0, 1))
-				r.AwaitTrimmed()
-				lose := func() { r.must(r.js.DeleteStream(t.Context(), asset)) }
-				if fate == "restored" {
-					lose = r.backUp(asset)
+				if asset != "RAW" && asset != "KV_RAW_STATE" { // Only those two hold positions that the store depends on.
+					newScene(t, onDisk(t)).loseAsset(asset, fate)
+					return
 				}
-				r.sendWhole(done)
-				r.send(open.unnumbered(1, 2))
-				r.AwaitTrimmed()
-				r.must(w.Stop(r.deadline()))
-				r.sendWhole(queued)
-
-				lose()
-				r.Sinkworker("init")
-				if asset == "RAW" {
-					r.sendWhole(queued)
-				}
-				if asset == "RAW" && fate == "restored" {
-					r.wantStaysStopped()
-					r.recoverStream()
-				}
-				r.StartWorker()
-				if asset == "RAW_EVENTS" {
-					r.Sinkworker("announce")
-				}
-				r.send(open.end(2))
-				for _, p := range []part{done, open, queued} {
-					r.wantPartition(p, p.rows(0, 2))
-				}
-				r.wantNoRejections()
+				rig.EachStore(t, func(t *testing.T, s stores.Store) { newScene(t, s).loseAsset(asset, fate) })
 			})
 		}
 	}
+}
+
+// loseAsset deletes or restores a stream, and takes the runbook's way out.
+func (r *scene) loseAsset(asset, fate string) {
+	const done, open, queued = part("1"), part("2"), part("3")
+	w := r.StartWorker()
+	r.send(open.unnumbered(0, 1))
+	r.AwaitTrimmed()
+	lose := func() { r.must(r.js.DeleteStream(r.Context(), asset)) }
+	if fate == "restored" {
+		lose = r.backUp(asset)
+	}
+	r.sendWhole(done)
+	r.send(open.unnumbered(1, 2))
+	r.AwaitTrimmed()
+	r.must(w.Stop(r.deadline()))
+	r.sendWhole(queued)
+
+	lose()
+	r.Sinkworker("init")
+	if asset == "RAW" {
+		r.sendWhole(queued)
+	}
+	if asset == "RAW" && fate == "restored" {
+		r.wantStaysStopped()
+		r.recoverStream()
+	}
+	r.StartWorker()
+	if asset == "RAW_EVENTS" {
+		r.Sinkworker("announce")
+	}
+	r.send(open.end(2))
+	for _, p := range []part{done, open, queued} {
+		r.wantPartition(p, p.rows(0, 2))
+	}
+	r.wantNoRejections()
 }
 
 func TestOfTwoDeploymentsThatShareARootTheOlderStopsBeforeARowIsDropped(t *testing.T) {
