@@ -83,11 +83,15 @@ func (a *app) run(ctx context.Context) error {
 		a.suggestNextSteps()
 	}
 
+	recorder, err := a.newRecorder(b, s, meters)
+	if err != nil {
+		return err
+	}
+
 	g, ctx := errgroup.WithContext(ctx)
 	if listener != nil {
 		g.Go(func() error { return telemetry.Serve(ctx, listener, metrics, worker.Ready) })
 	}
-	recorder := ledger.NewRecorder(s, b, sched.System{}, a.cfg.CheckpointInterval.Get(), a.log)
 	g.Go(func() error { return recorder.During(ctx, worker.Run) })
 	g.Go(func() error {
 		admin.System{Broker: b, Sink: s}.RememberStore(ctx, worker.Ready)
@@ -126,6 +130,18 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, 
 		Broker: consumer.NATS(b), DeadLetters: deadletter.New(b, s.Store()), Sink: s, StoreID: storeID, Scheduler: sched.System{},
 		Log: a.log, Traces: a.telemetry.Traces, Meters: meters,
 	})
+}
+
+// newRecorder returns the keeper of the ledger, with a gauge that shows it stalled.
+func (a *app) newRecorder(b *broker.Broker, s *sink.RawSink, meters metric.MeterProvider) (*ledger.Recorder, error) {
+	recorder := ledger.NewRecorder(s, b, sched.System{}, a.cfg.CheckpointInterval.Get(), a.log)
+	_, err := meters.Meter("github.com/sinkworker/sinkworker/internal/ledger").Float64ObservableGauge("sinkworker.ledger.stalled",
+		metric.WithUnit("s"), metric.WithDescription("How long this worker has failed to add to the ledger, or 0."),
+		metric.WithFloat64Callback(func(_ context.Context, o metric.Float64Observer) error {
+			o.Observe(recorder.Stalled().Seconds())
+			return nil
+		}))
+	return recorder, err
 }
 
 // fitDescriptors lowers the concurrency to what the limit on open files allows.

@@ -119,3 +119,11 @@ groups:
         annotations:
           summary: "The loader {{ $labels.loader }} has given up on {{ $value }} events."
           runbook_url: docs/runbook.md#sinkworkerloadersetaside
+
+      - alert: SinkworkerLedgerStalled
+        expr: max by (job, instance) (sinkworker_ledger_stalled_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has failed to add to the ledger for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#sinkworkerledgerstalled

@@ -1,9 +1,15 @@
 package endtoend
 
 import (
+	"errors"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
 func TestAnAbortedPartitionIsRejectedOnlyIfNothingCuredItsRejection(t *testing.T) {
@@ -23,4 +29,24 @@ func TestAnAbortedPartitionIsRejectedOnlyIfNothingCuredItsRejection(t *testing.T
 	r.awaitState(uncured.path(), "rejected invalid_row")
 	r.awaitState(triedAgain.path(), "aborted aborted")
 	r.awaitState(failedAgain.path(), "rejected invalid_row")
+}
+
+func TestAStalledLedgerShowsInTheMetricsUntilItCatchesUp(t *testing.T) {
+	t.Parallel()
+	const healthy = "\nsinkworker_ledger_stalled_seconds 0\n"
+	r := newScene(t, rig.Bucket(t, s3test.Get(t, s3test.Fake)))
+	w := r.StartWorker()
+	r.wantAPartitionToPass("1")
+	r.awaitRecorded(1)
+	w.AwaitRoute("/metrics", http.StatusOK, healthy)
+
+	mend := r.refuse("_sinkworker/ledger")
+	r.wantAPartitionToPass("2")
+	r.until(func() error {
+		metrics, err := rig.Get(w.URL() + "/metrics")
+		return errors.Join(err, wantCount("healthy gauges", strings.Count(metrics, healthy), 0))
+	})
+	mend()
+	r.awaitRecorded(2)
+	w.AwaitRoute("/metrics", http.StatusOK, healthy)
 }

@@ -40,6 +40,8 @@ type Recorder struct {
 	scanning atomic.Uint64
 	// retried is when the unread partitions were last tried. It belongs to the scanning goroutine.
 	retried time.Time
+	// copyFailing and scanFailing are since when every try of that work has failed, or nil.
+	copyFailing, scanFailing atomic.Pointer[time.Time]
 }
 
 // NewRecorder returns a recorder that has each event in the ledger within interval.
@@ -77,7 +79,7 @@ func (r *Recorder) run(ctx context.Context) {
 	group, ctx := sched.NewGroup(ctx, r.scheduler)
 	scanDue := sched.NewSignal()
 	group.Go(func() error {
-		return r.repeat(ctx, "could not add to the ledger", func() error {
+		return r.repeat(ctx, "could not add to the ledger", &r.copyFailing, func() error {
 			defer scanDue.Send()
 			return errors.Join(r.copyEvents(ctx, r.interval/2), r.renewClaim(ctx))
 		}, func() error {
@@ -86,21 +88,37 @@ func (r *Recorder) run(ctx context.Context) {
 		})
 	})
 	group.Go(func() error {
-		return r.repeat(ctx, "could not scan the store for the ledger",
+		return r.repeat(ctx, "could not scan the store for the ledger", &r.scanFailing,
 			func() error { return errors.Join(r.scanIfDue(ctx), r.retryUnread(ctx)) },
 			func() error { return r.scheduler.Wait(ctx, scanDue) })
 	})
 	_ = group.Wait() // Both end only with ctx.
 }
 
-// repeat calls work and pause in turn until pause fails. It logs the first of a series of
-// work's failures, and then one a minute.
-func (r *Recorder) repeat(ctx context.Context, failure string, work, pause func() error) error {
+// Stalled returns for how long the recorder has failed to copy events or to scan the store,
+// or 0 if its last tries worked.
+func (r *Recorder) Stalled() (longest time.Duration) {
+	for _, since := range []*time.Time{r.copyFailing.Load(), r.scanFailing.Load()} {
+		if since != nil {
+			longest = max(longest, r.age(*since))
+		}
+	}
+	return longest
+}
+
+// repeat calls work and pause in turn until pause fails. Of a series of work's failures it
+// notes the start in since, and logs the first and then one a minute.
+func (r *Recorder) repeat(ctx context.Context, failure string, since *atomic.Pointer[time.Time], work, pause func() error) error {
 	var logged time.Time
 	for {
-		switch err := work(); {
+		err := work()
+		if err != nil {
+			since.CompareAndSwap(nil, new(r.scheduler.Now()))
+		}
+		switch {
 		case err == nil:
 			logged = time.Time{}
+			since.Store(nil)
 		case ctx.Err() == nil && r.scheduler.Now().Sub(logged) >= time.Minute:
 			logged = r.scheduler.Now()
 			r.log.WarnContext(ctx, failure+"; trying again", "error", err)
