@@ -7,12 +7,40 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // This file is what runs, where and wait share.
+
+// question is the flags of a command that asks about some partitions.
+type question struct {
+	selection selection
+	asJSON    bool
+}
+
+func (q *question) addTo(cmd *cobra.Command) {
+	q.selection.addTo(cmd)
+	addJSONFlag(cmd, &q.asJSON)
+}
+
+// asking is action for a command that answers a question, within the PREFIX that it is given.
+func (a *app) asking(q *question, answer func(context.Context, admin.System, partition.Selection) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		sel, err := a.selected(q.selection, args)
+		if err != nil {
+			return err
+		}
+		system, err := a.openToAsk(ctx)
+		if err != nil {
+			return err
+		}
+		return answer(ctx, system, sel)
+	})
+}
 
 // openToAsk opens the store and, if it can, the broker, under any of the shipped users.
 func (a *app) openToAsk(ctx context.Context) (admin.System, error) {

@@ -7,12 +7,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 type runsOptions struct {
-	selection selection
-	limit     int
-	asJSON    bool
+	question
+	limit int
 }
 
 func (a *app) runsCommand() *cobra.Command {
@@ -25,28 +25,24 @@ A selection narrows what is counted. sinkworker where names a run's partitions, 
 sinkworker wait those that it lacks.`,
 		Example: "  sinkworker runs\n  sinkworker runs --customer-id 1234567890 --limit 3 --json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE:    a.action(func(ctx context.Context, args []string) error { return a.runs(ctx, opts, args) }),
+		PreRunE: func(*cobra.Command, []string) error {
+			if opts.limit < 1 {
+				return misuse("--limit must be 1 or more")
+			}
+			return nil
+		},
+		RunE: a.asking(&opts.question, func(ctx context.Context, system admin.System, sel partition.Selection) error {
+			return a.runs(ctx, system, sel, opts)
+		}),
 	}
-	opts.selection.addTo(cmd)
+	opts.addTo(cmd)
 	cmd.Flags().IntVar(&opts.limit, "limit", 20, "print at most `N` runs")
-	addJSONFlag(cmd, &opts.asJSON)
 	return cmd
 }
 
 const runsFormat = "%-24v  %9v  %10v  %8v  %7v  %6v  %7v  %12v  %9v  %v"
 
-func (a *app) runs(ctx context.Context, opts runsOptions, args []string) error {
-	if opts.limit < 1 {
-		return misuse("--limit must be 1 or more")
-	}
-	sel, err := a.selected(opts.selection, args)
-	if err != nil {
-		return err
-	}
-	system, err := a.openToAsk(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) runs(ctx context.Context, system admin.System, sel partition.Selection, opts runsOptions) error {
 	runs, unchecked, err := system.Runs(ctx, sel, opts.limit)
 	if err != nil {
 		return err

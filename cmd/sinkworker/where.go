@@ -5,15 +5,13 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
-type whereOptions struct {
-	selection selection
-	asJSON    bool
-}
-
 func (a *app) whereCommand() *cobra.Command {
-	var opts whereOptions
+	var opts question
 	cmd := &cobra.Command{
 		Use:   "where [PREFIX]",
 		Short: "Tell each partition's state, and why",
@@ -23,22 +21,15 @@ and then those that are deleted, parked, rejected, aborted or unfinished.
 It asks the store and the broker, and says so if it had to do without one.`,
 		Example: "  sinkworker where --run-id latest\n  sinkworker where google_ads/customer_id=1234567890 --logical-date 2024-06-01 --json",
 		Args:    cobra.MaximumNArgs(1),
-		RunE:    a.action(func(ctx context.Context, args []string) error { return a.where(ctx, opts, args) }),
+		RunE: a.asking(&opts, func(ctx context.Context, system admin.System, sel partition.Selection) error {
+			return a.where(ctx, system, sel, opts.asJSON)
+		}),
 	}
-	opts.selection.addTo(cmd)
-	addJSONFlag(cmd, &opts.asJSON)
+	opts.addTo(cmd)
 	return cmd
 }
 
-func (a *app) where(ctx context.Context, opts whereOptions, args []string) error {
-	sel, err := a.selected(opts.selection, args)
-	if err != nil {
-		return err
-	}
-	system, err := a.openToAsk(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) where(ctx context.Context, system admin.System, sel partition.Selection, asJSON bool) error {
 	found := a.out.countItems("looking", unlessPiped(unknownTotal))
 	defer found.stop()
 	survey, err := system.Where(ctx, sel)
@@ -47,14 +38,14 @@ func (a *app) where(ctx context.Context, opts whereOptions, args []string) error
 	}
 	a.noteLatest(sel, survey.Selection)
 	for w, err := range survey.Partitions {
-		if err == nil && found.done.Load() == 0 && !opts.asJSON {
+		if err == nil && found.done.Load() == 0 && !asJSON {
 			err = a.out.heading(fmt.Sprintf(whereFormat, "STATE", "PATH"))
 		}
 		if err != nil {
 			return err
 		}
 		found.advance()
-		if err := a.printWhereabouts(w, opts.asJSON); err != nil {
+		if err := a.printWhereabouts(w, asJSON); err != nil {
 			return err
 		}
 	}
