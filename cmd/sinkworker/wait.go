@@ -94,6 +94,9 @@ func (a *app) wait(ctx context.Context, opts waitOptions, args []string) error {
 	noted := map[string]bool{}
 	req.Progress = func(w admin.Waited) {
 		if finalized == nil {
+			if req.Selection.WantsLatest() {
+				a.noteLatest(req.Selection, req.Selection.InRun(w.Run))
+			}
 			finalized = a.out.countItems("finalized", int64(w.Expected))
 		}
 		finalized.done.Store(int64(w.Finalized))

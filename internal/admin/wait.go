@@ -32,6 +32,9 @@ type WaitRequest struct {
 
 // Waited is how far a wait got.
 type Waited struct {
+	// Run is the one that is waited for, unless the partitions are of several.
+	Run partition.RunID
+
 	Expected, Finalized int
 	// Lacking is set once the time is up. Where only a number of partitions is known to be
 	// missing, one row stands for them, with the parts of the identity that are known.
@@ -91,7 +94,8 @@ type waiter struct {
 }
 
 func (w *waiter) result() Waited {
-	return Waited{Expected: w.goal.expected, Finalized: w.goal.expected - w.goal.lacking, Unchecked: w.unchecked}
+	run := partition.RunID(w.goal.sel.Selector[partition.Run])
+	return Waited{Run: run, Expected: w.goal.expected, Finalized: w.goal.expected - w.goal.lacking, Unchecked: w.unchecked}
 }
 
 func (w *waiter) report() {
