@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
@@ -93,6 +94,38 @@ func TestTheMarksAreLostAndRawIsRestoredBeforeTheNextOne(t *testing.T) {
 	r.wantNoRejections()
 	r.wantPartition(staged, staged.rows(0, 2))
 	r.wantPartition(parked, parked.rows(0, 3))
+}
+
+func TestTheStoreIsRestoredFromABackup(t *testing.T) {
+	const erased, later = part("1"), part("2")
+	r := newScene(t, onDisk(t))
+	erase := func() error { // It takes a restored store for a copy until a worker has told the broker of it.
+		status, _ := r.command("delete", "--customer-id", string(erased), "--reason", "asked", "--yes")
+		return wantCount("the exit status", status, 0)
+	}
+	w := r.StartWorker()
+	r.wantAPartitionToPass(erased)
+	r.AwaitTrimmed()
+	r.must(w.Stop(r.deadline()))
+	backup := t.TempDir()
+	r.must(os.CopyFS(backup, os.DirFS(r.Root())))
+	w = r.StartWorker()
+	r.sendWhole(later)
+	r.finalized(later)
+	r.until(erase)
+	r.lose(w, "google_ads")
+	r.must(errors.Join(os.RemoveAll(filepath.Join(r.Root(), "_sinkworker")), os.RemoveAll(filepath.Join(r.Root(), "_staging")), os.CopyFS(r.Root(), os.DirFS(backup))))
+
+	r.StartWorker()
+	r.until(erase)
+	r.wantNoFolder(erased)
+	r.until(func() error {
+		_, problems := r.command("verify")
+		return wantCount("reports", strings.Count(problems, later.path()+": the partition is missing"), 1)
+	})
+	r.sendWhole(later)
+	r.wantNoRejections()
+	r.wantPartition(later, later.rows(0, 2))
 }
 
 func TestRecoverKeepsAStreamThatTheBrokerCannotReadWhole(t *testing.T) {
