@@ -49,35 +49,49 @@ func (c Cell) Urgency() int {
 	}
 }
 
-// cellTable has the cells of a run by their source, customer and query.
-type cellTable map[[3]string]*Cell
+// cellTable has the cells of a run.
+type cellTable struct {
+	// all is in the order of their adding, which is nearly that of their keys.
+	all   []*Cell
+	byKey map[[3]string]*Cell
+}
 
 func cellKey(id partition.ID) [3]string { return [3]string{id.Source, id.CustomerID, id.QueryName} }
 
-// addBefore gives cells their figures of the earlier run, in place of any that they had.
-// before must have all of a cell's entries, or none.
-func (t cellTable) addBefore(before []ledger.Entry) {
+// of returns the cell that a partition belongs in, or nil.
+func (t *cellTable) of(id partition.ID) *Cell { return t.byKey[cellKey(id)] }
+
+func (t *cellTable) add(cell *Cell) {
+	t.all = append(t.all, cell)
+	t.byKey[cellKey(cell.ID)] = cell
+}
+
+// addBefore adds entries of the earlier run to the figures of their cells, and returns those
+// that have no cell.
+func (t *cellTable) addBefore(before []ledger.Entry) (left []ledger.Entry) {
 	for _, e := range before {
-		if cell := t[cellKey(e.ID)]; cell != nil {
-			cell.PartitionsBefore, cell.RowsBefore = 0, 0
-		}
-	}
-	for _, e := range before {
-		if cell := t[cellKey(e.ID)]; cell != nil {
+		if cell := t.of(e.ID); cell != nil {
 			cell.PartitionsBefore++
 			cell.RowsBefore += e.RecordCount
+		} else {
+			left = append(left, e)
 		}
 	}
+	return left
 }
 
 // inDoubt leaves out the entries that cannot change what is found missing, which in a large
 // run are nearly all. It keeps the cells that have fewer partitions than before, and one
 // cell for each date of either run, since the dates show how far the run has moved on.
-func (t cellTable) inDoubt(now, before []ledger.Entry) (keptNow, keptBefore []ledger.Entry) {
+// left is what addBefore returned.
+func (t *cellTable) inDoubt(now, before, left []ledger.Entry) (keptNow, keptBefore []ledger.Entry) {
 	kept := map[[3]string]bool{}
-	for _, e := range before {
-		if cell := t[cellKey(e.ID)]; cell == nil || cell.Partitions < cell.PartitionsBefore {
-			kept[cellKey(e.ID)] = true
+	for _, e := range left {
+		kept[cellKey(e.ID)] = true
+	}
+	for _, cell := range t.all {
+		if cell.Partitions < cell.PartitionsBefore {
+			kept[cellKey(cell.ID)] = true
 		}
 	}
 	for _, entries := range [][]ledger.Entry{now, before} {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -90,7 +91,7 @@ func (s System) Compare(ctx context.Context, run, like partition.RunID) (Compari
 	}
 
 	c := Comparison{Run: run, Like: like, Repeat: isRepeat(now, rest, before), Counts: map[State]int{}, Unchecked: q.unchecked}
-	cells := make(cellTable, len(now))
+	cells := &cellTable{byKey: make(map[[3]string]*Cell, len(now)+len(rest))}
 	for _, e := range now {
 		c.add(cells, e.ID, stateAfter(e.Action), e.Reason, e.RecordCount)
 		if e.Action == ledger.Finalized && e.Time.After(c.Last) {
@@ -100,10 +101,10 @@ func (s System) Compare(ctx context.Context, run, like partition.RunID) (Compari
 	for _, w := range rest {
 		c.add(cells, w.ID, w.State, w.Reason, 0)
 	}
-	cells.addBefore(before)
-	if !c.Repeat && len(cells) > 0 && len(before) > 0 {
-		now, before = cells.inDoubt(now, before)
-		c.addMissing(cells, sel, now, before, d)
+	left := cells.addBefore(before)
+	if !c.Repeat && len(cells.all) > 0 && len(before) > 0 {
+		now, before = cells.inDoubt(now, before, left)
+		c.addMissing(cells, sel, now, before, left, d)
 	}
 	c.arrange(cells)
 	return c, nil
@@ -165,11 +166,11 @@ func isRepeat(now []ledger.Entry, rest []Whereabouts, before []ledger.Entry) boo
 		!slices.ContainsFunc(rest, func(w Whereabouts) bool { return w.LogicalDate > last })
 }
 
-func (c *Comparison) add(cells cellTable, id partition.ID, state State, reason string, rows int64) {
-	cell := cells[cellKey(id)]
+func (c *Comparison) add(cells *cellTable, id partition.ID, state State, reason string, rows int64) {
+	cell := cells.of(id)
 	if cell == nil {
 		cell = &Cell{ID: id, State: state, Reason: reason}
-		cells[cellKey(id)] = cell
+		cells.add(cell)
 	} else if cmp.Or(slices.Index(States, cell.State)-slices.Index(States, state), cmp.Compare(id.LogicalDate, cell.ID.LogicalDate)) > 0 {
 		cell.ID, cell.State, cell.Reason = id, state, reason
 	}
@@ -181,8 +182,9 @@ func (c *Comparison) add(cells cellTable, id partition.ID, state State, reason s
 }
 
 // addMissing adds the partitions that the earlier run leads one to expect, and of which
-// nothing is known. d has those that are known and not settled.
-func (c *Comparison) addMissing(cells cellTable, sel partition.Selection, now, before []ledger.Entry, d dossier) {
+// nothing is known. d has those that are known and not settled, and left the earlier run's
+// entries that have no cell yet.
+func (c *Comparison) addMissing(cells *cellTable, sel partition.Selection, now, before, left []ledger.Entry, d dossier) {
 	goal := goalOfModel(sel, idsOfEntries(before))
 	for _, e := range now {
 		goal.take(e)
@@ -200,10 +202,10 @@ func (c *Comparison) addMissing(cells cellTable, sel partition.Selection, now, b
 	for _, group := range unnamed {
 		c.add(cells, group.ID, StateMissing, "", 0)
 	}
-	cells.addBefore(before)
+	cells.addBefore(left)
 	// One row without a date may stand for many partitions.
 	for _, group := range unnamed {
-		cell := cells[cellKey(group.ID)]
+		cell := cells.of(group.ID)
 		more := max(cell.PartitionsBefore-cell.Partitions, 0)
 		cell.Partitions += more
 		c.Counts[StateMissing] += more
@@ -211,22 +213,24 @@ func (c *Comparison) addMissing(cells cellTable, sel partition.Selection, now, b
 }
 
 // arrange sorts the cells into customers, and sums them up.
-func (c *Comparison) arrange(cells cellTable) {
-	byCustomer := map[[2]string][]Cell{}
-	for key, cell := range cells {
-		customer := [2]string(key[:2])
-		byCustomer[customer] = append(byCustomer[customer], *cell)
+func (c *Comparison) arrange(cells *cellTable) {
+	// Of the two sorts, the stable one is the quicker on what is nearly in order.
+	slices.SortStableFunc(cells.all, func(a, b *Cell) int {
+		return cmp.Or(strings.Compare(a.ID.Source, b.ID.Source), strings.Compare(a.ID.CustomerID, b.ID.CustomerID), strings.Compare(a.ID.QueryName, b.ID.QueryName))
+	})
+	sorted, first := make([]Cell, len(cells.all)), 0
+	for i, cell := range cells.all {
+		sorted[i] = *cell
 		c.Rows += cell.Rows
 		c.RowsBefore += cell.RowsBefore
 		if cell.Dropped() {
 			c.Drops++
 		}
+		if next := i + 1; next == len(sorted) || cells.all[next].ID.CustomerID != cell.ID.CustomerID || cells.all[next].ID.Source != cell.ID.Source {
+			c.Customers = append(c.Customers, Customer{cell.ID.Source, cell.ID.CustomerID, sorted[first:next:next]})
+			first = next
+		}
 	}
-	for key, own := range byCustomer {
-		slices.SortFunc(own, func(a, b Cell) int { return cmp.Compare(a.ID.QueryName, b.ID.QueryName) })
-		c.Customers = append(c.Customers, Customer{key[0], key[1], own})
-	}
-	slices.SortFunc(c.Customers, func(a, b Customer) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
 }
 
 // CountsAgainst returns the run's partitions by state. Unlike Compare, it takes as missing

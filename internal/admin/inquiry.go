@@ -115,7 +115,8 @@ func (q *inquiry) settled(ctx context.Context, sel partition.Selection) iter.Seq
 			return
 		}
 		if q.view != nil {
-			for e, err := range only(q.view.Entries(ctx, run), func(e ledger.Entry) bool { return sel.Matches(e.ID) }) {
+			batches := overlap(ctx, each(q.view.Batches(run)), func(ctx context.Context, read ledger.Batch) ([]ledger.Entry, error) { return read(ctx) })
+			for e, err := range only(flatten(batches), func(e ledger.Entry) bool { return sel.Matches(e.ID) }) {
 				if !yield(e, err) || err != nil {
 					return
 				}

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
 )
 
@@ -109,6 +110,9 @@ func collect[Item any](items iter.Seq2[Item, error]) ([]Item, error) {
 	for item, err := range items {
 		if err != nil {
 			return nil, err
+		}
+		if len(all) == cap(all) {
+			all = slices.Grow(all, len(all)) // Left to append, a long list is copied five times over.
 		}
 		all = append(all, item)
 	}

@@ -1,10 +1,13 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
+	"sync/atomic"
 
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -76,10 +79,12 @@ func (s System) openDossier(ctx context.Context, sel partition.Selection) (*inqu
 	if err := sel.Validate(); err != nil {
 		return nil, sel, nil, err
 	}
-	q, err := s.inquire(ctx, nil)
+	lastView := cmp.Or(s.lastView, new(atomic.Pointer[ledger.View]))
+	q, err := s.inquire(ctx, lastView.Load())
 	if err != nil {
 		return nil, sel, nil, err
 	}
+	lastView.Store(q.view)
 	if !sel.WantsLatest() {
 		d := q.gather(ctx, sel)
 		return q, sel, d, ctx.Err()

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,7 +68,7 @@ func (v *View) fold(ctx context.Context) (*View, error) {
 			next.Pages = append(next.Pages, sec.page)
 			continue
 		}
-		rows, err := v.read(ctx, sec)
+		rows, err := v.read(ctx, sec, new(bytes.Buffer))
 		if err != nil {
 			return nil, err
 		}

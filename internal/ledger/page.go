@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -19,7 +18,10 @@ import (
 
 // A row is a partition's latest entry, as a page of the index has it. Rows are searched
 // and merged by their keys alone, so most are never parsed.
-type row struct{ key, entry string }
+type row struct {
+	key   string
+	entry []byte
+}
 
 // keyOf puts the run first, so that a run's partitions sort together and runs by time.
 func keyOf(id partition.ID) string {
@@ -39,13 +41,27 @@ func runOf(key string) partition.RunID {
 	return partition.RunID(run)
 }
 
-// parse uses the faster of the two decoders, since a large run has 100,000 rows.
-func (r row) parse() (Entry, error) {
-	var e Entry
-	if err := jsonv2.Unmarshal([]byte(r.entry), &e); err != nil {
-		return Entry{}, fmt.Errorf("%w: %w", ErrIndex, err)
+func (r row) parse() (e Entry, err error) {
+	err = r.parseInto(&e)
+	return e, err
+}
+
+// parseInto uses the faster of the two decoders, since a large run has 100,000 rows.
+func (r row) parseInto(e *Entry) error {
+	if err := jsonv2.Unmarshal(r.entry, e); err != nil {
+		return fmt.Errorf("%w: %w", ErrIndex, err)
 	}
-	return e, nil
+	return nil
+}
+
+func parseRows(rows []row) ([]Entry, error) {
+	entries := make([]Entry, len(rows))
+	for i, r := range rows {
+		if err := r.parseInto(&entries[i]); err != nil {
+			return entries[:i], err
+		}
+	}
+	return entries, nil
 }
 
 func search(rows []row, key string) (int, bool) {
@@ -60,7 +76,7 @@ func rowsOf(entries []Entry) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		rows = append(rows, row{keyOf(e.ID), string(entry)})
+		rows = append(rows, row{keyOf(e.ID), entry})
 	}
 	slices.SortStableFunc(rows, func(a, b row) int { return strings.Compare(a.key, b.key) })
 	return slices.CompactFunc(rows, func(a, b row) bool { return a.key == b.key }), nil
@@ -68,6 +84,9 @@ func rowsOf(entries []Entry) ([]row, error) {
 
 // merge joins two sorted lists. Where both have a key, the newer row stays.
 func merge(older, newer []row) []row {
+	if len(newer) == 0 {
+		return older
+	}
 	merged := make([]row, 0, len(older)+len(newer))
 	for _, r := range newer {
 		i, replaces := search(older, r.key)
@@ -138,32 +157,35 @@ func writePage(ctx context.Context, s store.Store, number uint64, rows []row) (p
 	return p, createOnce(ctx, s, pagesDir+"/"+p.Name, content.Bytes())
 }
 
-func (p page) read(ctx context.Context, s store.Store) ([]row, error) {
+// read returns rows that point into buffer.
+func (p page) read(ctx context.Context, s store.Store, buffer *bytes.Buffer) ([]row, error) {
 	content, err := readAll(ctx, s, pagesDir+"/"+p.Name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fmt.Errorf("%w: %w", ErrIndex, err)
 	} else if err != nil {
 		return nil, err
 	}
-	text, err := decompress(content)
+	text, err := decompress(content, buffer)
 	if err != nil || pageName(leadingNumber(p.Name), text) != p.Name {
 		return nil, fmt.Errorf("%w: page %s has changed", ErrIndex, p.Name)
 	}
 	rows := make([]row, 0, bytes.Count(text, []byte{'\n'}))
-	for line := range strings.Lines(string(text)) {
-		key, entry, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
-		rows = append(rows, row{key, entry})
+	for line := range bytes.Lines(text) {
+		key, entry, _ := bytes.Cut(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\t'})
+		rows = append(rows, row{string(key), entry})
 	}
 	return rows, nil
 }
 
-func decompress(content []byte) ([]byte, error) {
+func decompress(content []byte, buffer *bytes.Buffer) ([]byte, error) {
 	r, err := codec.Zstd.NewReader(bytes.NewReader(content))
 	if err != nil {
 		return nil, err
 	}
 	defer r.Close()
-	return io.ReadAll(r)
+	buffer.Reset()
+	_, err = buffer.ReadFrom(r)
+	return buffer.Bytes(), err
 }
 
 // createOnce creates a file for which one that is found in its place serves as well.

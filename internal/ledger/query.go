@@ -1,9 +1,11 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -12,26 +14,53 @@ import (
 // Entries yields the latest entry of each partition of a run, or of every run if that is
 // empty, in the order of their runs and then of their keys.
 func (v *View) Entries(ctx context.Context, run partition.RunID) iter.Seq2[Entry, error] {
-	first, last := string(run), string(run)+"~" // No key has a character that sorts later.
 	return func(yield func(Entry, error) bool) {
-		for _, sec := range v.sections() {
-			if !sec.pageMayHold(first, last) {
-				sec.page = page{}
+		for _, batch := range v.Batches(run) {
+			entries, err := batch(ctx)
+			for _, e := range entries {
+				if !yield(e, nil) {
+					return
+				}
 			}
-			rows, err := v.read(ctx, sec)
 			if err != nil {
 				yield(Entry{}, err)
 				return
 			}
-			from, _ := search(rows, first)
-			to, _ := search(rows, last)
-			for _, r := range rows[from:to] {
-				if e, err := r.parse(); !yield(e, err) || err != nil {
-					return
-				}
-			}
 		}
 	}
+}
+
+// Batch reads some thousands of entries, with at most one request. With an error, it
+// returns those that came before it.
+type Batch func(context.Context) ([]Entry, error)
+
+// pageBuffers saves allocating two megabytes for each page of a large run.
+var pageBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// Batches is Entries in parts, for a caller that reads several at once.
+func (v *View) Batches(run partition.RunID) []Batch {
+	first, last := string(run), string(run)+"~" // No key has a character that sorts later.
+	var batches []Batch
+	for _, sec := range v.sections() {
+		if !sec.pageMayHold(first, last) {
+			sec.page = page{}
+		}
+		if sec.page.Name == "" && len(sec.recent) == 0 {
+			continue
+		}
+		batches = append(batches, func(ctx context.Context) ([]Entry, error) {
+			buffer := pageBuffers.Get().(*bytes.Buffer)
+			defer pageBuffers.Put(buffer)
+			rows, err := v.read(ctx, sec, buffer)
+			if err != nil {
+				return nil, err
+			}
+			from, _ := search(rows, first)
+			to, _ := search(rows, last)
+			return parseRows(rows[from:to])
+		})
+	}
+	return batches
 }
 
 // Find returns the latest entry of each of ids that has one. It reads no page twice.
@@ -54,13 +83,14 @@ func (v *View) Find(ctx context.Context, ids []partition.ID) (map[partition.ID]E
 		}
 		return nil
 	}
+	var buffer bytes.Buffer
 	for _, p := range v.catalog.Pages {
 		from, _ := slices.BinarySearch(keys, p.First)
 		to, _ := slices.BinarySearch(keys, p.Last+"\x00")
 		if from >= to {
 			continue
 		}
-		rows, err := p.read(ctx, v.store)
+		rows, err := p.read(ctx, v.store, &buffer)
 		if err == nil {
 			err = note(rows, keys[from:to])
 		}
@@ -116,7 +146,7 @@ func (v *View) tally(ctx context.Context, sec section, picks func(partition.ID) 
 	if picks == nil && sec.page.Tally != nil && len(sec.recent) == 0 {
 		return []Tally{*sec.page.Tally}, nil
 	}
-	rows, err := v.read(ctx, sec)
+	rows, err := v.read(ctx, sec, new(bytes.Buffer))
 	if err != nil {
 		return nil, err
 	}

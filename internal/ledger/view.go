@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -168,10 +169,11 @@ func (sec section) pageMayHold(first, last string) bool {
 	return sec.page.Name != "" && sec.page.First <= last && first <= sec.page.Last
 }
 
-func (v *View) read(ctx context.Context, sec section) ([]row, error) {
+// read returns rows that are good until buffer is used again.
+func (v *View) read(ctx context.Context, sec section, buffer *bytes.Buffer) ([]row, error) {
 	if sec.page.Name == "" {
 		return sec.recent, nil
 	}
-	rows, err := sec.page.read(ctx, v.store)
+	rows, err := sec.page.read(ctx, v.store, buffer)
 	return merge(rows, sec.recent), err
 }
