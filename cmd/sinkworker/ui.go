@@ -69,17 +69,21 @@ func (a *app) ui(ctx context.Context, opts uiOptions) error {
 // serveUI says where the console is, and serves it until ctx ends.
 func (a *app) serveUI(ctx context.Context, listener net.Listener, system admin.System, names webui.Names) error {
 	defer listener.Close()
-	addr := *listener.Addr().(*net.TCPAddr)
+	if err := a.announceUI(*listener.Addr().(*net.TCPAddr)); err != nil {
+		return err
+	}
+	return webui.Serve(ctx, listener, system, names)
+}
+
+// announceUI goes by the address that was bound, since a name in --addr may stand for any.
+func (a *app) announceUI(addr net.TCPAddr) error {
 	if !addr.IP.IsLoopback() {
 		a.out.note("Warning: the console shows customers' rows and has no login, and anyone who can reach %s can read it.", &addr)
 	}
 	if addr.IP.IsUnspecified() {
 		addr.IP = net.IPv4(127, 0, 0, 1)
 	}
-	if err := a.out.line("The console is at http://%s/ until Ctrl-C.", &addr); err != nil {
-		return err
-	}
-	return webui.Serve(ctx, listener, system, names)
+	return a.out.line("The console is at http://%s/ until Ctrl-C.", &addr)
 }
 
 func (opts uiOptions) names() (names webui.Names, err error) {

@@ -9,6 +9,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // The limits past which something is a concern. They are those of the shipped alerts.
@@ -21,7 +24,8 @@ const (
 var errNoStore = errors.New("the store does not answer")
 
 // Answering returns s without its broker or its store if that does not answer promptly, and
-// says why. Questions put to the result do not each wait for what is down.
+// says why. Questions put to the result do not each wait for what is down. It also leaves out
+// a store that is not the workers', in which every run would seem to be absent.
 func (s System) Answering(ctx context.Context) (System, []Unchecked) {
 	const patience = 3 * time.Second
 	var down []Unchecked
@@ -30,7 +34,13 @@ func (s System) Answering(ctx context.Context) (System, []Unchecked) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := s.Sink.Ping(ctx); err != nil {
+	err := s.Sink.Ping(ctx)
+	if err == nil && s.Broker != nil {
+		if other := s.checkWorkersStore(ctx); errors.Is(other, errOtherStore) {
+			err = other
+		}
+	}
+	if err != nil {
 		s.Sink, down = nil, append(down, Unchecked{TheStore, err.Error()})
 	}
 	return s, down
@@ -45,7 +55,7 @@ func (r Status) Concerns() (concerns []string) {
 		add("%s without a live worker", english.Plural(unowned, "shard is", "shards are"))
 	}
 	if parked := r.Parked.Partitions; parked != nil && *parked > 0 {
-		add("%s parked: %s", english.Plural(*parked, "partition is", "partitions are"), r.Parked.Reason)
+		add("%s parked", english.Plural(*parked, "partition is", "partitions are"))
 	}
 	if r.Backlog.Age.Duration() > oldBacklog {
 		add("Messages have waited for %s", Roughly(r.Backlog.Age.Duration()))
@@ -63,6 +73,31 @@ func (r Status) Concerns() (concerns []string) {
 		add("A partition has been unfinished for %s", Roughly(r.Unfinished.Age.Duration()))
 	}
 	return concerns
+}
+
+// Unchecked returns what the status had to do without, although the store answers.
+func (r Status) Unchecked() (unchecked []Unchecked) {
+	for _, u := range []Unchecked{{"staged rows", r.Unfinished.Error}, {"parked messages", r.Parked.Error}, {"dead letters", r.StoredLetters.Error}} {
+		if u.Why != "" && u.Why != errNoStore.Error() {
+			unchecked = append(unchecked, u)
+		}
+	}
+	return unchecked
+}
+
+// ConcernOfLetters counts the last day's dead letters that name no valid run, if there are
+// any. No run's figures include them, and they may be all that came of a night.
+func ConcernOfLetters(letters []events.LetterSummary, now time.Time) string {
+	strays := 0
+	for _, letter := range letters {
+		if now.Sub(letter.Received) < 24*time.Hour && partition.Run.Validate(string(LetterID(letter).RunID)) != nil {
+			strays++
+		}
+	}
+	if strays == 0 {
+		return ""
+	}
+	return english.Plural(strays, "message without a valid run ID was", "messages without a valid run ID were") + " rejected in the last day"
 }
 
 // Filling reports whether the stream is nearly full.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/rawstate"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // ErrNoLetter means that no dead letter has the sequence that was asked for.
@@ -53,6 +55,8 @@ func (s System) DeadLetters(ctx context.Context) DeadLetters {
 	return DeadLetters{nil, s, deadletter.New(s.Broker, s.Sink.Store())}
 }
 
+var errOtherStore = errors.New("is not the workers'")
+
 func (s System) checkWorkersStore(ctx context.Context) error {
 	if s.Sink == nil {
 		return errNoStore
@@ -61,9 +65,13 @@ func (s System) checkWorkersStore(ctx context.Context) error {
 	defer cancel()
 	id, err := s.Sink.StoreID(ctx)
 	if err != nil {
-		return fmt.Errorf("reading the ID of the store %s: %w", s.Sink.URI(), err)
+		err = fmt.Errorf("reading the ID of the store %s: %w", s.Sink.URI(), err)
 	}
-	state, err := s.Broker.State(ctx)
+	// A store without an ID is not that of a worker that has one.
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	state, stateErr := s.Broker.State(ctx)
 	var latest rawstate.Worker
 	for _, worker := range state.Workers {
 		if worker.Revision > latest.Revision {
@@ -71,9 +79,9 @@ func (s System) checkWorkersStore(ctx context.Context) error {
 		}
 	}
 	if latest.StoreID != "" && latest.StoreID != id {
-		return fmt.Errorf("the store %s is not the workers', which is %s", s.Sink.URI(), latest.StoreURI)
+		return fmt.Errorf("the store %s %w, which is %s", s.Sink.URI(), errOtherStore, latest.StoreURI)
 	}
-	return err
+	return cmp.Or(err, stateErr)
 }
 
 // ResolveLatest is the function of that name for letters. A run counts even if all that

@@ -24,31 +24,27 @@ func TestInABrowserTheCauseOfALackingPartitionIsWithinThreeClicks(t *testing.T) 
 	defer proxy.Close()
 
 	b.open(proxy.URL+"/tools/sink/", "The latest run has 1 rejected, 1 missing", "Live")
-	b.look("trouble-overview")
+	b.look("clicks-overview")
 	b.click("#verdict a")
 	b.await("3 of 6 finalized")
-	b.look("trouble-run")
+	b.look("clicks-run")
 	b.click("#grid a")
 	b.await("333 · ads", "invalid_row", "bare NaN is not JSON", "What to do")
-	b.look("trouble-partition")
+	b.look("clicks-partition")
 	b.click("#events a")
 	b.await(`{"ctr":NaN}`, "Subject")
-	b.look("trouble-letter")
+	b.look("clicks-letter")
 
 	b.open(proxy.URL+"/tools/sink/", "The latest run has")
 	b.click("#verdict a")
 	b.click("#grid a.missing")
 	b.await("333 · keywords · 2024-06-02", "never acknowledged a message of it")
-	b.look("trouble-missing")
+	b.look("clicks-missing")
 }
 
 func TestInABrowserARunCompletesWithoutAReload(t *testing.T) {
 	t.Parallel()
 	s, b := newScene(t, rig.Options{}), openBrowser(t)
-	for page, text := range map[string]string{"": "No run is known", "run": "no run yet", "loaders": "No loader", "letters": "There are none"} {
-		b.open(s.url+page, text)
-		b.look("empty-" + page)
-	}
 	s.send(idIn(tonight, "111", "ads"), 30)
 	last := s.begin(idIn(tonight, "222", "ads"), 12, "Brand")
 	b.open(s.url+"run?id="+string(tonight), "1 of 2 finalized", "unfinished")
@@ -60,13 +56,13 @@ func TestInABrowserARunCompletesWithoutAReload(t *testing.T) {
 	if b.eval("window.untouched") != "true" {
 		t.Error("the page was loaded again")
 	}
-	b.look("healthy-run")
+	b.look("live-run")
 	// The keyboard's focus has outlasted the change.
 	b.press("Enter", 13)
 	b.await("222 · ads", "It has 12 rows")
-	b.look("healthy-partition")
+	b.look("live-partition")
 	b.open(s.url, "Nothing is wrong", "2 of 2")
-	b.look("healthy-overview")
+	b.look("live-overview")
 }
 
 func TestInABrowserMarkupIsShownAsText(t *testing.T) {
@@ -101,8 +97,4 @@ func TestInABrowserMarkupIsShownAsText(t *testing.T) {
 	b.click("#events a")
 	b.await("Subject", moreMarkup)
 	inspect("letter")
-
-	s.Broker.Nodes[0].Kill()
-	b.open(s.url, "Could not check the broker")
-	b.look("down-overview")
 }

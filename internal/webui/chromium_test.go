@@ -157,8 +157,10 @@ func (b *browser) press(key string, code int) {
 	}
 }
 
-// look checks that the page fits a phone. If SINKWORKER_TEST_SCREENSHOTS names a folder, it
-// saves the page there in three forms.
+// screenshots is the folder for them, if they are wanted.
+var screenshots = os.Getenv("SINKWORKER_TEST_SCREENSHOTS")
+
+// look checks that the page fits a phone, and may save it in three forms.
 func (b *browser) look(name string) {
 	b.t.Helper()
 	for form, width := range map[string]int{"light": 1200, "dark": 1200, "narrow": 375} {
@@ -166,10 +168,10 @@ func (b *browser) look(name string) {
 		if wide := b.eval("document.documentElement.scrollWidth"); wide != fmt.Sprint(width) {
 			b.t.Errorf("%s is %s pixels wide in a window of %d", name, wide, width)
 		}
-		if dir := os.Getenv("SINKWORKER_TEST_SCREENSHOTS"); dir != "" {
+		if screenshots != "" {
 			b.do("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": strings.Replace(form, "narrow", "light", 1)}}})
 			shot := call[struct{ Data []byte }](b, "Page.captureScreenshot", params{"captureBeyondViewport": true})
-			rig.Check(b.t, os.WriteFile(filepath.Join(dir, name+"-"+form+".png"), shot.Data, 0o644))
+			rig.Check(b.t, os.WriteFile(filepath.Join(screenshots, name+"-"+form+".png"), shot.Data, 0o644))
 		}
 	}
 	b.resize(1200, 800)

@@ -12,7 +12,7 @@ import (
 // small whatever the size of the run.
 const mostQueries, mostCustomers, mostCells = 40, 100, 1000
 
-// grid is one page of customers by queries, with trouble first.
+// grid is one page of customers by queries, with trouble first in both.
 type grid struct {
 	Queries []string
 	// MoreQueries did not fit. None is in more trouble than those that did.
@@ -58,7 +58,6 @@ func layOut(customers []admin.Customer, f filter) (g grid) {
 	g.Queries = slices.SortedFunc(maps.Keys(queries), func(a, b string) int { return cmp.Or(queries[b]-queries[a], cmp.Compare(a, b)) })
 	g.Queries = g.Queries[:min(len(queries), mostQueries)]
 	g.MoreQueries = len(queries) - len(g.Queries)
-	slices.Sort(g.Queries)
 
 	perPage := min(mostCustomers, mostCells/len(g.Queries))
 	g.Total = len(lines)
@@ -67,7 +66,7 @@ func layOut(customers []admin.Customer, f filter) (g grid) {
 	for _, line := range lines[g.First-1 : g.Last] {
 		line.Squares = make([]*square, len(g.Queries))
 		for _, cell := range line.Cells {
-			if i, shown := slices.BinarySearch(g.Queries, cell.ID.QueryName); shown && f.matches(cell) {
+			if i := slices.Index(g.Queries, cell.ID.QueryName); i >= 0 && f.matches(cell) {
 				line.Squares[i] = &square{cell, lookOf(cell)}
 			}
 		}

@@ -2,7 +2,6 @@ package webui
 
 import (
 	"net/url"
-	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -13,8 +12,10 @@ const shownRuns = 10
 
 type overview struct {
 	Concerns []concern
-	Latest   *admin.Comparison
-	Runs     []runLine
+	// Partial means that something could not be checked.
+	Partial bool
+	Latest  *admin.Comparison
+	Runs    []runLine
 	// Status is nil if the broker cannot tell.
 	Status *admin.Status
 }
@@ -39,6 +40,13 @@ func (c *console) overview(f *frame, _ url.Values) (o overview, _ error) {
 		for _, text := range status.Concerns() {
 			o.Concerns = append(o.Concerns, concern{Text: text, URL: "#system"})
 		}
+		f.note(status.Unchecked()...)
+		if status.DeadLetters > 0 {
+			list, err := c.source.listLetters()
+			if text := admin.ConcernOfLetters(list.letters, status.Time); f.got("dead letters", err) && text != "" {
+				o.Concerns = append(o.Concerns, concern{Text: text, URL: "letters"})
+			}
+		}
 	}
 	if o.Latest != nil && o.Latest.Concern() != "" {
 		o.Concerns = append([]concern{{Text: "The latest run has " + o.Latest.Concern(), URL: runURL(o.Latest.Run)}}, o.Concerns...)
@@ -50,9 +58,17 @@ func (c *console) overview(f *frame, _ url.Values) (o overview, _ error) {
 			}
 		}
 	}
-	for i, u := range f.Unchecked {
-		o.Concerns = slices.Insert(o.Concerns, i, concern{Text: "Could not check " + u.What, Why: u.Why})
+	// What is down comes first, and a lesser gap in the answers last.
+	var down []concern
+	for _, u := range f.Unchecked {
+		gap := concern{Text: "Could not check " + u.What, Why: u.Why}
+		if u.What == admin.TheBroker || u.What == admin.TheStore {
+			down = append(down, gap)
+		} else {
+			o.Concerns = append(o.Concerns, gap)
+		}
 	}
+	o.Concerns, o.Partial = append(down, o.Concerns...), len(f.Unchecked) > 0
 	f.Title = "Overview"
 	if len(o.Concerns) > 0 {
 		f.Title = "Needs a look"

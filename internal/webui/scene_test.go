@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
 const (
@@ -27,10 +30,13 @@ var metadata = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash
 // scene is a shipped broker, a worker, and a console that runs as the operator.
 type scene struct {
 	*rig.Rig
-	t         *testing.T
-	worker    *rig.Worker
-	extractor *client.Client
-	url       string
+	t          *testing.T
+	worker     *rig.Worker
+	extractor  *client.Client
+	url        string
+	consoleEnv []string
+	// proxy stands before the store, if that is a bucket.
+	proxy *s3test.Proxy
 }
 
 func newScene(t *testing.T, opts rig.Options, flags ...string) *scene {
@@ -44,9 +50,19 @@ func newScene(t *testing.T, opts rig.Options, flags ...string) *scene {
 	return s
 }
 
+func newSceneOnS3(t *testing.T) *scene {
+	bucket := rig.Bucket(t, s3test.Get(t, s3test.Fake))
+	proxy, err := bucket.Interpose()
+	rig.Check(t, err)
+	s := newScene(t, rig.Options{Store: bucket})
+	s.proxy = proxy
+	return s
+}
+
+// startConsole starts another console, which has no answers yet.
 func (s *scene) startConsole(flags ...string) *rig.Worker {
 	addr := rig.FreeAddr(s.t)
-	console := s.Launch(testbed.Command{Args: append([]string{"ui", "--addr", addr}, flags...), Env: s.Broker.Env(testbed.OperatorUser)})
+	console := s.Launch(testbed.Command{Args: append([]string{"ui", "--addr", addr}, flags...), Env: slices.Concat(s.Broker.Env(testbed.OperatorUser), s.consoleEnv)})
 	console.AwaitLog("The console is at")
 	s.url = "http://" + addr + "/"
 	return console
@@ -103,15 +119,36 @@ func (s *scene) troubledNight() {
 	s.AwaitTrimmed()
 }
 
+// park sends a partition whose folder the bucket refuses from now on.
+func (s *scene) park(id client.ID) {
+	s.proxy.SetScript(func(r s3test.Request) s3test.Fault {
+		if strings.Contains(r.Key, id.Path()) {
+			return s3test.Deny
+		}
+		return s3test.Pass
+	})
+	rig.Check(s.t, s.begin(id, 5, "Brand").End(rig.Context(s.t), metadata))
+	s.worker.AwaitRoute("/metrics", http.StatusOK, "\nsinkworker_partitions_parked 1\n")
+}
+
+func (s *scene) delete(id client.ID, reason string) {
+	s.Sinkworker("delete", id.Path(), "--reason", reason, "--by", "on-call", "--yes")
+}
+
 // refuseAll runs a loader that sets every partition aside.
 func (s *scene) refuseAll(name, reason string) {
+	s.load(name, func(client.Finalized) error { return client.Permanent(errors.New(reason)) })
+}
+
+// load runs a loader until the test ends.
+func (s *scene) load(name string, handle func(client.Finalized) error) {
 	loader, err := client.New(s.Connect(testbed.LoaderUser))
 	rig.Check(s.t, err)
 	ctx, stop := context.WithCancel(s.t.Context())
 	done := make(chan error)
 	go func() {
-		done <- loader.Subscribe(ctx, client.Subscription{Name: name}, func(context.Context, client.Finalized) error {
-			return client.Permanent(errors.New(reason))
+		done <- loader.Subscribe(ctx, client.Subscription{Name: name}, func(_ context.Context, event client.Finalized) error {
+			return handle(event)
 		})
 	}()
 	s.t.Cleanup(func() {

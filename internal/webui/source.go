@@ -3,6 +3,7 @@ package webui
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -22,7 +23,10 @@ const (
 	mostLetters, mostSetAside = 2000, 100
 )
 
-var errNoBroker = errors.New("only the broker can tell this, and it does not answer")
+var (
+	errNoBroker = errors.New("only the broker can tell this, and it does not answer")
+	errNothing  = errors.New("nothing can be shown until the broker or the store answers")
+)
 
 // source is the pages' only way to the broker and the store. Its answers are shared, and
 // must not be changed.
@@ -44,7 +48,7 @@ type source struct {
 }
 
 func newSource(ctx context.Context, system admin.System) *source {
-	return &source{ctx: ctx, system: system, open: semaphore.NewWeighted(mostQuestions)}
+	return &source{ctx: ctx, system: system.Remembering(), open: semaphore.NewWeighted(mostQuestions)}
 }
 
 // wait returns when no question is open.
@@ -74,7 +78,11 @@ func ask[Key comparable, Value any](s *source, c *cache[Key, Value], key Key, q 
 			return none, err
 		}
 		defer s.open.Release(1)
-		return q(ctx, s.reach().system)
+		system := s.reach().system
+		if system.Broker == nil && system.Sink == nil {
+			return none, errNothing
+		}
+		return q(ctx, system)
 	})
 }
 
@@ -143,7 +151,11 @@ func (s *source) listLetters() (letterList, error) {
 
 func (s *source) letter(sequence uint64) (events.DeadLetter, error) {
 	return askBroker(s, &s.letters, sequence, func(ctx context.Context, system admin.System) (events.DeadLetter, error) {
-		return system.DeadLetters(ctx).Get(ctx, sequence)
+		letter, err := system.DeadLetters(ctx).Get(ctx, sequence)
+		if errors.Is(err, admin.ErrNoLetter) { // The rest of that message is for a terminal.
+			err = fmt.Errorf("%w %d; it may have been replayed or have expired", admin.ErrNoLetter, sequence)
+		}
+		return letter, err
 	})
 }
 

@@ -100,6 +100,7 @@ func (c *console) routes() http.Handler {
 	mux.Handle("GET /loaders", serve(c, "loaders", c.loaders))
 	mux.Handle("GET /letters", serve(c, "letters", c.letters))
 	mux.Handle("GET /letter", serve(c, "letter", c.letter))
+	mux.Handle("GET /{other}", serve(c, "unknown", func(*frame, url.Values) (struct{}, error) { return struct{}{}, errNoPage }))
 	return mux
 }
 
@@ -123,17 +124,21 @@ func (f *frame) note(unchecked ...admin.Unchecked) {
 	}
 }
 
-// got reports whether err is nil, and otherwise notes what could not be checked. That the
-// broker is down is noted once, for the whole page.
+// got reports whether err is nil, and otherwise notes what could not be checked. What is
+// down is noted once, for the whole page.
 func (f *frame) got(what string, err error) bool {
-	if err != nil && !errors.Is(err, errNoBroker) {
+	if err != nil && !errors.Is(err, errNoBroker) && !errors.Is(err, errNothing) {
 		f.note(admin.Unchecked{What: what, Why: err.Error()})
 	}
 	return err == nil
 }
 
+var errNoPage = errors.New("the console has no such page")
+
 // badRequestError is a mistake in a page's URL.
-type badRequestError struct{ error }
+type badRequestError struct{ cause error }
+
+func (e badRequestError) Error() string { return "this address has a mistake: " + e.cause.Error() }
 
 // serve renders pages/name.html with what build returns.
 func serve[Body any](c *console, name string, build func(*frame, url.Values) (Body, error)) http.Handler {
@@ -165,7 +170,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.As(err, new(badRequestError)):
 		return http.StatusBadRequest
-	case errors.Is(err, admin.ErrNoLetter), errors.Is(err, errNoRun):
+	case errors.Is(err, admin.ErrNoLetter), errors.Is(err, errNoRun), errors.Is(err, errNoPage):
 		return http.StatusNotFound
 	default:
 		return http.StatusServiceUnavailable

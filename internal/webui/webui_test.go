@@ -13,7 +13,6 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
-	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
 type reply struct {
@@ -70,7 +69,7 @@ func TestATroubledNightIsShownWithTheTroubleFirst(t *testing.T) {
 
 	for page, status := range map[string]int{
 		"run?id=tonight": 400, "run?id=latest&state=lost": 400, "run?id=latest&page=0": 400, "run?id=latest&like=x": 400,
-		"run?id=latest&page=9000000000000000000": 200, "partition": 400, "letter?sequence=x": 400, "letter?sequence=9999": 404,
+		"run?id=latest&page=9000000000000000000": 200, "partition": 400, "letter?sequence=x": 400, "letter?sequence=9999": 404, "runs": 404,
 	} {
 		if got := s.ask(http.MethodGet, "", page); got.status != status {
 			t.Errorf("/%s answers %d, want %d: %s", page, got.status, status, got.text)
@@ -139,12 +138,9 @@ func TestWithTheBrokerDownTheConsoleStartsAndShowsTheStore(t *testing.T) {
 
 func TestWithTheStoreDownTheConsoleShowsTheBroker(t *testing.T) {
 	t.Parallel()
-	bucket := rig.Bucket(t, s3test.Get(t, s3test.Fake))
-	proxy, err := bucket.Interpose()
-	rig.Check(t, err)
-	s := newScene(t, rig.Options{Store: bucket})
+	s := newSceneOnS3(t)
 	s.troubledNight()
-	proxy.SetOutage(true)
+	s.proxy.SetOutage(true)
 	s.await("", "Could not check the store", "1 rejected", "3 of 6", "only the store can tell")
 	s.await(pageOf(idIn(tonight, "333", "ads")), "Could not check the store", "rejected invalid_row")
 	s.await("letters", "Could not check the store", "1 invalid_row")
@@ -152,10 +148,7 @@ func TestWithTheStoreDownTheConsoleShowsTheBroker(t *testing.T) {
 
 func TestTenTabsShareWhatOneReadsFromTheStore(t *testing.T) {
 	t.Parallel()
-	bucket := rig.Bucket(t, s3test.Get(t, s3test.Fake))
-	proxy, err := bucket.Interpose()
-	rig.Check(t, err)
-	s := newScene(t, rig.Options{Store: bucket})
+	s := newSceneOnS3(t)
 	s.send(idIn(tonight, "111", "ads"), 3)
 	rig.Check(t, s.worker.Stop(rig.Context(t)))
 
@@ -163,7 +156,7 @@ func TestTenTabsShareWhatOneReadsFromTheStore(t *testing.T) {
 	cost := func(tabs int) (requests int) {
 		rig.Eventually(t, func() error {
 			defer s.startConsole().Kill()
-			proxy.ResetCounts()
+			s.proxy.ResetCounts()
 			began := time.Now()
 			var open sync.WaitGroup
 			for tab := range tabs {
@@ -174,7 +167,7 @@ func TestTenTabsShareWhatOneReadsFromTheStore(t *testing.T) {
 				})
 			}
 			open.Wait()
-			requests = proxy.Requests()
+			requests = s.proxy.Requests()
 			if !began.Truncate(5 * time.Second).Equal(time.Now().Truncate(5 * time.Second)) {
 				return fmt.Errorf("%d tabs did not open within one period", tabs)
 			}

@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"math"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/sinkworker/sinkworker/internal/admin"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -19,7 +21,7 @@ import (
 var functions = template.FuncMap{
 	"number":       humanize.Comma,
 	"rows":         rows,
-	"words":        strings.Fields,
+	"words":        func(command string) []string { return flagOrWord.FindAllString(command, -1) },
 	"count":        func(n uint64) string { return humanize.Comma(int64(n)) },
 	"size":         func(n int64) string { return humanize.IBytes(uint64(n)) },
 	"age":          func(s admin.Seconds) string { return admin.Roughly(s.Duration()) },
@@ -35,14 +37,19 @@ var functions = template.FuncMap{
 	"partitionOf":  admin.LetterID,
 	"parsePath":    func(path string) partition.ID { id, _ := partition.ParsePath(path); return id },
 	"shellWord":    shellWord,
+	"value":        func(n *int) int { return *n },
+	"takesAll":     func(filter string) bool { return filter == events.TypeFinalized.Filter(partition.Selector{}) },
 }
+
+// flagOrWord matches the parts of a command that should stay on one line.
+var flagOrWord = regexp.MustCompile(`--\S+ [^-\s]\S*|\S+`)
 
 // dropped is the look of a finalized cell with far fewer rows. The other looks are states.
 const dropped = "dropped"
 
 // symbols tell the looks apart without color.
 var symbols = map[string]string{
-	"finalized": "✓", "deleted": "–", "unfinished": "…", "missing": "?", "aborted": "⊘", "rejected": "✕", "parked": "‖", dropped: "▼",
+	"finalized": "✓", "deleted": "–", "unfinished": "…", "missing": "?", "aborted": "⊘", "rejected": "✕", "parked": "■", dropped: "▼",
 }
 
 // change gives the difference from before in percent, or nothing if there was nothing before.
