@@ -18,9 +18,9 @@ var (
 	demoMetadata  = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"}
 )
 
-// demoNight returns the partitions of a run that starts now.
-func demoNight(date string) (ids []client.ID) {
-	run := client.NewRunID(time.Now())
+// demoNight returns the partitions of a run.
+func demoNight(date string, start time.Time) (ids []client.ID) {
+	run := client.NewRunID(start)
 	for _, customer := range demoCustomers {
 		for _, query := range demoQueries {
 			ids = append(ids, client.ID{Key: client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, RunID: run})
@@ -60,11 +60,12 @@ func (s *demoStory) tell(ctx context.Context) error {
 	if err := s.worker.start(); err != nil {
 		return err
 	}
-	first := demoNight("2024-06-01")
+	// The console names runs to the second. Much earlier, and an earlier demo's run could come between.
+	first := demoNight("2024-06-01", time.Now().Add(-time.Second))
 	if err := s.quietNight(ctx, first); err != nil {
 		return err
 	}
-	second := demoNight("2024-06-02")
+	second := demoNight("2024-06-02", time.Now())
 	killed, retried, bad, thin, forgotten := second[1], second[6], second[14], second[19], second[24]
 	if err := s.killWorker(ctx, killed, demoRows(usualRows(1), 1)); err != nil {
 		return err

@@ -3,12 +3,13 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sinkworker/sinkworker/client"
 )
 
 func TestTheDemosCheckFailsOnAnyDifference(t *testing.T) {
-	ids := demoNight("2024-06-01")[:2]
+	ids := demoNight("2024-06-01", time.Now())[:2]
 	sent := map[client.ID][]string{ids[0]: {"a", "b"}}
 	for name, c := range map[string]struct {
 		loaded []string

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/testbed"
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
 type reply struct {
@@ -144,6 +145,23 @@ func TestWithTheStoreDownTheConsoleShowsTheBroker(t *testing.T) {
 	s.await("", "Could not check the store", "1 rejected", "3 of 6", "only the store can tell")
 	s.await(pageOf(idIn(tonight, "333", "ads")), "Could not check the store", "rejected invalid_row")
 	s.await("letters", "Could not check the store", "1 invalid_row")
+}
+
+func TestNoPageWritesToTheStore(t *testing.T) {
+	t.Parallel()
+	s := newSceneOnS3(t)
+	s.troubledNight()
+	rig.Check(t, s.worker.Stop(rig.Context(t)))
+	s.proxy.ResetCounts()
+	s.startConsole()
+	s.await("", "No worker is running")
+	s.await("run?id=latest", "3 of 6 finalized")
+	s.await(pageOf(idIn(tonight, "111", "ads")), "It has 44 rows")
+	s.await("letters", "1 invalid_row")
+	s.await("loaders", "No loader")
+	if counts := s.proxy.Counts(); len(counts) != 2 || counts[s3test.GetObject] == 0 || counts[s3test.ListObjects] == 0 {
+		t.Errorf("the console's requests were %v", counts)
+	}
 }
 
 func TestTenTabsShareWhatOneReadsFromTheStore(t *testing.T) {
