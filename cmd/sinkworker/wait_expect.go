@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/rowfile"
@@ -123,6 +124,9 @@ func completeExpected(parts partition.Parts, sel partition.Selection) (partition
 
 // expectedParts returns what a line says of an identity.
 func expectedParts(line string) (partition.Parts, error) {
+	if line[0] == '#' || strings.HasPrefix(line, "//") {
+		return partition.Parts{}, errors.New("the file may have no comments; remove this one")
+	}
 	switch line[0] {
 	case '[', '"':
 		return partition.Parts{}, errors.New("give a bare path or a JSON object on each line, with no quotes or array around them")
