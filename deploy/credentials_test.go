@@ -96,12 +96,17 @@ func nkey(t *testing.T) credentials {
 	}
 }
 
-// credsFile has the server trust an operator, which has signed the user's account.
 func credsFile(t *testing.T) credentials {
+	return signedAccount(t, jwt.OperatorLimits{JetStreamLimits: jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, MemoryStorage: jwt.NoLimit}})
+}
+
+// signedAccount has the server trust an operator, which has signed the user's account
+// with the limits on JetStream that are given.
+func signedAccount(t *testing.T, limits jwt.OperatorLimits) credentials {
 	operator := newIdentity(t, nkeys.PrefixByteOperator)
 	system, account := newIdentity(t, nkeys.PrefixByteAccount), newIdentity(t, nkeys.PrefixByteAccount)
 	withJetStream := jwt.NewAccountClaims(account.public)
-	withJetStream.Limits.DiskStorage, withJetStream.Limits.MemoryStorage = jwt.NoLimit, jwt.NoLimit
+	withJetStream.Limits.JetStreamLimits, withJetStream.Limits.JetStreamTieredLimits = limits.JetStreamLimits, limits.JetStreamTieredLimits
 
 	userOf := func(account identity) string {
 		user := newIdentity(t, nkeys.PrefixByteUser)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -92,6 +93,10 @@ func (b *Broker) account(ctx context.Context, replicas int) (account, error) {
 	if len(info.Tiers) > 0 {
 		// An account with a limit for each number of replicas counts a stream once.
 		tierName = "R" + strconv.Itoa(copies)
+		if _, ok := info.Tiers[tierName]; !ok {
+			return account{}, fmt.Errorf("%w: the account has no tier %s; set NATS_REPLICAS to the number in one that it has: %s",
+				ErrUnusable, tierName, strings.Join(slices.Sorted(maps.Keys(info.Tiers)), ", "))
+		}
 		tier, copies = info.Tiers[tierName], 1
 	}
 	acc := account{tier: tierName, limit: tier.Limits.MaxStore, reserved: int64(tier.ReservedStore), copies: int64(copies), room: math.MaxInt64}

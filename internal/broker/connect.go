@@ -54,11 +54,7 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 		// A machine that vanishes sends no reset, so only pings notice.
 		nats.PingInterval(2*time.Second),
 		nats.MaxPingsOutstanding(3),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			if err != nil {
-				log.Warn("lost the broker; reconnecting", "error", explainConnection(err))
-			}
-		}),
+		nats.DisconnectErrHandler(logDisconnects(log)),
 		nats.ClosedHandler(func(nc *nats.Conn) {
 			// After a complaint that it does not know, nats.go closes for good and reports nothing.
 			if err := nc.LastError(); err != nil && strings.Contains(strings.ToLower(err.Error()), "maximum") {
@@ -95,6 +91,24 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 		return nil, fmt.Errorf("connecting to %s: %w; the server does not take the TLS handshake first, so unset NATS_TLS_FIRST", Redact(cfg.URL), err)
 	default:
 		return nil, fmt.Errorf("connecting to %s: %w", Redact(cfg.URL), explainConnection(err))
+	}
+}
+
+// logDisconnects names max_pending if a server keeps hanging up, since it enforces that
+// limit without a word. nats.go makes one call of a handler at a time.
+func logDisconnects(log *slog.Logger) nats.ConnErrHandler {
+	var lastHangUp time.Time
+	return func(_ *nats.Conn, err error) {
+		if err == nil {
+			return
+		}
+		if hungUp(err) {
+			if time.Since(lastHangUp) < time.Minute {
+				err = fmt.Errorf("%w, again; if the server logs Slow Consumer, raise its max_pending to the default, 64MB", err)
+			}
+			lastHangUp = time.Now()
+		}
+		log.Warn("lost the broker; reconnecting", "error", explainConnection(err))
 	}
 }
 
@@ -169,6 +183,8 @@ type Broker struct {
 	// letterRoom and rejectionRoom are what rejections may still take of RAW_DLQ and
 	// of RAW_EVENTS.
 	letterRoom, rejectionRoom allowance
+	// smallPulls is set by shrinkPulls.
+	smallPulls atomic.Pointer[smallPulls]
 	// rights is what the connection's user has been found to have.
 	rights rights
 }

@@ -29,12 +29,12 @@ const (
 	// maxIdleBeats is how many heartbeats in a row may leave a feed where it is, if more is due.
 	// The broker sends them without end while it cannot read one of its files.
 	maxIdleBeats = 15
-	// minPull is the bytes that one pull asks for. Less than two are outstanding,
-	// which is far below the 64 MiB at which the broker drops a connection.
-	minPull = 4 << 20
+	// fullPull is the bytes that one pull asks for. Less than two are outstanding,
+	// which is far below the 64 MiB at which the broker, by default, drops a connection.
+	fullPull = 4 << 20
 	// minMessage is less than any message of RAW counts against a pull.
 	minMessage   = 64
-	maxPullBatch = minPull / minMessage
+	maxPullBatch = fullPull / minMessage
 	// spareInbox is room for the broker's own messages while a reader is busy.
 	spareInbox = 1024
 )
@@ -46,12 +46,12 @@ const (
 // It makes its own pulls. nats.go's would take an extractor's empty message with
 // a header named Status for one of the broker's, and drop it every time.
 type Feed struct {
-	nc         *nats.Conn
-	js         jetstream.JetStream
-	apiSubject func(string) string
-	consumer   string
-	sub        *nats.Subscription
-	inbox      chan *nats.Msg
+	nc       *nats.Conn
+	js       jetstream.JetStream
+	broker   *Broker
+	consumer string
+	sub      *nats.Subscription
+	inbox    chan *nats.Msg
 
 	pull        int    // bytes that each pull asks for
 	batch       int    // messages that each pull asks for, within the server's max_request_batch
@@ -77,16 +77,15 @@ func (b *Broker) OpenFeed(ctx context.Context, shards []int, after uint64) (*Fee
 
 // openFeed takes from cfg which messages to read.
 func (b *Broker) openFeed(ctx context.Context, cfg jetstream.ConsumerConfig) (*Feed, error) {
-	cfg.Name, cfg.AckPolicy, cfg.InactiveThreshold = "sinkworker-"+rand.Text(), jetstream.AckNonePolicy, feedPatience
-	cfg.MemoryStorage, cfg.Replicas = true, 1
-	consumer, err := b.js.CreateConsumer(ctx, RawStream, cfg)
+	cfg.Name, cfg.InactiveThreshold = "sinkworker-"+rand.Text(), feedPatience
+	consumer, err := b.createReader(ctx, RawStream, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("creating a consumer of %s: %w", RawStream, Explain(err))
 	}
 	info := consumer.CachedInfo()
 	f := &Feed{
-		nc: b.nc, js: b.js, apiSubject: b.apiSubject, consumer: cfg.Name, backlog: info.NumPending,
-		position: max(cfg.OptStartSeq, 1) - 1, pull: max(minPull, int(b.nc.MaxPayload())+64<<10),
+		nc: b.nc, js: b.js, broker: b, consumer: cfg.Name, backlog: info.NumPending,
+		position: max(cfg.OptStartSeq, 1) - 1, pull: b.pullSize(),
 		batch:   min(cmp.Or(info.Config.MaxRequestBatch, maxPullBatch), maxPullBatch),
 		silence: time.NewTimer(feedSilence), reconnects: b.nc.Stats().Reconnects,
 	}
@@ -100,9 +99,12 @@ func (b *Broker) openFeed(ctx context.Context, cfg jetstream.ConsumerConfig) (*F
 // Close deletes the consumer without waiting. If that fails, the broker deletes
 // it once it has been idle.
 func (f *Feed) Close() {
+	if f.lostConnection() && f.delivered < f.backlog {
+		f.broker.shrinkPulls(f.pull)
+	}
 	f.silence.Stop()
 	_ = f.sub.Unsubscribe()
-	_ = f.nc.PublishRequest(f.apiSubject("CONSUMER.DELETE."+RawStream+"."+f.consumer), f.sub.Subject, nil)
+	_ = f.nc.PublishRequest(f.broker.apiSubject("CONSUMER.DELETE."+RawStream+"."+f.consumer), f.sub.Subject, nil)
 }
 
 // Position returns a sequence up to which Read has returned every message of the
@@ -176,7 +178,7 @@ func (f *Feed) Exists(ctx context.Context) error {
 
 // checkAlive returns nil if the consumer has something to send, or a pull to answer.
 func (f *Feed) checkAlive(ctx context.Context) error {
-	if !f.nc.IsConnected() || f.nc.Stats().Reconnects != f.reconnects {
+	if f.lostConnection() {
 		return nats.ErrDisconnected // Deliveries may have been lost with the connection.
 	}
 	consumer, err := f.js.Consumer(ctx, RawStream, f.consumer)
@@ -189,14 +191,19 @@ func (f *Feed) checkAlive(ctx context.Context) error {
 	return nil
 }
 
+func (f *Feed) lostConnection() bool {
+	return !f.nc.IsConnected() || f.nc.Stats().Reconnects != f.reconnects
+}
+
 func (f *Feed) refill() error {
 	if f.outstanding >= f.pull {
 		return nil
 	}
+	f.pull = max(f.pull, f.broker.pullSize())
 	f.outstanding += f.pull
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
 		f.batch, f.pull, pullExpiry, feedHeartbeat)
-	return f.nc.PublishRequest(f.apiSubject("CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer), f.sub.Subject, request)
+	return f.nc.PublishRequest(f.broker.apiSubject("CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer), f.sub.Subject, request)
 }
 
 func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, error) {
@@ -236,7 +243,7 @@ func (f *Feed) control(msg *nats.Msg) error {
 	}
 	f.outstanding -= unused
 	if status != "408" && unused == f.pull {
-		f.pull *= 2 // The message was stored under a higher max_payload.
+		f.pull *= 2 // Pulls have been shrunk, or the message was stored under a higher max_payload.
 	}
 	return nil
 }

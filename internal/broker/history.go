@@ -80,18 +80,16 @@ func (b *Broker) AllEvents(ctx context.Context, first, last uint64) iter.Seq2[ev
 
 // consumeEvents stops quietly at any failure, and at a delivery that went missing.
 func (b *Broker) consumeEvents(ctx context.Context, first, last uint64) iter.Seq[events.Stored] {
-	const fetchBytes = 4 << 20
 	return func(yield func(events.Stored) bool) {
-		consumer, err := b.js.CreateConsumer(ctx, EventsStream, jetstream.ConsumerConfig{
-			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
-			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 10 * time.Second,
+		consumer, err := b.createReader(ctx, EventsStream, jetstream.ConsumerConfig{
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first, InactiveThreshold: 10 * time.Second,
 		})
 		if err != nil {
 			return
 		}
 		defer b.js.DeleteConsumer(ctx, EventsStream, consumer.CachedInfo().Name) //nolint:errcheck // It expires.
 		batch := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, 10_000)
-		messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, max(fetchBytes, 2*int(b.nc.MaxPayload()))))
+		messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, max(b.pullSize(), 2*int(b.nc.MaxPayload()))))
 		if err != nil {
 			return
 		}

@@ -29,9 +29,8 @@ func (b *Broker) count(ctx context.Context, stream string, from uint64, filters 
 	if b.mayOnlyLook(ctx) {
 		return b.countBySubject(ctx, stream, filters)
 	}
-	consumer, err := b.js.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{
+	consumer, err := b.createReader(ctx, stream, jetstream.ConsumerConfig{
 		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
 	})
 	if hasCode(err, codeTooManyConsumers) {
 		return b.countBySubject(ctx, stream, filters)

@@ -1,0 +1,54 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// This file fits the consumers that only read to what the server and the account allow.
+
+// createReader creates a consumer that needs no acknowledgements and keeps nothing on disk. It
+// has one replica, unless the account has no tier for that; then it has as many as its stream.
+func (b *Broker) createReader(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	cfg.AckPolicy, cfg.MemoryStorage, cfg.Replicas = jetstream.AckNonePolicy, true, 1
+	consumer, err := b.js.CreateConsumer(ctx, stream, cfg)
+	if !hasCode(err, codeNoTier) {
+		return consumer, err
+	}
+	info, err := b.streamInfo(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Replicas = info.Config.Replicas
+	return b.js.CreateConsumer(ctx, stream, cfg)
+}
+
+// A server drops a connection for which it holds more than its max_pending, and tells the
+// client neither the limit nor the reason. So a feed that loses its connection during a
+// backlog is followed by feeds that ask for less. The cause may have been another, so
+// they do that only for a while.
+const (
+	smallestPull  = 64 << 10
+	smallPullTime = 10 * time.Minute
+)
+
+// smallPulls is how many bytes a pull asks for, until a time.
+type smallPulls struct {
+	bytes int
+	until time.Time
+}
+
+// pullSize returns how many bytes a pull should ask for now.
+func (b *Broker) pullSize() int {
+	if small := b.smallPulls.Load(); small != nil && time.Now().Before(small.until) {
+		return small.bytes
+	}
+	return max(fullPull, int(b.nc.MaxPayload())+64<<10)
+}
+
+// shrinkPulls takes the news that the connection was lost under pulls of so many bytes.
+func (b *Broker) shrinkPulls(bytes int) {
+	b.smallPulls.Store(&smallPulls{bytes: max(bytes/4, smallestPull), until: time.Now().Add(smallPullTime)})
+}
