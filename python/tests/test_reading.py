@@ -80,6 +80,12 @@ def test_strays_and_unfinished_folders_are_not_listed(lay, tmp_path):
     assert sink.list_partitions(KEY) == [RUN]
 
 
+PAGES = {
+    "text": b"rule 7 forbids\n\x1b this" + b" host" * 1000,
+    "html": b"<html><style>p {}</style><hr>rule 7 <b>forbids</b> \x1b this&#32;host</html>",
+}
+
+
 class FailingS3(http.server.BaseHTTPRequestHandler):
     """Cuts each download of the payload short. Real servers are in client/scenarios, and cannot be made to."""
 
@@ -87,6 +93,8 @@ class FailingS3(http.server.BaseHTTPRequestHandler):
         bucket, _, name = self.path[1:].replace("%3D", "=").replace("%3A", ":").partition("/")
         if "Credential=revoked/" in self.headers["Authorization"]:
             self.answer(403, b"<Error><Code>InvalidAccessKeyId</Code></Error>")
+        elif bucket in PAGES:
+            self.answer(403, PAGES[bucket])
         elif bucket != "ads":
             self.answer(403 if bucket == "AccessDenied" else 404, f"<Error><Code>{bucket}</Code></Error>".encode())
         elif name == f"{FOLDER}/metadata.json":
@@ -130,6 +138,13 @@ def test_a_download_resumes_where_it_was_cut(bucket):
 def test_the_endpoint_may_come_from_the_variables_of_aws(bucket, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", bucket.endpoint)
     assert rows_of(bucket("ads", RAW_SINK_ENDPOINT_URL=""), KEY) == ROWS
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_proxys_refusal_keeps_its_words(bucket, page):
+    with pytest.raises(OSError, match=r"403.*rule 7 forbids \\x1b this host") as raised:
+        bucket(page).open_partition(KEY, RUN)
+    assert len(str(raised.value)) < 1000
 
 
 @pytest.mark.parametrize("variable", ["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"])

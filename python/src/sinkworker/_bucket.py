@@ -1,13 +1,18 @@
 """A store in a bucket of S3, or of a service like it."""
 
 import contextlib
+import functools
+import html
 import io
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Literal
 
 import boto3
+from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
@@ -20,6 +25,9 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
+_PAGE_BYTES = 64 << 10
+_PAGE_CHARACTERS = 400
+_MARKUP = re.compile(r"(?is)<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<[^<>]*>")
 _SHARED_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 _ADDRESSING_STYLES: dict[bool | None, Literal["path", "virtual", "auto"]] = {
     True: "path",
@@ -67,7 +75,24 @@ def _new_client(settings: BucketSettings) -> "S3Client":
         connect_timeout=10,
         max_pool_connections=64,
     )
-    return session.client("s3", session.region_name or "us-east-1", endpoint_url=settings.endpoint, config=config)
+    client = session.client("s3", session.region_name or "us-east-1", endpoint_url=settings.endpoint, config=config)
+    client.meta.events.register("after-call.s3", functools.partial(_quote_foreign_refusal, session))
+    return client
+
+
+def _quote_foreign_refusal(
+    session: boto3.Session, http_response: AWSResponse, parsed: dict[str, object], **_: object
+) -> None:
+    """Keep the words of a refusal that is not S3's XML, such as a proxy's page. boto3 drops them."""
+    if http_response.status_code < HTTPStatus.MULTIPLE_CHOICES or b"<Code>" in http_response.content:
+        return
+    page = http_response.content[:_PAGE_BYTES].decode(errors="replace").strip()
+    if page.startswith("<"):
+        page = html.unescape(_MARKUP.sub(" ", page))
+    if (keys := session.get_credentials()) and keys.token:  # A page may repeat the request's headers.
+        page = page.replace(keys.token, "[secret]")
+    if words := " ".join(page.split()):
+        parsed["Error"] = {"Code": str(http_response.status_code), "Message": repr(words[:_PAGE_CHARACTERS])}
 
 
 def _read_shared_files() -> dict[str, bytes]:
