@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,5 +52,30 @@ func TestASilentConsumerThatWillNeverSendIsGivenUpSoon(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		})
+	}
+}
+
+func TestAScanOutlastsTheLossOfItsFirstPull(t *testing.T) {
+	t.Parallel()
+	b, _ := start(t)
+	sent := []uint64{send(t, b, 1, nil), send(t, b, 2, nil)}
+	raw, err := b.Raw(t.Context())
+	must(t, err)
+	opened := 0
+	open := func() (*Feed, error) {
+		feed, err := b.OpenFeed(t.Context(), nil, 0)
+		opened++
+		if err == nil && opened == 1 {
+			feed.outstanding = feed.pull
+		}
+		return feed, err
+	}
+	var got []uint64
+	for msg, err := range scanFeeds(t.Context(), raw, open) {
+		must(t, err)
+		got = append(got, msg.Sequence)
+	}
+	if !slices.Equal(got, sent) {
+		t.Errorf("got %v, want %v", got, sent)
 	}
 }

@@ -90,27 +90,40 @@ func (b *Broker) consumeOne(ctx context.Context, raw Raw, req getRequest) (event
 // scan yields what a consumer of RAW delivers, until it has come as far as the stream's
 // leader was in raw. The consumer may be on a replica that lags.
 func (b *Broker) scan(ctx context.Context, raw Raw, cfg jetstream.ConsumerConfig) iter.Seq2[events.Message, error] {
-	return func(yield func(events.Message, error) bool) {
+	return scanFeeds(ctx, raw, func() (*Feed, error) {
 		if b.mayOnlyLook(ctx) {
-			yield(events.Message{}, errNeedsConsumer)
-			return
+			return nil, errNeedsConsumer
 		}
-		feed, err := b.openFeed(ctx, cfg)
+		return b.openFeed(ctx, cfg)
+	})
+}
+
+// scanFeeds replaces a feed that fails before its first message. In a cluster, a new consumer's
+// first pull is lost if it comes before the word of where that consumer is.
+func scanFeeds(ctx context.Context, raw Raw, open func() (*Feed, error)) iter.Seq2[events.Message, error] {
+	return func(yield func(events.Message, error) bool) {
+		err := retry.Policy{Tries: 5}.Do(ctx, func() error {
+			feed, err := open()
+			if err != nil {
+				return err
+			}
+			defer feed.Close()
+			feed.due = raw.Last
+			for feed.position < raw.Last && (raw.Replicated || feed.delivered < feed.backlog) {
+				begun := feed.delivered > 0
+				switch batch, err := feed.Read(ctx, make([]events.Message, 0, 1)); {
+				case err != nil && begun:
+					return retry.Final(err)
+				case err != nil:
+					return err
+				case len(batch) > 0 && !yield(batch[0], nil):
+					return nil
+				}
+			}
+			return nil
+		})
 		if err != nil {
 			yield(events.Message{}, err)
-			return
-		}
-		defer feed.Close()
-		feed.due = raw.Last
-		for feed.position < raw.Last && (raw.Replicated || feed.delivered < feed.backlog) {
-			batch, err := feed.Read(ctx, make([]events.Message, 0, 1))
-			if err != nil {
-				yield(events.Message{}, err)
-				return
-			}
-			if len(batch) > 0 && !yield(batch[0], nil) {
-				return
-			}
 		}
 	}
 }
