@@ -23,7 +23,8 @@ to the system's temporary folder, so set TMPDIR to measure another disk.
 
 Scenarios:
   drain      One worker empties a full broker. The limit is the slower of (a) reading
-             the stream and discarding it and (b) writing the same files from memory.
+             the stream and discarding it and (b) writing the same files from memory,
+             with one sync at the end.
   memory     Time and peak memory under 256 file descriptors, as loads grow tenfold.
   delay      Small partitions a second, with S3 storage delayed 50 ms a request.
   scale-out  Four workers against one, with that delay and capped concurrency.
@@ -31,6 +32,7 @@ Scenarios:
   client     From the Go client to the event, with and without wire compression.
   history    runs, where and wait for the last of 365 runs, with 1,000,000 partitions recorded.
   isolation  Good partitions a second, with 10,000 parked and a flood of bad messages.
+  idle       What 4 and 16 workers cost while nothing is sent.
   console    The console's page of a run of 100,000 partitions, and what open tabs cost a bucket.`,
 		Example: `  go run ./loadtest bench
   go run ./loadtest bench --workload batched --backend disk,minio --no-baseline --cpu-profile profiles

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/loadtest/wire"
@@ -23,12 +24,17 @@ func consumeRowByRow(ctx context.Context, at *site, l load) (time.Duration, erro
 		open[p.Attempt.ID.Tokens()] = &files{folder: p.Attempt.ID.Path()}
 	}
 	write := durableWriter(at.storage)
+	decoder, err := zstd.NewReader(nil)
+	if err != nil {
+		return 0, err
+	}
+	defer decoder.Close()
 
 	config := jetstream.ConsumerConfig{Durable: "baseline", AckPolicy: jetstream.AckExplicitPolicy, AckWait: time.Hour}
 	elapsed, err := consumeAll(ctx, at.js, config, func(msg jetstream.Msg) error {
 		_, subject, _ := strings.Cut(msg.Subject(), ".raw.")
 		if partition, isRows := strings.CutSuffix(subject, ".rows"); isRows {
-			if err := appendRows(open[partition], msg.Data()); err != nil {
+			if err := appendRows(open[partition], msg, decoder); err != nil {
 				return err
 			}
 			return msg.Ack()
@@ -51,7 +57,13 @@ func consumeRowByRow(ctx context.Context, at *site, l load) (time.Duration, erro
 	return elapsed, err
 }
 
-func appendRows(f *files, body []byte) error {
+func appendRows(f *files, msg jetstream.Msg, decoder *zstd.Decoder) (err error) {
+	body := msg.Data()
+	if msg.Headers().Get("Content-Encoding") == "zstd" {
+		if body, err = decoder.DecodeAll(body, nil); err != nil {
+			return err
+		}
+	}
 	for line := range bytes.Lines(body) {
 		var row map[string]json.RawMessage
 		if err := json.Unmarshal(line, &row); err != nil {

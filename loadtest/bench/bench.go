@@ -54,6 +54,7 @@ var scenarios = []scenario{
 	{"client", (*bench).clientScenario},
 	{"history", (*bench).historyScenario},
 	{"isolation", (*bench).isolationScenario},
+	{"idle", (*bench).idleScenario},
 	{"console", (*bench).consoleScenario},
 }
 

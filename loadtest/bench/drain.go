@@ -17,6 +17,7 @@ var workloads = []workload{
 	{"single", func(b *bench) load { return interleaved(64, b.scaled(4000), 1) }},
 	{"batched", func(b *bench) load { return interleaved(64, b.scaled(32_000), batchRows) }},
 	{"small", func(b *bench) load { return small(b.scaled(5000)) }},
+	{"realistic", func(b *bench) load { return realistic(b.scaled(1000)) }},
 }
 
 // Workloads returns the names that Options.Workloads takes.

@@ -3,11 +3,16 @@ package bench
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
@@ -57,7 +62,8 @@ func consumeAll(ctx context.Context, js jetstream.JetStream, config jetstream.Co
 	}
 }
 
-// writeFromMemory is the storage's limit: 32 goroutines write finished files.
+// writeFromMemory is the storage's limit: 32 goroutines write finished files, and then a disk
+// is synced once.
 func writeFromMemory(ctx context.Context, at *site, l load) (time.Duration, error) {
 	all := make([]files, len(l.Partitions))
 	for i, p := range l.Partitions {
@@ -74,6 +80,10 @@ func writeFromMemory(ctx context.Context, at *site, l load) (time.Duration, erro
 	}
 
 	write := durableWriter(at.storage)
+	disk, onDisk := at.storage.(*stores.Disk)
+	if onDisk {
+		write = func(_ context.Context, f files) error { return writeUnsynced(filepath.Join(disk.Path, f.folder), f) }
+	}
 	began := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(writers)
@@ -81,5 +91,14 @@ func writeFromMemory(ctx context.Context, at *site, l load) (time.Duration, erro
 		group.Go(func() error { return write(ctx, f) })
 	}
 	err := group.Wait()
+	if onDisk {
+		syscall.Sync()
+	}
 	return time.Since(began), err
+}
+
+func writeUnsynced(dir string, f files) error {
+	return errors.Join(os.MkdirAll(dir, 0o755),
+		os.WriteFile(filepath.Join(dir, wire.PayloadFile), f.payload, 0o644),
+		os.WriteFile(filepath.Join(dir, wire.MetadataFile), f.metadata, 0o644))
 }

@@ -1,4 +1,4 @@
-// Package gaql makes rows shaped like a Google Ads report, about 330 bytes each.
+// Package gaql makes rows shaped like a Google Ads report.
 // A row depends only on its report's seed and its index, so what was sent can
 // be made again instead of kept.
 package gaql
@@ -14,12 +14,18 @@ import (
 type Report struct {
 	Seed uint64
 	Rows int
+	// Nested rows are about 1,150 bytes each, and flat ones 330.
+	Nested bool
 }
 
 // Append appends the rows from index from up to to, each with its newline.
 func (r Report) Append(dst []byte, from, to int) []byte {
 	for i := from; i < to; i++ {
-		dst = appendRow(dst, r.Seed, i)
+		if r.Nested {
+			dst = appendAd(dst, r.Seed, i)
+		} else {
+			dst = appendRow(dst, r.Seed, i)
+		}
 	}
 	return dst
 }
