@@ -14,14 +14,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 const (
 	statusHeader      = "Status"
 	descriptionHeader = "Description"
 
-	feedHeartbeat = 200 * time.Millisecond
-	// After each feedSilence without a word, the broker is asked whether the consumer is
+	// Heartbeats move the position, and so let the stream be trimmed. A feed that has stood
+	// still for maxIdleBeats of them asks for fewer.
+	feedHeartbeat, idleHeartbeat = 200 * time.Millisecond, time.Second
+	// After each feedSilence past a heartbeat's time, the broker is asked whether the consumer is
 	// alive. Even so it is given up after feedPatience, as the broker gives up an idle one.
 	feedSilence  = time.Second
 	feedPatience = 30 * time.Second
@@ -59,8 +62,9 @@ type Feed struct {
 	outstanding int    // bytes asked for and not yet received
 	delivered   uint64 // the consumer's sequence
 	position    uint64
-	due         uint64 // a sequence that the stream is known to have reached, or 0
-	idleBeats   int    // heartbeats since the position last moved
+	due         uint64        // a sequence that the stream is known to have reached, or 0
+	idleBeats   int           // heartbeats since the position last moved
+	heartbeat   time.Duration // that of the latest pull
 	silence     *time.Timer
 	reconnects  uint64 // the connection's count when the feed was opened
 }
@@ -152,8 +156,8 @@ func (f *Feed) Read(ctx context.Context, batch []events.Message) ([]events.Messa
 // await returns the next delivery or heartbeat. Those of a busy broker can be seconds
 // late, because it sends nothing for a stream while it stores a queue of its messages.
 func (f *Feed) await(ctx context.Context) (*nats.Msg, error) {
-	for range feedPatience / feedSilence {
-		f.silence.Reset(feedSilence)
+	for range feedPatience / (f.heartbeat + feedSilence) {
+		f.silence.Reset(f.heartbeat + feedSilence)
 		select {
 		case msg := <-f.inbox:
 			return msg, nil
@@ -201,8 +205,12 @@ func (f *Feed) refill() error {
 	}
 	f.pull = max(f.pull, f.broker.pullSize())
 	f.outstanding += f.pull
+	f.heartbeat = feedHeartbeat
+	if f.idleBeats > maxIdleBeats {
+		f.heartbeat = idleHeartbeat
+	}
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
-		f.batch, f.pull, pullExpiry, feedHeartbeat)
+		f.batch, f.pull, pullExpiry, f.heartbeat)
 	return f.nc.PublishRequest(f.broker.apiSubject("CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer), f.sub.Subject, request)
 }
 
@@ -256,7 +264,7 @@ func (f *Feed) beat(searched uint64) error {
 	}
 	f.idleBeats++
 	if f.position < f.due && f.idleBeats > maxIdleBeats {
-		return fmt.Errorf("stream %s goes up to sequence %d, and the broker gives nothing after %d; see its log", RawStream, f.due, f.position)
+		return retry.Final(fmt.Errorf("stream %s goes up to sequence %d, and the broker gives nothing after %d; see its log", RawStream, f.due, f.position))
 	}
 	return nil
 }

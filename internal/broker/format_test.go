@@ -37,7 +37,7 @@ func TestStateOfFormat1IsRead(t *testing.T) {
 		Stamp: worker.Stamp, ID: "am3lwgfvsd", Host: "worker-1", Joined: 1798171448258001, StoreID: "MFRGGZDFMZTWQ2LKNNWG23TPOB",
 		StoreURI: "s3://ads/raw", Compression: "none", LeaseTimeout: 10 * time.Second, Open: 2, Backlog: 40, BacklogAge: time.Second,
 	}
-	if worker != want {
+	if !reflect.DeepEqual(worker, want) {
 		t.Errorf("the worker is %+v", worker)
 	}
 }

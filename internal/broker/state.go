@@ -132,6 +132,20 @@ func (b *Broker) State(ctx context.Context) (rawstate.Listing, error) {
 	}
 }
 
+// KeysWrittenAfter counts the keys whose revision is above the given one, which must not be
+// the bucket's last. Any replica may answer.
+func (b *Broker) KeysWrittenAfter(ctx context.Context, revision uint64) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":1}`, revision+1, stateSubject(">"))
+	first, err := b.nc.RequestWithContext(ctx, b.apiSubject("DIRECT.GET."+stateStream), request)
+	if err != nil {
+		return 0, err
+	}
+	others, err := strconv.Atoi(first.Header.Get("Nats-Num-Pending"))
+	return 1 + others, err
+}
+
 func addToListing(s rawstate.Listing, msg *nats.Msg) error {
 	var stamp rawstate.Stamp
 	var err error

@@ -22,12 +22,18 @@ type balancer struct {
 
 	self   rawstate.Worker
 	roster *lease.Roster
-	// observed is when the roster last got a listing.
-	observed time.Time
+	// beats are this worker's latest heartbeats, oldest first.
+	beats []heartbeat
 	// owners runs a goroutine for each shard.
 	owners *sched.Group
 	// logged is the number of shards last logged.
 	logged int
+}
+
+// heartbeat is a write of this worker's key, and when that began.
+type heartbeat struct {
+	revision uint64
+	began    time.Time
 }
 
 func newBalancer(env *environment, e *engine, ev *evidence, self rawstate.Worker) *balancer {
@@ -39,8 +45,15 @@ func (b *balancer) run(ctx context.Context) error {
 	b.owners, ctx = sched.NewGroup(ctx, b.env.scheduler)
 	b.owners.Go(func() error {
 		defer b.leave(ctx)
-		return sched.Every(ctx, b.env.scheduler, min(b.env.config.LeaseTimeout/8, 400*time.Millisecond), func() error {
-			return b.env.brokerCalls.Retry(ctx, func() error { return b.balance(ctx) })
+		timeout := b.env.config.LeaseTimeout
+		return b.env.rest.every(ctx, min(timeout/8, 400*time.Millisecond), timeout/4, func() error {
+			return b.env.brokerCalls.Retry(ctx, func() error {
+				err := b.beat(ctx)
+				if err != nil {
+					b.env.rest.stir()
+				}
+				return err
+			})
 		})
 	})
 	return b.owners.Wait()
@@ -55,10 +68,79 @@ func (b *balancer) leave(ctx context.Context) {
 	}
 }
 
-func (b *balancer) balance(ctx context.Context) error {
-	if err := b.observe(ctx); err != nil {
+// beat writes the heartbeat, and looks at the other keys.
+func (b *balancer) beat(ctx context.Context) (err error) {
+	backlog := b.env.backlog.latest()
+	b.self.Open, b.self.Backlog, b.self.BacklogAge = backlog.open, backlog.messages, backlog.age
+	b.self.Shards, _ = b.engine.owned()
+	latest := heartbeat{began: b.env.scheduler.Now()}
+	if latest.revision, err = b.env.broker.PutWorker(ctx, b.self); err != nil {
 		return err
 	}
+	if b.self.Joined == 0 {
+		b.self.Joined = latest.revision
+	}
+	if b.mayRestOn(ctx) {
+		b.roster.Pass(b.record(latest))
+		b.extendLeases(latest)
+		return nil
+	}
+
+	listing, err := b.listSince(ctx, latest.revision)
+	if err != nil {
+		return err
+	}
+	if b.beats == nil {
+		b.warnOfAnotherStore(listing)
+	}
+	b.roster.Observe(listing, b.record(latest))
+	b.extendLeases(latest)
+	if b.roster.Settled(b.shards) && backlog.open+backlog.parked == 0 {
+		b.env.rest.beginAfter(b.env.config.LeaseTimeout)
+	}
+	return b.balance(ctx)
+}
+
+// record adds to beats, and returns the time since the one before. The first that it keeps will,
+// at the next beat of a rest, be older than any live worker's latest.
+func (b *balancer) record(latest heartbeat) (elapsed time.Duration) {
+	if n := len(b.beats); n > 0 {
+		elapsed = max(b.env.scheduler.Now().Sub(b.beats[n-1].began), 0)
+	}
+	b.beats = append(b.beats, latest)
+	for len(b.beats) > 1 && latest.began.Sub(b.beats[1].began).Abs() >= b.env.config.LeaseTimeout/5 {
+		b.beats = b.beats[1:]
+	}
+	return elapsed
+}
+
+// mayRestOn reports whether the worker rests, and a count shows that it need not list the keys:
+// since two heartbeats ago, as many have been written as there are workers. A worker that died
+// would make them fewer, and one that joined, or a shard that moved, more.
+func (b *balancer) mayRestOn(ctx context.Context) bool {
+	if b.env.rest.current() == nil {
+		return false
+	}
+	written, err := b.env.broker.KeysWrittenAfter(ctx, b.beats[0].revision)
+	late := b.env.scheduler.Now().Sub(b.beats[len(b.beats)-1].began).Abs() > b.env.config.LeaseTimeout/3
+	if err != nil || written != b.roster.Workers() || late {
+		b.env.rest.stir()
+		return false
+	}
+	return true
+}
+
+func (b *balancer) extendLeases(latest heartbeat) {
+	_, staying := b.engine.owned()
+	for _, sh := range staying {
+		if b.roster.Extends(sh.number, sh.lease.Token()) {
+			sh.lease.Extend(latest.began)
+		}
+	}
+}
+
+// balance acts on what the roster has just been shown.
+func (b *balancer) balance(ctx context.Context) error {
 	b.env.settled.Store(b.roster.LowestCheckpoint(b.shards))
 	b.env.mayPark.Store(b.roster.AllPark())
 	quota, err := b.roster.Quota(b.shards)
@@ -87,30 +169,6 @@ func (b *balancer) balance(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// observe writes the heartbeat, and gives the roster a listing that includes it.
-func (b *balancer) observe(ctx context.Context) error {
-	backlog := b.env.backlog.latest()
-	b.self.Open, b.self.Backlog, b.self.BacklogAge = backlog.open, backlog.messages, backlog.age
-	revision, err := b.env.broker.PutWorker(ctx, b.self)
-	if err != nil {
-		return err
-	}
-	if b.self.Joined == 0 {
-		b.self.Joined = revision
-	}
-	listing, err := b.listSince(ctx, revision)
-	if err != nil {
-		return err
-	}
-	if b.observed.IsZero() {
-		b.warnOfAnotherStore(listing)
-	}
-	now := b.env.scheduler.Now()
-	b.roster.Observe(listing, now.Sub(b.observed))
-	b.observed = now
-	return nil
 }
 
 // listSince lists the state until a replica answers that has this worker's heartbeat at the
@@ -151,11 +209,11 @@ func (b *balancer) acquire(ctx context.Context, owned []int, n int) error {
 			continue
 		}
 		n--
-		claim := lease.Claim{Shard: number, Worker: b.self.ID, Token: randomID(b.env.scheduler, 26), Expired: expired, Timeout: b.env.config.LeaseTimeout}
+		claim := lease.Claim{Shard: number, Worker: b.self.ID, Token: sched.RandomText(b.env.scheduler, 26), Expired: expired, Timeout: b.env.config.LeaseTimeout}
 		claims.Go(func() error {
 			l, err := lease.Acquire(ctx, b.env.broker, b.env.scheduler, claim)
 			if l != nil {
-				o := owner{b.env, b.engine, b.evidence, b.engine.add(l, fence{l, b.evidence})}
+				o := owner{b.env, b.engine, b.evidence, b.engine.add(l, b.evidence)}
 				b.owners.Go(func() error { return o.run(ctx) })
 			}
 			return err
@@ -164,6 +222,7 @@ func (b *balancer) acquire(ctx context.Context, owned []int, n int) error {
 	err := claims.Wait()
 	if now, _ := b.engine.owned(); !slices.Equal(now, owned) {
 		b.engine.restart.Send()
+		b.engine.unsurveyed.Send()
 	}
 	return err
 }

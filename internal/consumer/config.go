@@ -74,6 +74,7 @@ type Broker interface {
 	Trim(ctx context.Context, last uint64) error
 
 	State(ctx context.Context) (rawstate.Listing, error)
+	KeysWrittenAfter(ctx context.Context, revision uint64) (int, error)
 	PutWorker(ctx context.Context, state rawstate.Worker) (uint64, error)
 	ForgetWorker(ctx context.Context, state rawstate.Worker) error
 }

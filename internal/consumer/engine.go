@@ -21,6 +21,7 @@ var errOvertaken = errors.New("messages that it had not let go of are gone from 
 type ownedShard struct {
 	number int
 	lease  *lease.Lease
+	survey *survey
 	fence  assembler.Fence
 	// ctx ends when the shard's assemblers must stop.
 	ctx  context.Context
@@ -46,6 +47,8 @@ type engine struct {
 	runners    *sched.Group
 	// restart has the reader start afresh, and room tells it that the inboxes have shrunk.
 	restart, room sched.Signal
+	// unsurveyed tells that a shard needs a survey.
+	unsurveyed sched.Signal
 
 	mu         sync.Mutex
 	dispatcher *dispatch.Dispatcher
@@ -56,7 +59,7 @@ type engine struct {
 func newEngine(env *environment, assembling *assembler.Shared, shards int) *engine {
 	runners, _ := sched.NewGroup(context.Background(), env.scheduler)
 	return &engine{
-		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(),
+		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(), unsurveyed: sched.NewSignal(),
 		shards: map[int]*ownedShard{},
 		dispatcher: dispatch.New(dispatch.Config{
 			Shards: shards, CheckpointInterval: env.config.CheckpointInterval, GapTimeout: env.config.GapTimeout, Silence: env.config.LeaseTimeout,
@@ -148,8 +151,9 @@ func (e *engine) runJob(j job) (next job, more bool) {
 }
 
 // add begins a shard at its lease's checkpoint. The caller must restart the reader.
-func (e *engine) add(l *lease.Lease, f assembler.Fence) *ownedShard {
-	sh := &ownedShard{number: l.Shard(), lease: l, fence: f, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Partition{}}
+func (e *engine) add(l *lease.Lease, ev *evidence) *ownedShard {
+	s := &survey{wanted: e.unsurveyed}
+	sh := &ownedShard{number: l.Shard(), lease: l, survey: s, fence: fence{l, ev, s}, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Partition{}}
 	sh.ctx, sh.stop = context.WithCancelCause(context.Background())
 	e.mu.Lock()
 	defer e.unlock()

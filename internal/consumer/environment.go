@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"sync/atomic"
@@ -23,6 +24,7 @@ type environment struct {
 	log                       *slog.Logger
 	instruments               *instruments.Instruments
 	storageCalls, brokerCalls *dependency.Dependency
+	rest                      *rest
 
 	// The rest is what the goroutines have found out. Any of them may read it.
 
@@ -39,17 +41,12 @@ type environment struct {
 	swept atomic.Pointer[sink.Swept]
 }
 
+// everyTick is sched.Every for work that time can make due, though not while the worker rests.
+func (env *environment) everyTick(ctx context.Context, work func() error) error {
+	return env.rest.every(ctx, env.config.tickInterval(), env.config.LeaseTimeout*3/4, work)
+}
+
 // isFatal reports whether only an operator can cure err.
 func isFatal(err error) bool {
 	return errors.Is(err, broker.ErrUnusable) || errors.Is(err, lease.ErrCannotJoin)
-}
-
-// randomID returns a name that nothing else has.
-func randomID(s sched.Scheduler, length int) string {
-	const alphabet = "abcdefghijklmnopqrstuvwxyz234567"
-	id := make([]byte, length)
-	for i := range id {
-		id[i] = alphabet[s.Random(int64(len(alphabet)))]
-	}
-	return string(id)
 }

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/sched"
@@ -17,7 +18,7 @@ type maintenance struct {
 }
 
 func (m maintenance) tick(ctx context.Context) error {
-	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
+	return m.env.everyTick(ctx, func() error {
 		m.engine.tick()
 		return nil
 	})
@@ -25,11 +26,14 @@ func (m maintenance) tick(ctx context.Context) error {
 
 // watchStream keeps the stream's state fresh, and trims the stream.
 func (m maintenance) watchStream(ctx context.Context) error {
-	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
+	return m.env.everyTick(ctx, func() error {
 		return m.env.brokerCalls.Retry(ctx, func() error {
 			raw, err := m.evidence.stream.inspect(ctx)
 			if err != nil {
 				return err
+			}
+			if raw.First <= raw.Last {
+				m.env.rest.stir()
 			}
 			m.env.backlog.measure(m.engine.summary(), raw, m.env.scheduler.Now())
 			if last := m.evidence.limit(m.env.settled.Load()); last >= raw.First && m.engine.doesChores() {
@@ -55,7 +59,7 @@ func (m maintenance) trim(ctx context.Context, last uint64) error {
 // or one a tick while the stream needs the room.
 func (m maintenance) secure(ctx context.Context) error {
 	var next time.Time
-	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
+	return m.env.everyTick(ctx, func() error {
 		now := m.env.scheduler.Now()
 		if now.Before(next) && m.env.raw.Load().Usage < 0.5 {
 			return nil
@@ -75,7 +79,7 @@ func (m maintenance) secure(ctx context.Context) error {
 // timeout, in which an operator may be creating one, or a cluster electing.
 func (m maintenance) restoreAssets(ctx context.Context) error {
 	config := m.env.config
-	return sched.Every(ctx, m.env.scheduler, config.LeaseTimeout/4, func() error {
+	return m.env.rest.every(ctx, config.LeaseTimeout/4, config.CheckpointInterval, func() error {
 		if failing, _ := m.env.brokerCalls.Trouble(); failing < config.LeaseTimeout {
 			return nil
 		}
@@ -86,6 +90,35 @@ func (m maintenance) restoreAssets(ctx context.Context) error {
 	})
 }
 
+// survey lists the staging for the shards that are new, or whose leases have lapsed. Until it
+// has, each of their partitions lists its own.
+func (m maintenance) survey(ctx context.Context) error {
+	for {
+		if err := m.env.scheduler.Wait(ctx, m.engine.unsurveyed); err != nil {
+			return err
+		}
+		_, staying := m.engine.owned()
+		staying = slices.DeleteFunc(staying, func(sh *ownedShard) bool { return sh.survey.holds() })
+		if len(staying) == 0 {
+			continue
+		}
+		lapses := make([]func() bool, len(staying))
+		for i, sh := range staying {
+			lapses[i] = sh.lease.WatchForLapse()
+		}
+		if err := m.env.sink.Survey(ctx); err != nil {
+			m.env.log.Debug("could not survey the staging", "error", err) // The sweep reports it.
+		} else {
+			for i, sh := range staying {
+				sh.survey.lapsed.Store(&lapses[i])
+			}
+		}
+		if err := sched.Sleep(ctx, m.env.scheduler, m.env.config.LeaseTimeout/4); err != nil {
+			return err
+		}
+	}
+}
+
 // sweep deletes staging that nothing needs, and counts what is left.
 func (m maintenance) sweep(ctx context.Context) error {
 	// Most sweeps look closely only at what was staged since the last one. A frozen worker's
@@ -93,7 +126,7 @@ func (m maintenance) sweep(ctx context.Context) error {
 	const clockSkew, thoroughEvery = 5 * time.Minute, 120
 	var since, next time.Time
 	sweeps := 0
-	return sched.Every(ctx, m.env.scheduler, m.env.config.tickInterval(), func() error {
+	return m.env.everyTick(ctx, func() error {
 		if !m.engine.doesChores() {
 			m.env.swept.Store(nil)
 			since, next = time.Time{}, time.Time{}

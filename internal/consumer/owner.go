@@ -17,16 +17,6 @@ import (
 // to be released. What is not staged by then is read again by its next owner.
 const handoverTimeout = time.Second
 
-// fence is an assembler.Fence.
-type fence struct {
-	*lease.Lease
-	evidence *evidence
-}
-
-func (f fence) Secure(ctx context.Context, sequence uint64) error {
-	return f.evidence.secure(ctx, sequence)
-}
-
 // owner sees one shard through, from its acquisition to its release.
 type owner struct {
 	env      *environment
@@ -87,35 +77,35 @@ func (o owner) run(ctx context.Context) error {
 // renew commits the shard's checkpoint, at intervals and whenever an assembler needs a
 // confirmation, until the shard is stopped or lost.
 func (o owner) renew() error {
-	sh, s := o.shard, o.env.scheduler
-	for renewed := s.Now(); ; {
+	sh := o.shard
+	for {
 		if err := sh.lease.AwaitRenewal(sh.ctx, o.env.config.LeaseTimeout/4); err != nil {
 			return err
 		}
-		err := o.env.brokerCalls.Retry(sh.ctx, func() error {
-			began := s.Now()
-			if began.Sub(renewed) > o.env.config.LeaseTimeout/2 {
-				// Another worker may have had the shard, and the key would not show that if it has
-				// been restored from a backup since. The stream shows what that worker trimmed.
-				if _, err := o.evidence.stream.inspect(sh.ctx); err != nil {
-					return err
-				}
-			}
-			commit, err := o.engine.checkpoint(sh)
-			if err != nil {
-				return retry.Final(err)
-			}
-			if err := sh.lease.Renew(sh.ctx, o.keyFor(commit)); err != nil {
-				return err
-			}
-			renewed = began
-			return nil
-		})
-		if err != nil {
+		if err := o.env.brokerCalls.Retry(sh.ctx, o.renewIfNeeded); err != nil {
 			return err
 		}
 		o.engine.committed(sh, sh.lease.Key().Checkpoint)
 	}
+}
+
+func (o owner) renewIfNeeded() error {
+	sh := o.shard
+	if sh.lease.Age() > o.env.config.LeaseTimeout/2 {
+		// Another worker may have had the shard, and the key would not show that if it has
+		// been restored from a backup since. The stream shows what that worker trimmed.
+		if _, err := o.evidence.stream.inspect(sh.ctx); err != nil {
+			return err
+		}
+	}
+	commit, err := o.engine.checkpoint(sh)
+	if err != nil {
+		return retry.Final(err)
+	}
+	if key := o.keyFor(commit); sh.lease.NeedsRenewal(key) {
+		return sh.lease.Renew(sh.ctx, key)
+	}
+	return nil
 }
 
 // keyFor returns the key with a commit, whose checkpoint goes only as far as is secured.

@@ -127,6 +127,7 @@ func (r reader) deliver(ctx context.Context, feed Feed) error {
 	buffer := make([]events.Message, 0, 512)
 	for {
 		batch, err := feed.Read(ctx, buffer)
+		r.env.rest.stir()
 		if err != nil {
 			return err
 		}

@@ -30,7 +30,7 @@ func New(config Config, parts Parts) (*Worker, error) {
 	}
 	host, _ := os.Hostname() // It is only shown to operators.
 	identity := rawstate.Worker{
-		ID: randomID(parts.Scheduler, 10), Host: host, Parks: true, LeaseTimeout: config.LeaseTimeout,
+		ID: sched.RandomText(parts.Scheduler, 10), Host: host, Parks: true, LeaseTimeout: config.LeaseTimeout,
 		StoreID: parts.StoreID, StoreURI: parts.Sink.URI(), Compression: string(parts.Sink.Compression()),
 	}
 	log := parts.Log.With("worker", identity.ID)
@@ -38,6 +38,7 @@ func New(config Config, parts Parts) (*Worker, error) {
 		config: config, broker: parts.Broker, sink: parts.Sink, scheduler: parts.Scheduler, log: log, instruments: in,
 		storageCalls: dependency.New("storage", parts.Scheduler, log, in.StorageErrors),
 		brokerCalls:  dependency.New("the broker", parts.Scheduler, log, in.BrokerErrors),
+		rest:         &rest{scheduler: parts.Scheduler},
 	}}, nil
 }
 
@@ -75,6 +76,7 @@ func (w *Worker) runSession(ctx context.Context) error {
 	}
 	env.raw.Store(&raw)
 	env.settled.Store(0)
+	env.rest.stir()
 	defer env.joined.Store(false)
 
 	e := newEngine(env, assembler.NewShared(assembler.Config{
@@ -89,7 +91,7 @@ func (w *Worker) runSession(ctx context.Context) error {
 	jobs, ctx := sched.NewGroup(ctx, env.scheduler)
 	for _, job := range []func(context.Context) error{
 		newBalancer(env, e, ev, w.identity).run, reader{env, e, ev}.run,
-		m.tick, m.watchStream, m.secure, m.restoreAssets, m.sweep, m.findParked, m.tidyScratch,
+		m.tick, m.watchStream, m.secure, m.restoreAssets, m.survey, m.sweep, m.findParked, m.tidyScratch,
 	} {
 		jobs.Go(func() error { return job(ctx) })
 	}

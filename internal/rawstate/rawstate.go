@@ -38,8 +38,11 @@ type Worker struct {
 	StoreID     string `json:"store_id"`
 	StoreURI    string `json:"store_uri"`
 	Compression string `json:"compression"`
-	// Parks means that the worker knows of parked partitions. Earlier releases do not.
+	// Parks means that the worker knows of parked partitions, and heeds Shards. The first
+	// release does neither.
 	Parks bool `json:"parks,omitempty"`
+	// Shards are those whose leases this heartbeat extends.
+	Shards []int `json:"shards,omitempty"`
 	// LeaseTimeout is how long the heartbeat may stand still, in nanoseconds.
 	LeaseTimeout time.Duration `json:"lease_timeout"`
 	// Open and Backlog count partitions in memory and messages not yet handled.

@@ -48,6 +48,16 @@ func (System) Wait(ctx context.Context, c <-chan struct{}) error {
 	}
 }
 
+// RandomText returns letters and digits with five bits of chance in each.
+func RandomText(s Scheduler, length int) string {
+	const alphabet = "abcdefghijklmnopqrstuvwxyz234567"
+	text := make([]byte, length)
+	for i := range text {
+		text[i] = alphabet[s.Random(int64(len(alphabet)))]
+	}
+	return string(text)
+}
+
 // Sleep returns nil after d, or the cause of ctx if that ends first.
 func Sleep(ctx context.Context, s Scheduler, d time.Duration) error {
 	elapsed := NewSignal()

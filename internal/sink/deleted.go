@@ -12,7 +12,7 @@ import (
 )
 
 // DeletedPosition is that of the one file that a deleted partition keeps: an abort, in its
-// staging, that no message comes after. A writer lists that folder anyway, so it costs others no request. And
+// staging, that no message comes after. A writer knows that folder anyway, so it costs others no request. And
 // a release that knows nothing of deletion takes every message for a replay from before
 // the abort, and so leaves the partition deleted too.
 const DeletedPosition = math.MaxInt64

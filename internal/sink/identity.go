@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -20,7 +22,7 @@ func (s *RawSink) Prepare(ctx context.Context) (string, error) {
 	if err := s.store.Prepare(ctx); err != nil {
 		return "", err
 	}
-	fresh, err := json.Marshal(storeIdentity{Version: 1, ID: s.randomText()})
+	fresh, err := json.Marshal(storeIdentity{Version: 1, ID: strings.ToUpper(sched.RandomText(s.scheduler, 26))})
 	if err != nil {
 		return "", err
 	}
@@ -38,15 +40,20 @@ func (s *RawSink) Prepare(ctx context.Context) (string, error) {
 	return id, s.prepareSpellings(ctx)
 }
 
+// StoreID returns the ID that Prepare gave the store. It writes nothing.
+func (s *RawSink) StoreID(ctx context.Context) (string, error) {
+	file, err := s.readFile(ctx, store.IDFile)
+	if err != nil {
+		return "", err
+	}
+	return s.parseID(file)
+}
+
 // Identify returns the store's ID, and a fingerprint that a copy of the store does not
 // share. It writes nothing, and fails if the store was never prepared.
 func (s *RawSink) Identify(ctx context.Context) (id, fingerprint string, err error) {
-	file, err := s.readFile(ctx, store.IDFile)
-	if err != nil {
+	if id, err = s.StoreID(ctx); err != nil {
 		return "", "", fmt.Errorf("reading the store's ID: %w", err)
-	}
-	if id, err = s.parseID(file); err != nil {
-		return "", "", err
 	}
 	files, ok := s.store.(store.Fingerprinter)
 	if !ok {
@@ -70,14 +77,4 @@ func (s *RawSink) Ping(ctx context.Context) error {
 		return err
 	}
 	return nil
-}
-
-// randomText returns 130 bits of the scheduler's chance.
-func (s *RawSink) randomText() string {
-	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
-	text := make([]byte, 26)
-	for i := range text {
-		text[i] = alphabet[s.scheduler.Random(int64(len(alphabet)))]
-	}
-	return string(text)
 }

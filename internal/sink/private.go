@@ -12,15 +12,6 @@ import (
 // Store returns the store, for files under store.PrivateDir that are not the sink's.
 func (s *RawSink) Store() store.Store { return s.store }
 
-// StoreID returns the ID that Prepare gave the store. It writes nothing.
-func (s *RawSink) StoreID(ctx context.Context) (string, error) {
-	file, err := s.readFile(ctx, store.IDFile)
-	if err != nil {
-		return "", err
-	}
-	return s.parseID(file)
-}
-
 // LastAbort returns the position of a partition's latest abort, or 0. An abort may be
 // forgotten once the partition is finalized.
 func (s *RawSink) LastAbort(ctx context.Context, id partition.ID) (uint64, error) {

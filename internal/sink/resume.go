@@ -30,14 +30,11 @@ type Resumed struct {
 // tell id from another, or as ErrDeleted that the partition is gone for good, and that
 // nothing about id may be written or believed.
 func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*PartitionWriter, Resumed, error) {
-	if err := id.Validate(); err != nil {
-		return nil, Resumed{}, err
-	}
-	if err := s.claimSpelling(ctx, id); err != nil {
-		return nil, Resumed{}, err
-	}
 	for {
-		w := &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool()}
+		w, err := s.newWriter(ctx, id)
+		if err != nil {
+			return nil, Resumed{}, err
+		}
 		resumed, err := w.open(ctx)
 		if err == nil {
 			return w, resumed, nil
@@ -47,6 +44,29 @@ func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*Partiti
 			return nil, Resumed{}, err
 		}
 	}
+}
+
+// WriteUnstaged is WritePartition, less one request, for a partition that is known to have
+// nothing in staging.
+func (s *RawSink) WriteUnstaged(ctx context.Context, id partition.ID) (*PartitionWriter, error) {
+	w, err := s.newWriter(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.lookInFolder(ctx); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (s *RawSink) newWriter(ctx context.Context, id partition.ID) (*PartitionWriter, error) {
+	if err := id.Validate(); err != nil {
+		return nil, err
+	}
+	if err := s.claimSpelling(ctx, id); err != nil {
+		return nil, err
+	}
+	return &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool()}, nil
 }
 
 func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {

@@ -87,6 +87,7 @@ type RawSink struct {
 	// may buffer megabytes of each. It is taken before the other two.
 	streams  sched.Limiter
 	warnings warnings
+	staged   stagedSet
 	// ignoresCase is what Prepare found out about the store's names.
 	ignoresCase atomic.Bool
 }

@@ -187,6 +187,9 @@ func (st *staging) namesUpTo(position uint64) []string {
 func (s *RawSink) listStaged(ctx context.Context, id partition.ID) ([]store.File, error) {
 	dir := stagingDir(id)
 	files, err := s.listFiles(ctx, dir)
+	if len(files) > 0 {
+		s.NoteStaged(id)
+	}
 	return slices.DeleteFunc(files, func(file store.File) bool { return path.Dir(file.Name) != dir }), err
 }
 

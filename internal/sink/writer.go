@@ -116,7 +116,7 @@ func (w *PartitionWriter) Checkpoint(ctx context.Context, position uint64, curso
 		return w.closed
 	}
 	seg := segment{position: position, attempt: w.attempt, start: w.staged, end: w.size(), rows: w.rows}
-	w.hasStaging = true
+	w.beginStaging()
 	err := w.sink.writeSegment(ctx, w.id, seg, w.sum, cursor, func(rows io.Writer) error { return w.copySpool(rows, seg.start) })
 	if err != nil {
 		return err
@@ -124,6 +124,11 @@ func (w *PartitionWriter) Checkpoint(ctx context.Context, position uint64, curso
 	w.staged = seg.end
 	w.makeRoom()
 	return nil
+}
+
+func (w *PartitionWriter) beginStaging() {
+	w.hasStaging = true
+	w.sink.NoteStaged(w.id)
 }
 
 // makeRoom drops a crowded spool whose rows are all staged. Finalize fetches them back.
@@ -141,7 +146,7 @@ func (w *PartitionWriter) Abort(ctx context.Context, position uint64) error {
 	if err := w.Restart(0); err != nil {
 		return err
 	}
-	w.hasStaging = true
+	w.beginStaging()
 	return w.sink.createOnce(ctx, stagingDir(w.id)+"/"+abortName(position), store.Bytes(nil))
 }
 

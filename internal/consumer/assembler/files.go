@@ -48,34 +48,19 @@ type files struct {
 	aborted uint64
 }
 
-// openWriter returns what is staged, or sink.ErrFinalized. If the messages to come may have been
-// handled before, it also looks for an abort that has left the staging: without it, the tail of
-// an aborted attempt could pass for a whole one.
+// openWriter returns what is staged, or sink.ErrFinalized.
 func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged, error) {
 	c := &f.shared.config
+	lapsed := f.guard.fence.WatchForLapse()
 	var resumed sink.Resumed
-	opening := f.guard.fence.Ticket()
 	err := f.call(ctx, func() (err error) {
-		f.writer, resumed, err = c.Sink.WritePartition(ctx, *f.id)
+		resumed, err = f.resume(ctx, mayRepeat)
 		return err
 	})
 	if err != nil {
 		return assembly.Staged{}, err
 	}
-	if mayRepeat && !f.writer.Staged() {
-		err := f.call(ctx, func() (err error) {
-			resumed.Position, err = c.Sink.LastAbort(ctx, *f.id)
-			return err
-		})
-		if resumed.Position == sink.DeletedPosition {
-			err = sink.ErrDeleted // It was marked just now.
-		}
-		if err != nil {
-			f.closeWriter()
-			return assembly.Staged{}, err
-		}
-	}
-	f.writer.DoubtWhen(func() bool { return f.guard.fence.Lapsed(opening) })
+	f.writer.DoubtWhen(lapsed)
 	f.aborted = resumed.Aborted
 	staged := assembly.Staged{Position: resumed.Position, Attempt: f.writer.Attempt(), Rows: f.writer.Rows(), LostRows: resumed.LostRows}
 	if staged.LostRows {
@@ -87,6 +72,29 @@ func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged
 		}
 	}
 	return staged, f.guard.fence.Secure(ctx, staged.Position)
+}
+
+// resume opens the writer. If the messages to come may have been handled before, it also looks
+// for an abort that has left the staging: without it, the tail of an aborted attempt could pass
+// for a whole one.
+func (f *files) resume(ctx context.Context, mayRepeat bool) (resumed sink.Resumed, err error) {
+	s := f.shared.config.Sink
+	if f.guard.fence.Surveyed() && !s.MayBeStaged(*f.id) {
+		f.writer, err = s.WriteUnstaged(ctx, *f.id)
+		return resumed, err
+	}
+	f.writer, resumed, err = s.WritePartition(ctx, *f.id)
+	if err != nil || !mayRepeat || f.writer.Staged() {
+		return resumed, err
+	}
+	resumed.Position, err = s.LastAbort(ctx, *f.id)
+	if resumed.Position == sink.DeletedPosition {
+		err = sink.ErrDeleted // It was marked just now.
+	}
+	if err != nil {
+		f.closeWriter()
+	}
+	return resumed, err
 }
 
 // finalized is a finalized partition: its seal, and the data of its event. A damaged one

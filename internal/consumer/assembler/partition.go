@@ -125,6 +125,8 @@ func (p *Partition) postpone(cause error, took time.Duration) {
 // openLog lists the parked messages. Their sequences, like any that come from the store, must
 // be vouched for.
 func (p *Partition) openLog(ctx context.Context, call storageCall) error {
+	// If the partition is deleted, the abort that says so may be parked, and deleted unread.
+	p.shared.config.Sink.NoteStaged(p.id())
 	var log *parking.Log
 	err := call(ctx, func() (err error) {
 		log, err = parking.Open(ctx, p.shared.storage.store, p.id())

@@ -175,7 +175,8 @@ func (r *rig) wakeFrozen() {
 	r.frozen = nil
 }
 
-func (r *rig) Lapsed(uint64) bool { return false }
+func (r *rig) WatchForLapse() func() bool { return func() bool { return false } }
+func (r *rig) Surveyed() bool             { return false }
 
 func (r *rig) Ticket() uint64 { return r.tickets }
 

@@ -33,8 +33,12 @@ type Fence interface {
 	// the ticket was taken. What was read is then what any owner would have read, so acting
 	// on it is harmless however late the action lands.
 	Confirm(ctx context.Context, ticket uint64) error
-	// Lapsed reports whether the worker may have been taken for dead since the ticket was taken.
-	Lapsed(ticket uint64) bool
+	// WatchForLapse returns a function that reports whether the worker may have been taken for
+	// dead since this call.
+	WatchForLapse() (lapsed func() bool)
+	// Surveyed reports whether the sink has surveyed the staging since anyone else can have
+	// added to the shard's without a message that says so.
+	Surveyed() bool
 	// Secure returns nil once a sequence can be relied on to name one message for good, even if
 	// the stream is restored from a backup.
 	Secure(ctx context.Context, sequence uint64) error

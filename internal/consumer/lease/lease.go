@@ -29,25 +29,28 @@ type Bucket interface {
 // renewal that succeeds proves that no one else has had the shard since it was acquired,
 // and therefore that nothing after its checkpoint has been trimmed.
 //
-// One goroutine awaits, renews and releases. Any may take tickets and confirm them.
+// One goroutine awaits, renews and releases. Any may make the other calls.
 type Lease struct {
 	bucket    Bucket
 	scheduler sched.Scheduler
 	shard     int
+	token     string
+	timeout   time.Duration
 	// state is the key as last written or read.
 	state  rawstate.Shard
 	wanted sched.Signal
 
 	mu sync.Mutex
-	// begun and succeeded are the numbers of the latest such renewals, counting from 1.
-	begun, succeeded uint64
+	// begun and succeeded are the numbers of the latest such renewals, counting from 1, and
+	// awaited is the highest ticket that anyone has wanted confirmed.
+	begun, succeeded, awaited uint64
 	// renewed is closed, and replaced, at each success.
 	renewed chan struct{}
-	// renewedAt is when the latest renewal that succeeded began. lapse is the number of the
-	// latest that succeeded only after most of timeout.
-	renewedAt time.Time
-	timeout   time.Duration
-	lapse     uint64
+	// heldAt is when the latest renewal or extension that succeeded began, and extendedAt the
+	// same for extensions alone.
+	heldAt, extendedAt time.Time
+	// lapses counts the renewals that succeeded only after most of the timeout.
+	lapses uint64
 }
 
 // Claim says who wants a shard, and on what grounds.
@@ -81,11 +84,14 @@ func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease,
 		}
 	}
 	return &Lease{bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{}),
-		renewedAt: began, timeout: c.Timeout}, nil
+		token: c.Token, timeout: c.Timeout, heldAt: began}, nil
 }
 
 // Shard returns the shard's number.
 func (l *Lease) Shard() int { return l.shard }
+
+// Token returns the owner that the key names while the lease lasts.
+func (l *Lease) Token() string { return l.token }
 
 // Key returns the key as it was last known.
 func (l *Lease) Key() rawstate.Shard { return l.state }
@@ -101,6 +107,33 @@ func (l *Lease) AwaitRenewal(ctx context.Context, interval time.Duration) error 
 // Hasten asks for a renewal.
 func (l *Lease) Hasten() { l.wanted.Send() }
 
+// Extend lets a heartbeat that began at a time stand for a renewal, since others will take it
+// for one. It confirms nothing.
+func (l *Lease) Extend(began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.overdue() && began.After(l.heldAt) {
+		l.heldAt, l.extendedAt = began, began
+	}
+}
+
+// NeedsRenewal reports whether there is any reason to renew with a changed copy of Key.
+func (l *Lease) NeedsRenewal(next rawstate.Shard) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return next != l.state || l.awaited > l.succeeded || l.since(l.extendedAt) > l.timeout/3
+}
+
+// Age returns the time since the lease was last renewed or extended.
+func (l *Lease) Age() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.since(l.heldAt)
+}
+
+// since allows for a clock that has been set back.
+func (l *Lease) since(t time.Time) time.Duration { return l.scheduler.Now().Sub(t).Abs() }
+
 // Renew commits a changed copy of Key, and confirms every ticket taken before the call.
 func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 	l.mu.Lock()
@@ -115,9 +148,9 @@ func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.overdue() {
-		l.lapse = renewal
+		l.lapses++
 	}
-	l.succeeded, l.renewedAt = renewal, began
+	l.succeeded, l.heldAt = renewal, began
 	close(l.renewed)
 	l.renewed = make(chan struct{})
 	return nil
@@ -158,14 +191,19 @@ func (l *Lease) Ticket() uint64 {
 	return l.begun + 1
 }
 
-func (l *Lease) overdue() bool { return l.scheduler.Now().Sub(l.renewedAt).Abs() > l.timeout*3/4 }
+func (l *Lease) overdue() bool { return l.since(l.heldAt) > l.timeout*3/4 }
 
-// Lapsed reports whether, at any time since a ticket was taken, others may have taken this
-// worker for dead.
-func (l *Lease) Lapsed(ticket uint64) bool {
+// WatchForLapse returns a function that reports whether, at any time since this call, others may
+// have taken this worker for dead.
+func (l *Lease) WatchForLapse() (lapsed func() bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lapse != 0 && l.lapse+1 >= ticket || l.overdue()
+	before := l.lapses
+	return func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.lapses != before || l.overdue()
+	}
 }
 
 // Confirm returns nil once a renewal that began after the ticket was taken has succeeded.
@@ -173,6 +211,7 @@ func (l *Lease) Lapsed(ticket uint64) bool {
 func (l *Lease) Confirm(ctx context.Context, ticket uint64) error {
 	for {
 		l.mu.Lock()
+		l.awaited = max(l.awaited, ticket)
 		begun, succeeded, renewed := l.begun, l.succeeded, l.renewed
 		l.mu.Unlock()
 		if succeeded >= ticket {

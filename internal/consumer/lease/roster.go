@@ -22,11 +22,16 @@ type Roster struct {
 	timeout time.Duration
 	shards  map[int]*watched[rawstate.Shard]
 	workers map[string]*watched[rawstate.Worker]
+	// unlisted is for how long this worker's heartbeats have gone on without a listing.
+	unlisted time.Duration
+	// unchanged is for how long no shard's key has changed.
+	unchanged time.Duration
 }
 
 type watched[State any] struct {
 	state State
-	// still is for how long the key has had its revision.
+	// still is for how long the key has had its revision and, for a shard, no heartbeat has
+	// extended its lease.
 	still time.Duration
 	// moved means that the key has been seen to change.
 	moved bool
@@ -34,23 +39,39 @@ type watched[State any] struct {
 
 // NewRoster returns the Roster of the worker self, for a lease timeout.
 func NewRoster(self string, timeout time.Duration) *Roster {
-	return &Roster{self, timeout, map[int]*watched[rawstate.Shard]{}, map[string]*watched[rawstate.Worker]{}}
+	return &Roster{self: self, timeout: timeout, shards: map[int]*watched[rawstate.Shard]{}, workers: map[string]*watched[rawstate.Worker]{}}
 }
 
-// Observe takes a listing that includes this worker's latest heartbeat, and the
-// time since the last. A long pause counts for little: if this worker could not
-// write, others probably could not renew.
-func (r *Roster) Observe(listing rawstate.Listing, elapsed time.Duration) {
-	elapsed = min(elapsed, r.timeout/3)
-	watch(r.shards, listing.Shards, elapsed, func(s rawstate.Shard) uint64 { return s.Revision })
-	watch(r.workers, listing.Workers, elapsed, func(w rawstate.Worker) uint64 { return w.Revision })
+// Pass takes a heartbeat of this worker without a listing, and the time since the last one.
+func (r *Roster) Pass(elapsed time.Duration) {
+	r.unlisted += elapsed
+	if elapsed > r.timeout/3 {
+		r.unlisted = 0 // If this worker could not write, others probably could not either.
+	}
+}
 
-	now := listing.Workers[r.self].Written
+// Observe takes a listing that includes this worker's latest heartbeat, and the time since
+// the heartbeat before. A long pause counts for little, as in Pass.
+func (r *Roster) Observe(listing rawstate.Listing, elapsed time.Duration) {
+	r.Pass(elapsed)
+	span := span{listing.Workers[r.self].Written, max(r.unlisted, min(elapsed, r.timeout/3)), max(r.unlisted-elapsed, 0)}
+	r.unlisted = 0
+	r.unchanged += span.elapsed
+	if watch(r.shards, listing.Shards, span, func(s rawstate.Shard) rawstate.Stamp { return s.Stamp }) {
+		r.unchanged = 0
+	}
+	watch(r.workers, listing.Workers, span, func(w rawstate.Worker) rawstate.Stamp { return w.Stamp })
+
+	for number, sh := range r.shards {
+		if w := r.workers[sh.state.Worker]; w != nil && slices.Contains(w.state.Shards, number) {
+			sh.still = min(sh.still, w.still)
+		}
+	}
 	for id, w := range r.workers {
 		// A heartbeat that was old when first seen need not be waited out. If its timestamp
-		// misleads, only the quotas are wrong for a moment: leases expire by their own keys.
+		// misleads, only the quotas are wrong for a moment: leases still take their time.
 		if !w.moved {
-			w.still = max(w.still, now.Sub(w.state.Written))
+			w.still = max(w.still, span.now.Sub(w.state.Written))
 		}
 		if _, listed := listing.Workers[id]; !listed && w.still >= r.timeout {
 			delete(r.workers, id)
@@ -58,15 +79,46 @@ func (r *Roster) Observe(listing rawstate.Listing, elapsed time.Duration) {
 	}
 }
 
-func watch[Key comparable, State any](seen map[Key]*watched[State], listed map[Key]State, elapsed time.Duration, revision func(State) uint64) {
+// span is the time from one listing to the next.
+type span struct {
+	// now is the broker's time at its end.
+	now time.Time
+	// elapsed is how much of it counts, and unseen how much of that was a rest.
+	elapsed, unseen time.Duration
+}
+
+// watch reports whether any key has changed. For one that did so during a rest, only the
+// broker's clock can tell when.
+func watch[Key comparable, State any](seen map[Key]*watched[State], listed map[Key]State, s span, stamp func(State) rawstate.Stamp) (changed bool) {
 	for _, w := range seen {
-		w.still += elapsed
+		w.still += s.elapsed
 	}
 	for key, state := range listed {
-		if w := seen[key]; w == nil || revision(w.state) != revision(state) {
-			seen[key] = &watched[State]{state: state, moved: w != nil}
+		if w := seen[key]; w == nil || stamp(w.state).Revision != stamp(state).Revision {
+			age := max(s.now.Sub(stamp(state).Written), 0)
+			seen[key] = &watched[State]{state: state, still: min(age, s.unseen), moved: w != nil}
+			changed = true
 		}
 	}
+	return changed
+}
+
+// Extends reports whether this worker's latest heartbeat has, for all others, extended the
+// lease with a token.
+func (r *Roster) Extends(shard int, token string) bool {
+	sh := r.shards[shard]
+	return sh != nil && sh.state.Owner == token && slices.Contains(r.workers[r.self].state.Shards, shard) && r.AllPark()
+}
+
+// Settled reports whether all of n shards have stayed where they are, with no renewal, for
+// the lease timeout, and every heartbeat is alive.
+func (r *Roster) Settled(n int) bool {
+	for shard := range n {
+		if _, free := r.Free(shard); free {
+			return false
+		}
+	}
+	return r.unchanged >= r.timeout && r.Workers() == len(r.workers) && r.AllPark()
 }
 
 // live returns the workers that want shards, the most senior first.
@@ -83,7 +135,7 @@ func (r *Roster) live() []*watched[rawstate.Worker] {
 // Workers returns how many want shards.
 func (r *Roster) Workers() int { return len(r.live()) }
 
-// AllPark reports whether every worker that wants shards knows of parked partitions.
+// AllPark reports whether no worker of the first release wants shards.
 func (r *Roster) AllPark() bool {
 	return !slices.ContainsFunc(r.live(), func(w *watched[rawstate.Worker]) bool { return !w.state.Parks })
 }

@@ -117,7 +117,11 @@ func (c *connection) Trim(ctx context.Context, last uint64) error {
 }
 
 func (c *connection) Shard(ctx context.Context, shard int) (rawstate.Shard, error) {
-	return onState(ctx, c, func(b *stateBucket) (rawstate.Shard, error) { return b.listing.Shards[shard], nil })
+	key, err := onState(ctx, c, func(b *stateBucket) (rawstate.Shard, error) { return b.listing.Shards[shard], nil })
+	if key.Blocked.After(c.server.now()) {
+		c.seen = key.Blocked // The broker's clock was ahead then, so gaps' timeouts will start over.
+	}
+	return key, err
 }
 
 func (c *connection) SwapShard(ctx context.Context, shard int, state rawstate.Shard) (uint64, error) {
@@ -135,6 +139,10 @@ func (c *connection) SwapShard(ctx context.Context, shard int, state rawstate.Sh
 
 func (c *connection) State(ctx context.Context) (rawstate.Listing, error) {
 	return onState(ctx, c, func(b *stateBucket) (rawstate.Listing, error) { return b.list(), nil })
+}
+
+func (c *connection) KeysWrittenAfter(ctx context.Context, revision uint64) (int, error) {
+	return onState(ctx, c, func(b *stateBucket) (int, error) { return b.writtenAfter(revision), nil })
 }
 
 func (c *connection) PutWorker(ctx context.Context, state rawstate.Worker) (uint64, error) {

@@ -184,3 +184,21 @@ func TestAHeartbeatIsForgottenOnlyIfItHasStoodStill(t *testing.T) {
 		}
 	})
 }
+
+func TestAKeyThatIsWrittenTwiceIsCountedOnce(t *testing.T) {
+	onBothBrokers(t, func(s subject) {
+		var revisions []uint64
+		for _, id := range []string{"a", "b", "c", "b", "b"} {
+			revision, err := s.PutWorker(s.ctx, rawstate.Worker{ID: id})
+			rig.Check(s.T, err)
+			revisions = append(revisions, revision)
+		}
+		_, err := s.SwapShard(s.ctx, 1, rawstate.Shard{Owner: "a"})
+		rig.Check(s.T, err)
+		for i, want := range []int{3, 3, 2, 2, 1} {
+			if got, err := s.KeysWrittenAfter(s.ctx, revisions[i]); got != want || err != nil {
+				s.Errorf("after write %d: %d keys and %v, want %d", i, got, err, want)
+			}
+		}
+	})
+}

@@ -121,6 +121,20 @@ func (b *stateBucket) forgetWorker(state rawstate.Worker) {
 	}
 }
 
+func (b *stateBucket) writtenAfter(revision uint64) (keys int) {
+	for _, shard := range b.listing.Shards {
+		if shard.Revision > revision {
+			keys++
+		}
+	}
+	for _, worker := range b.listing.Workers {
+		if worker.Revision > revision {
+			keys++
+		}
+	}
+	return keys
+}
+
 func (b *stateBucket) list() rawstate.Listing {
 	return rawstate.Listing{Shards: maps.Clone(b.listing.Shards), Workers: maps.Clone(b.listing.Workers)}
 }

@@ -43,8 +43,9 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	}
 	var stopExtractors context.CancelFunc
 	w.extractors, stopExtractors = context.WithCancel(context.Background())
+	lull := pick(w.roll, 0, 0, 0, stormLength*2/3) // In which workers come to rest.
 	for range w.roll(4, 24) {
-		w.startExtractor(w.kernel.between(0, stormLength))
+		w.startExtractor(w.kernel.between(lull, stormLength))
 	}
 	s.blow()
 	w.runFor(stormLength)
