@@ -34,38 +34,3 @@ func (r *PartitionReader) CopyPayload(ctx context.Context, w io.Writer) error {
 		return r.scan(io.TeeReader(payload, w), func([]byte, error) bool { return true })
 	}))
 }
-
-// FindUnfinished is ListUnfinished for one partition, without a listing of the
-// others.
-func (s *RawSink) FindUnfinished(ctx context.Context, id partition.ID) (u Unfinished, found bool, err error) {
-	files, err := s.listStaged(ctx, id)
-	if err != nil {
-		return Unfinished{}, false, err
-	}
-	st, finalized, err := s.examine(ctx, Folder{ID: id, Files: files})
-	err = s.isolate(ctx, stagingDir(id), err)
-	if err != nil || finalized || len(st.segments) == 0 {
-		return Unfinished{}, false, err
-	}
-	return st.unfinished(id), true, nil
-}
-
-// CountUnfinished sums up the staged partitions from one listing. Unlike
-// ListUnfinished it makes no request for each, so it also counts one that has just
-// been finalized, until its staging is deleted.
-func (s *RawSink) CountUnfinished(ctx context.Context) (Swept, error) {
-	var total Swept
-	for folder, err := range s.stagingFolders(ctx) {
-		if err != nil {
-			return Swept{}, err
-		}
-		st, err := s.parseStaging(folder.Files)
-		if err != nil {
-			s.passOver(folder.Path, err)
-		}
-		if len(st.segments) > 0 {
-			total.count(st)
-		}
-	}
-	return total, nil
-}

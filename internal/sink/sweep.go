@@ -3,54 +3,15 @@ package sink
 import (
 	"context"
 	"errors"
-	"iter"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
-
-// Unfinished describes a partition that has been staged and not finalized.
-type Unfinished struct {
-	ID partition.ID
-	// Attempt, Rows and Bytes are as of the latest checkpoint.
-	Attempt, Rows, Bytes int64
-	// FirstStaged and LastStaged are by the store's clock.
-	FirstStaged, LastStaged time.Time
-}
-
-// ListUnfinished yields the staged partitions that sel picks and that are
-// neither finalized nor aborted. One younger than its writer's first checkpoint
-// is not among them.
-func (s *RawSink) ListUnfinished(ctx context.Context, sel partition.Selector) iter.Seq2[Unfinished, error] {
-	return func(yield func(Unfinished, error) bool) {
-		for folder, err := range s.stagingFolders(ctx) {
-			if err != nil {
-				yield(Unfinished{}, err)
-				return
-			}
-			if listed, _ := parseStaging(folder.Files); !sel.Matches(folder.ID) || listed.deleted() {
-				continue
-			}
-			st, finalized, err := s.examine(ctx, folder)
-			if err := s.isolate(ctx, folder.Path, err); err != nil {
-				yield(Unfinished{}, err)
-				return
-			}
-			if !finalized && len(st.segments) > 0 && !yield(st.unfinished(folder.ID), nil) {
-				return
-			}
-		}
-	}
-}
-
-func (st *staging) unfinished(id partition.ID) Unfinished {
-	head := st.segments[len(st.segments)-1]
-	return Unfinished{id, head.attempt, head.rows, head.end, st.oldest, st.newest}
-}
 
 // stagingFolders yields each partition's staging, with its files' full names. It passes
 // over what cannot be listed.
@@ -153,38 +114,79 @@ type Swept struct {
 }
 
 func (s *Swept) count(st staging) {
+	if len(st.segments) == 0 {
+		return
+	}
 	s.Unfinished++
 	if s.Oldest.IsZero() || st.oldest.Before(s.Oldest) {
 		s.Oldest = st.oldest
 	}
 }
 
+// maxSuspects is how many partitions a sweep asks about only because they have staging. A
+// finalized one keeps some only by a rare accident, and it does no harm until it is found.
+const maxSuspects = 16
+
 // Sweep deletes what dead and frozen writers left: temporary files, and staging
 // of partitions that are finalized, or were aborted at or before settled. To save
-// requests, it does not ask whether a partition last staged before since is finalized.
+// requests, it asks whether a partition is finalized only if it was last staged after
+// since, and then only for a few, chosen at random.
 // A partition that fails is passed over with a warning.
 func (s *RawSink) Sweep(ctx context.Context, settled uint64, since time.Time) (Swept, error) {
 	var swept Swept
+	sweep := func(folder Folder) error {
+		st, err := s.sweepPartition(ctx, folder, settled)
+		swept.count(st)
+		return s.isolate(ctx, folder.Path, err)
+	}
+	suspects := sample{scheduler: s.scheduler, size: maxSuspects}
 	for folder, err := range s.stagingFolders(ctx) {
 		if err != nil {
 			return Swept{}, err
 		}
-		st, err := s.parseStaging(folder.Files)
-		if st.deleted() {
+		switch st, unreadable := s.parseStaging(folder.Files); {
+		case unreadable != nil:
+			err = s.isolate(ctx, folder.Path, unreadable)
+		case st.deleted():
 			s.sweepDeleted(ctx, folder.ID, st, since)
-			continue
+		case st.aborted > 0:
+			err = sweep(folder)
+		case st.newest.Before(since):
+			swept.count(st)
+		default:
+			passedOver, _ := parseStaging(suspects.add(folder).Files) // It has been parsed before.
+			swept.count(passedOver)
 		}
-		if err == nil && (st.aborted > 0 || !st.newest.Before(since)) {
-			st, err = s.sweepPartition(ctx, folder, settled)
-		}
-		if err := s.isolate(ctx, folder.Path, err); err != nil {
+		if err != nil {
 			return Swept{}, err
 		}
-		if len(st.segments) > 0 {
-			swept.count(st)
+	}
+	for _, folder := range suspects.chosen {
+		if err := sweep(folder); err != nil {
+			return Swept{}, err
 		}
 	}
 	return swept, s.isolate(ctx, store.TempDir, s.sweepTemp(ctx))
+}
+
+// sample is some of the folders that it has been given, each with the same chance.
+type sample struct {
+	scheduler  sched.Scheduler
+	size, seen int
+	chosen     []Folder
+}
+
+// add returns the folder that this leaves out, if any.
+func (s *sample) add(folder Folder) Folder {
+	s.seen++
+	if s.seen <= s.size {
+		s.chosen = append(s.chosen, folder)
+		return Folder{}
+	}
+	if i := int(s.scheduler.Random(int64(s.seen))); i < s.size {
+		s.chosen[i], folder = folder, s.chosen[i]
+	}
+	return folder
 }
 
 // sweepPartition returns what remains of the partition's staging.
