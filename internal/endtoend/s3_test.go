@@ -15,12 +15,12 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed/stores"
 )
 
-func TestATrickleOfRowsCostsFourRequests(t *testing.T) {
+func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
 		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
 		r.StartWorker()
-		// By its end, the worker's one sweep is over.
+		// By its end, the worker's one sweep and its survey are over.
 		r.send(part("warm").end(0))
 		r.AwaitTrimmed()
 
@@ -44,7 +44,7 @@ func TestATrickleOfRowsCostsFourRequests(t *testing.T) {
 		r.send(p.end(500))
 		r.wantPartition(p, p.rows(0, 500))
 		r.AwaitTrimmed()
-		if own.Load() != 4 || puts.Load() != 2 || shared.Load() > 3 {
+		if own.Load() != 3 || puts.Load() != 2 || shared.Load() > 3 {
 			t.Errorf("the partition cost %v, of which %d for the mark", s.Proxy.Counts(), shared.Load())
 		}
 		r.wantNoStaging()

@@ -118,3 +118,53 @@ func TestRestoringTheStateDoesNotGiveAFormerOwnerItsShardBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAWorkerThatWasTakenForDeadDoesNotTrustItsSurvey(t *testing.T) {
+	play(t, func(s *story) {
+		s.config.Bounds.Runners = 1 // So that the doomed partition is opened after a renewal.
+		n := s.worker(time.Hour)    // A sweep would come upon the mark.
+		s.sendWhole(1)
+		s.await(s.checker.unsettled)
+		n.process.freeze()
+		s.runFor(2 * s.config.LeaseTimeout)
+
+		s.sendWhole(20)
+		x := s.newExtractor("c", time.Millisecond)
+		x.partition.unsure, x.partition.doomed = true, true
+		s.send(x.partition, model.RowsAt(1, 0, afterDeletion), model.EndAt(1, 1))
+		s.extract(x, 0, func(x extractor, ctx context.Context) error { return x.delete(ctx, s.checker) })
+		s.runFor(time.Second)
+		n.process.thaw()
+		s.await(s.checker.unsettled)
+		if x.partition.finalized {
+			s.Fatal("the deleted partition has returned")
+		}
+	})
+}
+
+func TestANewOwnerFindsWhatWasStagedAfterItsFirstSurvey(t *testing.T) {
+	play(t, func(s *story) {
+		s.server.raw.shards = 4
+		first := s.worker(400 * time.Millisecond)
+		s.worker(400 * time.Millisecond)
+		s.runFor(2 * time.Second)
+		var open []*expected
+		for range 8 {
+			open = append(open, s.partition())
+			s.send(open[len(open)-1], model.RowsAt(1, 0, "a"))
+		}
+		s.await(s.checker.unsettled)
+		s.supervised = false
+		first.terminate()
+		s.runFor(2 * time.Second)
+		for _, e := range open {
+			s.send(e, model.EndAt(1, 1))
+		}
+		s.await(s.checker.unsettled)
+		for _, e := range open {
+			if !e.announced {
+				s.Fatalf("%s is not finalized", e)
+			}
+		}
+	})
+}

@@ -56,7 +56,7 @@ func TestAnyObjectThatAStoreAcceptsFitsInItsParts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { check(t, rapid.Int64Range(1, maxPart*maxParts).Draw(t, "size")) })
 }
 
-func TestASmallPartitionCostsFourRequests(t *testing.T) {
+func TestEachCallForASmallPartitionCostsOneRequest(t *testing.T) {
 	t.Parallel()
 	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
 		r := newRig(t, server)
