@@ -1,6 +1,7 @@
 package webui_test
 
 import (
+	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
@@ -10,15 +11,21 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
-var shownCommand = regexp.MustCompile(`What to do .*? sinkworker (.*?) Events`)
-
-// obey runs, as the operator, the command that a partition's page gives.
-func (s *scene) obey(page string) string {
-	command := shownCommand.FindStringSubmatch(s.ask(http.MethodGet, "", page).text)
-	if command == nil {
-		s.t.Fatalf("/%s gives no command", page)
+// advice waits for a partition's page to give a command, and returns a function that runs
+// it as the operator.
+func (s *scene) advice(page, name string) (run func() string) {
+	shown := regexp.MustCompile(`What to do .*? sinkworker (` + name + ` .*?) Events`)
+	var command []string
+	rig.Eventually(s.t, func() error {
+		text := s.ask(http.MethodGet, "", page).text
+		if command = shown.FindStringSubmatch(text); command == nil {
+			return fmt.Errorf("/%s does not give %s: %s", page, name, text)
+		}
+		return nil
+	})
+	return func() string {
+		return s.Launch(testbed.Command{Args: strings.Fields(command[1]), Env: s.Broker.Env(testbed.OperatorUser)}).Output()
 	}
-	return s.Launch(testbed.Command{Args: strings.Fields(command[1]), Env: s.Broker.Env(testbed.OperatorUser)}).Output()
 }
 
 func TestAParkedPartitionIsShownWithItsCauseAndItsCure(t *testing.T) {
@@ -29,10 +36,11 @@ func TestAParkedPartitionIsShownWithItsCauseAndItsCure(t *testing.T) {
 	s.park(parked)
 	s.await("", "The latest run has 1 parked", "1 partition is parked", "1 of 2", "Parked 1")
 	s.await("run?id=latest", "222 ■ parked", "111 ✓ 3")
-	s.await(pageOf(parked), "■ parked", "the store refuses the partition", "403", "Its rows are safe", "sinkworker wait")
+	s.await(pageOf(parked), "■ parked", "the store refuses the partition", "403", "Its rows are safe")
 
+	wait := s.advice(pageOf(parked), "wait")
 	s.proxy.SetScript(nil)
-	s.obey(pageOf(parked))
+	wait()
 	s.startConsole()
 	s.await(pageOf(parked), "finalized", "It has 5 rows")
 }
@@ -52,7 +60,7 @@ func TestADeletedPartitionIsShownWithWhoAndWhyAndIsNoTrouble(t *testing.T) {
 	if page := s.ask(http.MethodGet, "", pageOf(gone)).text; strings.Contains(page, "Brand") {
 		t.Errorf("the deleted rows are shown: %s", page)
 	}
-	if record := s.obey(pageOf(gone)); !strings.Contains(record, "on-call") {
+	if record := s.advice(pageOf(gone), "ledger ls")(); !strings.Contains(record, "on-call") {
 		t.Errorf("the page's command does not find the deletion: %s", record)
 	}
 }

@@ -127,7 +127,10 @@ func (f *frame) note(unchecked ...admin.Unchecked) {
 // got reports whether err is nil, and otherwise notes what could not be checked. What is
 // down is noted once, for the whole page.
 func (f *frame) got(what string, err error) bool {
-	if err != nil && !errors.Is(err, errNoBroker) && !errors.Is(err, errNothing) {
+	if errors.Is(err, errNoBroker) || errors.Is(err, errNothing) {
+		what = admin.TheBroker
+	}
+	if err != nil {
 		f.note(admin.Unchecked{What: what, Why: err.Error()})
 	}
 	return err == nil
