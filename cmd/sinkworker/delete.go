@@ -91,38 +91,77 @@ func (a *app) delete(ctx context.Context, opts deleteOptions, args []string) err
 	if len(req.Targets) == 0 {
 		return errNoMatch(system.Sink)
 	}
+	report := deleteReport{app: a, opts: opts}
 	if !opts.yes {
 		for _, target := range req.Targets {
-			if err := a.printTarget(target, "would_delete", opts.asJSON); err != nil {
+			if err := report.add(target); err != nil {
 				return err
 			}
 		}
-		a.out.note("Nothing was changed. Add --yes to delete %s for good.", plural(len(req.Targets), "partition"))
-		return nil
+		return report.conclude()
 	}
-	deleted := a.out.countItems("deleting", int64(len(req.Targets)))
-	defer deleted.stop()
+	handled := a.out.countItems("deleting", int64(len(req.Targets)))
+	defer handled.stop()
 	for target, err := range system.Delete(ctx, req) {
 		if err != nil {
-			return fmt.Errorf("%w\nDeleted %d of %d. The same command finishes the rest", err, deleted.done.Load(), len(req.Targets))
+			return fmt.Errorf("%w\nDeleted %d of %d. The same command finishes the rest", err, report.deleted+report.gone, len(req.Targets))
 		}
-		deleted.advance()
-		if err := a.printTarget(target, "deleted", opts.asJSON); err != nil {
+		handled.advance()
+		if err := report.add(target); err != nil {
 			return err
 		}
 	}
-	deleted.stop()
-	a.out.note("Deleted %s.", plural(len(req.Targets), "partition"))
-	return nil
+	handled.stop()
+	return report.conclude()
 }
 
-func (a *app) printTarget(target admin.Target, action string, asJSON bool) error {
-	line := fmt.Sprintf("%-12s  %s", action, target.Path)
-	if !target.Finalized {
-		line += "  (no finalized files)"
+// deleteReport prints and counts what becomes of a deletion's targets.
+type deleteReport struct {
+	app                   *app
+	opts                  deleteOptions
+	deleted, gone, failed int
+}
+
+func (r *deleteReport) add(target admin.Target) error {
+	action, remark := "would_delete", ""
+	if r.opts.yes {
+		action = "deleted"
 	}
-	return a.out.result(asJSON, struct {
+	switch {
+	case target.Problem != "":
+		action, remark = "failed", "  "+target.Problem
+		r.failed++
+	case target.Gone:
+		action = "gone"
+		r.gone++
+	case !target.Finalized:
+		remark = "  (no finalized files)"
+		r.deleted++
+	default:
+		r.deleted++
+	}
+	return r.app.out.result(r.opts.asJSON, struct {
 		admin.Target
 		Action string `json:"action"`
-	}{target, action}, line)
+	}{target, action}, fmt.Sprintf("%-12s  %s%s", action, target.Path, remark))
+}
+
+func (r *deleteReport) conclude() error {
+	out := r.app.out
+	if r.gone > 0 {
+		out.note("Nothing was left of %s that had been deleted before.", plural(r.gone, "partition"))
+	}
+	switch {
+	case r.deleted > 0 && r.opts.yes:
+		out.note("Deleted %s.", plural(r.deleted, "partition"))
+	case r.deleted > 0:
+		out.note("Nothing was changed. Add --yes to delete %s for good.", plural(r.deleted, "partition"))
+	}
+	switch {
+	case r.failed > 0 && r.opts.yes:
+		return fmt.Errorf("the store refuses %s, which may still hold rows; cure that. The same command finishes the rest", plural(r.failed, "folder"))
+	case r.failed > 0:
+		return fmt.Errorf("the store will not list %s, so there may be more", plural(r.failed, "folder"))
+	}
+	return nil
 }

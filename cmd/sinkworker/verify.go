@@ -57,7 +57,7 @@ func (a *app) verify(ctx context.Context, opts verifyOptions, args []string) err
 		return err
 	}
 	asked := sel
-	if sel, err = admin.ResolveLatestToVerify(ctx, s, asked); err != nil {
+	if sel, err = admin.ResolveLatestToVerify(ctx, s, admin.VerifyRequest{Selection: asked, Head: opts.head}); err != nil {
 		return err
 	}
 	a.noteLatest(asked, sel)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
@@ -20,90 +21,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
-
-// Target is a partition that a deletion picks, and what there is of it.
-type Target struct {
-	Location
-	// Finalized means that its metadata is in the store.
-	Finalized   bool `json:"finalized"`
-	DeadLetters int  `json:"dead_letters"`
-
-	folder sink.Folder
-}
-
-// FindTargets returns, by path, every partition that sel picks and that has left anything
-// in the store, the ledger or the broker. Unlike Where, it fails unless all of them answer.
-func (s System) FindTargets(ctx context.Context, sel partition.Selection) ([]Target, error) {
-	if sel == (partition.Selection{}) || sel.WantsLatest() {
-		return nil, errors.New("a deletion needs a selection, and one that means the same when it is run again")
-	}
-	if err := sel.Validate(); err != nil {
-		return nil, err
-	}
-	if known, err := s.workersStore(ctx); err != nil {
-		return nil, err
-	} else if known.ID != "" {
-		if err := s.checkOriginal(ctx); err != nil {
-			return nil, err
-		}
-	}
-	q, d := &inquiry{System: s}, dossier{}
-	if err := errors.Join(q.gatherQueued(ctx, sel, d), q.gatherParked(ctx, sel, d), q.gatherTraces(ctx, sel, d), s.gatherRecorded(ctx, sel, d)); err != nil {
-		return nil, err
-	}
-	letters, err := s.lettersOf(ctx, sel)
-	if err != nil {
-		return nil, err
-	}
-	for id := range letters {
-		d.on(id)
-	}
-	folders := map[partition.ID]sink.Folder{}
-	for folder, err := range Walk(ctx, s.Sink, sel) {
-		if err != nil {
-			return nil, err
-		}
-		if folder.ID != (partition.ID{}) {
-			folders[folder.ID] = folder
-			d.on(folder.ID)
-		}
-	}
-	var targets []Target
-	for _, id := range d.ids() {
-		targets = append(targets, Target{Locate(id), folders[id].Finalized(), len(letters[id]), folders[id]})
-	}
-	return targets, nil
-}
-
-func (s System) gatherRecorded(ctx context.Context, sel partition.Selection, d dossier) error {
-	view, err := ledger.Open(ctx, s.Sink.Store())
-	if err != nil {
-		return err
-	}
-	for e, err := range view.Entries(ctx, partition.RunID(sel.Selector[partition.Run])) {
-		if err != nil {
-			return err
-		}
-		if sel.Matches(e.ID) {
-			d.on(e.ID)
-		}
-	}
-	return nil
-}
-
-// lettersOf returns the sequences of each selected partition's dead letters.
-func (s System) lettersOf(ctx context.Context, sel partition.Selection) (map[partition.ID][]uint64, error) {
-	letters := map[partition.ID][]uint64{}
-	for summary, err := range deadletter.New(s.Broker, s.Sink.Store()).List(ctx) {
-		if err != nil {
-			return nil, err
-		}
-		if id, _, _ := events.ParseSubject(summary.Subject); sel.Matches(asMeant(id)) {
-			letters[asMeant(id)] = append(letters[asMeant(id)], summary.Sequence)
-		}
-	}
-	return letters, nil
-}
 
 // DeleteRequest is a deletion of the Targets that FindTargets gave for a Selection.
 type DeleteRequest struct {
@@ -125,14 +42,17 @@ func (r DeleteRequest) Validate() error {
 	return nil
 }
 
-// Delete deletes partitions for good, and yields each once its event is published. It has
-// recorded them all before it removes anything. If it fails or is stopped, finding the
-// targets and deleting them again finishes the job, under the reason that was recorded.
+// Delete deletes partitions for good, and yields each target once its event is published, or
+// with a Problem if the store refuses that one alone. It has recorded them all before it
+// removes anything. If it fails or is stopped, finding the targets and deleting them again
+// finishes the job, under the reason that was recorded.
 func (s System) Delete(ctx context.Context, req DeleteRequest) iter.Seq2[Target, error] {
 	return func(yield func(Target, error) bool) {
-		entries, err := s.recordDeletion(ctx, req)
+		live := slices.DeleteFunc(slices.Clone(req.Targets), func(t Target) bool { return t.Gone || !t.isPartition() })
+		var unmarked sync.Map
+		entries, err := s.recordDeletion(ctx, req, live)
 		if err == nil {
-			err = s.stopWriters(ctx, req.Targets)
+			err = s.stopWriters(ctx, live, &unmarked)
 		}
 		var letters map[partition.ID][]uint64
 		if err == nil {
@@ -143,7 +63,15 @@ func (s System) Delete(ctx context.Context, req DeleteRequest) iter.Seq2[Target,
 			return
 		}
 		overlap(ctx, each(req.Targets), func(ctx context.Context, t Target) (Target, error) {
-			if err := s.finishDeletion(ctx, t.ID, letters[t.ID], entries[t.ID]); err != nil {
+			if cause, ok := unmarked.Load(t.ID); ok {
+				t.Problem = fmt.Sprint(cause)
+				return t, nil
+			}
+			if t.Gone || t.Problem != "" && !t.isPartition() {
+				return t, nil
+			}
+			t, err := s.finishDeletion(ctx, t, letters[t.ID], entries[t.ID])
+			if err != nil {
 				return t, fmt.Errorf("%s: %w", t.ID, err)
 			}
 			return t, nil
@@ -151,21 +79,25 @@ func (s System) Delete(ctx context.Context, req DeleteRequest) iter.Seq2[Target,
 	}
 }
 
-// isPartition is false for the dead letters of an invalid identity, which are only dropped.
-func (t Target) isPartition() bool { return t.Validate() == nil }
+// failsAlone reports whether an error of the store is one partition's, and not the whole store's.
+func (s System) failsAlone(ctx context.Context, err error) bool {
+	return err != nil && ctx.Err() == nil && s.Sink.Ping(ctx) == nil
+}
 
 // recordDeletion returns the ledger's entry for each target, which may be an earlier try's.
-func (s System) recordDeletion(ctx context.Context, req DeleteRequest) (map[partition.ID]ledger.Entry, error) {
+func (s System) recordDeletion(ctx context.Context, req DeleteRequest, targets []Target) (map[partition.ID]ledger.Entry, error) {
 	if err := errors.Join(req.Validate(), s.Broker.KeepsDeletions(ctx)); err != nil {
 		return nil, err
 	}
-	var folders []sink.Folder
+	folders, err := collect(overlap(ctx, each(targets), func(ctx context.Context, t Target) (sink.Folder, error) {
+		return t.folder, s.Sink.BeginDeletion(ctx, t.ID)
+	}))
+	if err != nil {
+		return nil, err
+	}
 	deletions := map[partition.ID]ledger.Entry{}
-	for _, t := range req.Targets {
-		if t.isPartition() {
-			folders = append(folders, t.folder)
-			deletions[t.ID] = ledger.Entry{Action: ledger.Deleted, ID: t.ID, Time: time.Now(), By: req.By, Reason: req.Reason}
-		}
+	for _, t := range targets {
+		deletions[t.ID] = ledger.Entry{Action: ledger.Deleted, ID: t.ID, Time: time.Now(), By: req.By, Reason: req.Reason}
 	}
 	// What was there goes on record too, if it is not yet.
 	writer := ledger.NewWriter(s.Sink.Store(), sched.System{})
@@ -185,9 +117,13 @@ func (s System) recordDeletion(ctx context.Context, req DeleteRequest) (map[part
 
 // stopWriters marks the targets as deleted, which stops any worker that opens one later.
 // For one that has it open already there is an abort, which has it look for the mark.
-func (s System) stopWriters(ctx context.Context, targets []Target) error {
-	aborts, err := collect(overlap(ctx, only(each(targets), Target.isPartition), func(ctx context.Context, t Target) (uint64, error) {
-		if err := s.Sink.MarkDeleted(ctx, t.ID); err != nil {
+// unmarked gets the error of each ID whose mark the store refuses.
+func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *sync.Map) error {
+	aborts, err := collect(overlap(ctx, each(targets), func(ctx context.Context, t Target) (uint64, error) {
+		if err := s.Sink.MarkDeleted(ctx, t.ID); s.failsAlone(ctx, err) {
+			unmarked.Store(t.ID, err)
+			return 0, nil
+		} else if err != nil {
 			return 0, err
 		}
 		busy, err := s.mayBeAtWork(ctx, t.ID)
@@ -242,14 +178,35 @@ func (s System) awaitHandled(ctx context.Context, sequence uint64) error {
 	return nil
 }
 
-func (s System) finishDeletion(ctx context.Context, id partition.ID, letters []uint64, e ledger.Entry) error {
+// finishDeletion returns the target with the Problem that is left, if any.
+func (s System) finishDeletion(ctx context.Context, t Target, letters []uint64, e ledger.Entry) (Target, error) {
 	for _, sequence := range letters {
 		if err := deadletter.New(s.Broker, s.Sink.Store()).Delete(ctx, sequence); err != nil {
-			return err
+			return t, err
 		}
 	}
 	if e.Action != ledger.Deleted {
-		return nil
+		return t, nil
+	}
+	if err := s.removeFiles(ctx, t.ID); s.failsAlone(ctx, err) {
+		t.Problem = err.Error()
+		return t, nil
+	} else if err != nil {
+		return t, err
+	}
+	t.Problem = ""
+	data := events.Deleted{ID: t.ID, Path: t.Path, Reason: e.Reason, By: e.By, At: e.Time}
+	if err := s.Broker.Publish(ctx, events.NewDeleted(data, time.Now())); err != nil {
+		return t, err
+	}
+	return t, s.Sink.EndDeletion(ctx, t.ID)
+}
+
+func (s System) removeFiles(ctx context.Context, id partition.ID) error {
+	// An earlier release's sweep takes the mark for stale staging while the files are there,
+	// so it is made sure of before and after they go.
+	if err := s.Sink.MarkDeleted(ctx, id); err != nil {
+		return err
 	}
 	parked, err := parking.Open(ctx, s.Sink.Store(), id)
 	if err == nil {
@@ -258,17 +215,8 @@ func (s System) finishDeletion(ctx context.Context, id partition.ID, letters []u
 	if err != nil {
 		return err
 	}
-	// An earlier release's sweep takes the mark for stale staging while the files are there,
-	// so it is made sure of before and after they go.
-	if err := s.Sink.MarkDeleted(ctx, id); err != nil {
-		return err
-	}
 	if _, err := s.Sink.RemoveDeleted(ctx, id); err != nil {
 		return err
 	}
-	if err := s.Sink.MarkDeleted(ctx, id); err != nil {
-		return err
-	}
-	data := events.Deleted{ID: id, Path: id.Path(), Reason: e.Reason, By: e.By, At: e.Time}
-	return s.Broker.Publish(ctx, events.NewDeleted(data, time.Now()))
+	return s.Sink.MarkDeleted(ctx, id)
 }

@@ -70,7 +70,7 @@ func TestTheLatestRunToVerifyMayBeRemovedButNotDeleted(t *testing.T) {
 	}{{ledger.Finalized, removed}, {ledger.Deleted, newer}} {
 		_, err := ledger.NewWriter(s.Store(), sched.System{}).Append(t.Context(), []ledger.Entry{{Action: step.action, ID: inRun(removed)}})
 		rig.Check(t, err)
-		sel, err := ResolveLatestToVerify(t.Context(), s, partition.Selection{}.InRun(partition.LatestRun))
+		sel, err := ResolveLatestToVerify(t.Context(), s, VerifyRequest{Selection: partition.Selection{}.InRun(partition.LatestRun)})
 		if got := sel.Selector[partition.Run]; got != step.want || err != nil {
 			t.Errorf("once it is %s, the latest is %s, want %s: %v", step.action, got, step.want, err)
 		}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
@@ -35,19 +34,29 @@ func byPath(a, b partition.ID) int {
 }
 
 // settle takes in that a partition is finalized or deleted, and reports whether that is the
-// last word. It is not for one whose deletion has begun, which stays in the dossier.
+// last word. It is not for one whose deletion is unfinished, which stays in the dossier.
 func (d dossier) settle(e ledger.Entry) bool {
-	if known := d[e.ID]; known != nil && known.trace.Deleted && e.Action == ledger.Finalized {
+	if known := d[e.ID]; known != nil && (known.deleting || known.trace.Deleted && e.Action == ledger.Finalized) {
+		known.deleting = true
 		return false
 	}
 	delete(d, e.ID)
 	return true
 }
 
+const rejectedEvents = "rejected events"
+
 // gather collects the evidence on the partitions that sel picks. It looks in the order in
 // which a partition moves, so one that moves meanwhile is not missed, provided that the
 // caller looks for finalized ones afterwards.
 func (q *inquiry) gather(ctx context.Context, sel partition.Selection) dossier {
+	d := q.gatherRecent(ctx, sel)
+	q.gatherOldAborts(ctx, sel, d, partition.RunID(sel.Selector[partition.Run]))
+	return d
+}
+
+// gatherRecent is gather, but may lack the aborts of which RAW_EVENTS no longer tells.
+func (q *inquiry) gatherRecent(ctx context.Context, sel partition.Selection) dossier {
 	d := dossier{}
 	for _, source := range []struct {
 		what    string
@@ -56,8 +65,9 @@ func (q *inquiry) gather(ctx context.Context, sel partition.Selection) dossier {
 	}{
 		{"queued messages", q.Broker != nil, q.gatherQueued},
 		{"parked messages", q.Sink != nil, q.gatherParked},
-		{"staged rows", q.Sink != nil, q.gatherTraces},
-		{"rejected events", q.Broker != nil, q.gatherRejections},
+		{"staged rows", q.Sink != nil, q.gatherRecentTraces},
+		{"unfinished deletions", q.Sink != nil, q.gatherDeleting},
+		{rejectedEvents, q.Broker != nil, q.gatherRejections},
 		{"dead letters", q.Broker != nil && q.Broker.Private(), q.gatherLetters},
 	} {
 		if source.reached {
@@ -79,25 +89,41 @@ func (q *inquiry) gatherQueued(ctx context.Context, sel partition.Selection, d d
 
 func (q *inquiry) gatherParked(ctx context.Context, sel partition.Selection, d dossier) error {
 	logs, err := collect(parkedLogs(ctx, q.Sink, sel))
-	var ids []partition.ID
+	var waiting, discarded []partition.ID
 	for _, log := range logs {
-		id := log.Describe().ID
-		d.on(id).parked = log
-		ids = append(ids, id)
+		p := log.Describe()
+		d.on(p.ID).parked = log
+		if p.Dropped {
+			discarded = append(discarded, p.ID)
+		} else {
+			waiting = append(waiting, p.ID)
+		}
 	}
 	// What keeps the workers from these may keep us from them too. The ledger then stands in.
-	q.refused = !q.try(ctx, "the folders of parked partitions", func(ctx context.Context) error {
-		_, err := inStore(ctx, q.Sink, ids[:min(len(ids), fewPartitions)])
-		return err
-	})
+	q.refused = !q.try(ctx, "the folders of parked partitions", q.listing(waiting))
+	switch {
+	case q.refused:
+	case q.Broker != nil && q.view != nil && q.view.Complete():
+		q.refused = q.listing(discarded)(ctx) != nil // The answer loses nothing, so it needs no note.
+	default:
+		q.refused = !q.try(ctx, "the folders of discarded partitions", q.listing(discarded))
+	}
 	return err
 }
 
-func (q *inquiry) gatherTraces(ctx context.Context, sel partition.Selection, d dossier) error {
-	traces, err := q.Sink.Traces(ctx, sel.Selector)
-	for _, trace := range traces {
-		if sel.Matches(trace.ID) {
-			d.on(trace.ID).trace = trace
+// listing returns a check that the store lists the folders of the first few of ids.
+func (q *inquiry) listing(ids []partition.ID) func(context.Context) error {
+	return func(ctx context.Context) error {
+		_, err := inStore(ctx, q.Sink, ids[:min(len(ids), fewPartitions)])
+		return err
+	}
+}
+
+func (q *inquiry) gatherDeleting(ctx context.Context, sel partition.Selection, d dossier) error {
+	ids, err := q.Sink.Deleting(ctx)
+	for _, id := range ids {
+		if sel.Matches(id) {
+			d.on(id).deleting = true
 		}
 	}
 	return err
@@ -166,62 +192,4 @@ func (q *inquiry) gatherLetters(ctx context.Context, sel partition.Selection, d 
 		e.rejections = append(e.rejections, rejected)
 	}
 	return nil
-}
-
-// conclude returns the state of each partition that is left in the dossier once the
-// finalized ones are out of it.
-func (q *inquiry) conclude(ctx context.Context, sel partition.Selection, d dossier) ([]Whereabouts, error) {
-	ids := d.ids()
-	// The ledger may lack one that another tool wrote, or that is newer than the broker can tell.
-	finalized := map[partition.ID]bool{}
-	if q.Sink != nil && !q.walks(sel) {
-		doubted := slices.DeleteFunc(slices.Clone(ids), func(id partition.ID) bool { return d[id].trace.Deleted || q.refused && d[id].parked != nil })
-		if q.Broker != nil {
-			doubted = doubted[:min(len(doubted), fewPartitions)]
-		}
-		found, err := inStore(ctx, q.Sink, doubted)
-		if err != nil {
-			return nil, err
-		}
-		for _, id := range found {
-			finalized[id] = true
-		}
-	}
-	recorded, err := q.find(ctx, ids)
-	if err != nil {
-		return nil, err
-	}
-	return collect(overlap(ctx, each(ids), func(ctx context.Context, id partition.ID) (Whereabouts, error) {
-		switch entry, isRecorded := recorded[id]; {
-		case entry.Action == ledger.Deleted:
-			return settledAs(entry), nil
-		case d[id].trace.Deleted:
-			return settledAs(ledger.Entry{Action: ledger.Deleted, ID: id}), nil
-		case finalized[id]:
-			return settledAs(ledger.Entry{Action: ledger.Finalized, ID: id}), nil
-		case isRecorded:
-			return Whereabouts{Location: Locate(id), State: StateMissing, Detail: "it was finalized, and its files are gone; see sinkworker verify"}, nil
-		default:
-			if log := d[id].parked; log != nil {
-				d[id].why, _ = log.Reason(ctx) // It may have been cleared since the listing.
-			}
-			err := q.readLast(ctx, id, d[id])
-			return d[id].judge(id), err
-		}
-	}))
-}
-
-// readLast finds out whether queued messages are a new try after a rejection or an abort.
-func (q *inquiry) readLast(ctx context.Context, id partition.ID, e *evidence) error {
-	if !e.queued || len(e.rejections) == 0 && e.trace.Aborted == 0 || !q.Broker.Private() {
-		return nil
-	}
-	msg, err := q.Broker.LastMessage(ctx, id)
-	if errors.Is(err, broker.ErrNoMessage) {
-		return nil
-	}
-	if msg.Kind != events.Abort {
-		e.last = activity{msg.Sequence, msg.Parsed.Attempt}
-	}
-	return err
 }

@@ -57,7 +57,7 @@ func Import(ctx context.Context, s *sink.RawSink, req ImportRequest) iter.Seq2[I
 			yield(Imported{}, err)
 			return
 		}
-		for imported, err := range overlap(ctx, importFolders(ctx, source, sel), func(ctx context.Context, f importFolder) (Imported, error) {
+		for imported, err := range overlap(ctx, importFolders(ctx, source, sel), func(ctx context.Context, f sighting) (Imported, error) {
 			return importOne(ctx, s, req, f)
 		}) {
 			if !yield(imported, err) || err != nil {
@@ -83,33 +83,15 @@ func openImport(ctx context.Context, s *sink.RawSink, req ImportRequest) (*sink.
 	return source, sel, err
 }
 
-// importFolder is a folder with a partition's files, or one that could not be listed.
-type importFolder struct {
-	sink.Folder
-	unreadable error
-}
-
-func importFolders(ctx context.Context, source *sink.RawSink, sel partition.Selection) iter.Seq2[importFolder, error] {
+func importFolders(ctx context.Context, source *sink.RawSink, sel partition.Selection) iter.Seq2[sighting, error] {
 	isPartitions := func(file sink.File) bool {
 		name := path.Base(file.Name)
 		return name == partition.MetadataFile || strings.HasPrefix(name, partition.PayloadFile)
 	}
-	return func(yield func(importFolder, error) bool) {
-		for folder, err := range Walk(ctx, source, sel) {
-			next := importFolder{Folder: folder}
-			if errors.Is(err, sink.ErrUnreadable) && sel.IsPrefix() { // Only such a walk goes on.
-				next.unreadable, err = err, nil
-			} else if err == nil && !slices.ContainsFunc(folder.Files, isPartitions) {
-				continue
-			}
-			if !yield(next, err) || err != nil {
-				return
-			}
-		}
-	}
+	return only(sightings(Walk(ctx, source, sel)), func(f sighting) bool { return f.unreadable != nil || slices.ContainsFunc(f.Files, isPartitions) })
 }
 
-func importOne(ctx context.Context, s *sink.RawSink, req ImportRequest, f importFolder) (Imported, error) {
+func importOne(ctx context.Context, s *sink.RawSink, req ImportRequest, f sighting) (Imported, error) {
 	switch _, badPath := partition.ParsePath(f.Path); {
 	case f.unreadable != nil:
 		return Imported{f.Path, ImportDamaged, f.unreadable.Error()}, nil

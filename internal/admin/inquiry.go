@@ -43,6 +43,8 @@ type inquiry struct {
 	// refused means that the store will not list some partition's folder, so a walk could fail.
 	refused   bool
 	unchecked []Unchecked
+	// fewAborts means that the listing of remembered aborts was cut short; see gatherOldAborts.
+	fewAborts bool
 }
 
 // inquire fails only if neither the store nor the broker answers. It reads again only what

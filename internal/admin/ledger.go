@@ -37,30 +37,6 @@ func ResolveLatestRecorded(ctx context.Context, s *sink.RawSink, sel partition.S
 	return sel, nil
 }
 
-// ResolveLatestToVerify is ResolveLatest, but also counts a run that the ledger records and
-// the store has lost. Otherwise removing the latest run would have the one before it checked.
-func ResolveLatestToVerify(ctx context.Context, s *sink.RawSink, sel partition.Selection) (partition.Selection, error) {
-	stored, err := ResolveLatest(ctx, s, sel)
-	if err != nil || !sel.WantsLatest() {
-		return stored, err
-	}
-	view, err := ledger.Open(ctx, s.Store())
-	if err != nil {
-		return stored, ctx.Err() // Verify says what is wrong with the ledger.
-	}
-	for tally, err := range view.Runs(ctx, sel.AnyRun().Matches) {
-		switch {
-		case err != nil:
-			return sel, err
-		case !stored.WantsLatest() && string(tally.Run) <= stored.Selector[partition.Run]:
-			return stored, nil
-		case tally.Finalized > 0:
-			return sel.InRun(tally.Run), nil
-		}
-	}
-	return stored, nil
-}
-
 // undeleted leaves out the folders whose deletion has begun.
 func undeleted(ctx context.Context, s *sink.RawSink, sel partition.Selection, folders iter.Seq2[sink.Folder, error]) iter.Seq2[sink.Folder, error] {
 	return func(yield func(sink.Folder, error) bool) {

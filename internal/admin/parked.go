@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
@@ -26,6 +27,33 @@ func parkedReason(ctx context.Context, log *parking.Log) string {
 		return "its reason cannot be read: " + err.Error()
 	}
 	return cmp.Or(reason, "a worker is taking it up again")
+}
+
+// readParked finds out why a partition is parked, and how its messages end. Of a large log it
+// reads only the last file. A log that cannot be read counts as ended, since it may be.
+func (e *evidence) readParked(ctx context.Context) {
+	if e.parked == nil || e.parked.Describe().Dropped {
+		return
+	}
+	const mostBytes = 1 << 20
+	e.why = parkedReason(ctx, e.parked)
+	p, after := e.parked.Describe(), uint64(0)
+	if p.Bytes > mostBytes && p.Last > 0 {
+		after = p.Last - 1
+	}
+	for after < p.Last && !e.ended {
+		messages, err := e.parked.After(ctx, after)
+		if err != nil || len(messages) == 0 {
+			e.ended = true
+			return
+		}
+		for _, msg := range messages {
+			rejected := msg.Defect != nil || slices.ContainsFunc(e.rejections, func(r events.Rejected) bool { return r.Sequence == msg.Sequence && r.Reason != events.Aborted })
+			e.ended = e.ended || msg.Kind == events.End && !rejected
+			e.gaveUp = msg.Kind == events.Abort && !rejected && msg.Parsed.Attempt >= p.Attempt
+			after = msg.Sequence
+		}
+	}
 }
 
 // describeParked joins what is parked of a partition to what it had staged before.

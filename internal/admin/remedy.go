@@ -14,12 +14,15 @@ type Remedy struct {
 	Commands []string
 }
 
-// Remedy returns what to do about the partition, which is nothing if it is finalized.
+// Remedy returns what to do about the partition, which may be nothing.
 func (w Whereabouts) Remedy() Remedy {
 	flags := asFlags(validParts(w.ID))
 	var resend []string
 	if w.Validate() == nil {
 		resend = []string{"sinkworker publish rows.jsonl" + flags + " --api-version VERSION --query-hash HASH"}
+	}
+	if w.Deleting {
+		return Remedy{"Unless its deletion is still running, run that again. It keeps the reason that was first given.", []string{finishDeleting(w.ID)}}
 	}
 	switch w.State {
 	case StateFinalized:
@@ -31,6 +34,9 @@ func (w Whereabouts) Remedy() Remedy {
 	case StateAborted:
 		return Remedy{"The extractor or an operator gave it up. If it is still wanted, run the extractor again, or send its rows from a file.", resend}
 	case StateUnfinished:
+		if w.Reason == ReasonParked {
+			return Remedy{"Its rows are safe. Cure what the store complains of, and see that the extractor sends the rest.", []string{"sinkworker wait" + flags}}
+		}
 		return Remedy{"If the extractor is at work, wait. If it has died, run it again: a new attempt replaces these rows.", []string{"sinkworker wait" + flags}}
 	case StateMissing:
 		return Remedy{"The broker never acknowledged a message of it, or the traces have expired. Look at the extractor's log, and run it again, or send the rows from a file.", resend}

@@ -45,6 +45,15 @@ func (t runTable) add(run partition.RunID) {
 	}
 }
 
+// addAll adds the runs of a dossier's partitions.
+func (t runTable) addAll(d dossier) {
+	for id := range d {
+		if partition.Run.Validate(string(id.RunID)) == nil {
+			t.add(id.RunID)
+		}
+	}
+}
+
 // keepNewest drops all but limit runs, and returns those, newest first.
 func (t runTable) keepNewest(limit int) []partition.RunID {
 	runs := slices.Sorted(maps.Keys(t))
@@ -58,7 +67,7 @@ func (t runTable) keepNewest(limit int) []partition.RunID {
 
 // Runs returns up to limit runs, newest first, counting the partitions that sel picks.
 func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([]Run, []Unchecked, error) {
-	q, sel, d, err := s.openDossier(ctx, sel)
+	q, sel, d, err := s.openRecentDossier(ctx, sel)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -72,11 +81,13 @@ func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([
 	for _, e := range rest {
 		table.add(e.RunID)
 	}
-	for id := range d {
-		if partition.Run.Validate(string(id.RunID)) == nil {
-			table.add(id.RunID)
-		}
+	table.addAll(d)
+	oldest := partition.RunID(sel.Selector[partition.Run])
+	if newest := table.keepNewest(limit); limit > 0 && len(newest) == limit {
+		oldest = newest[limit-1]
 	}
+	q.gatherOldAborts(ctx, sel, d, oldest)
+	table.addAll(d)
 	newest := table.keepNewest(limit)
 	maps.DeleteFunc(d, func(id partition.ID, _ *evidence) bool { return table[id.RunID] == nil })
 	rest = slices.DeleteFunc(rest, func(e ledger.Entry) bool { return table[e.RunID] == nil || !d.settle(e) })
@@ -94,6 +105,11 @@ func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([
 	return runs, q.unchecked, nil
 }
 
+// tallies reports whether the runs that sel picks are counted from the ledger's tallies.
+func (q *inquiry) tallies(sel partition.Selection) bool {
+	return !q.walks(sel) && q.view != nil && sel.Selector[partition.Run] == ""
+}
+
 // newestRuns returns the ledger's tallies of its newest runs, and the partitions of at least
 // the newest runs that are not in those tallies.
 func (q *inquiry) newestRuns(ctx context.Context, sel partition.Selection, limit int) (runTable, []ledger.Entry, error) {
@@ -102,7 +118,7 @@ func (q *inquiry) newestRuns(ctx context.Context, sel partition.Selection, limit
 		rest, err := q.newestStored(ctx, sel, limit)
 		return table, rest, err
 	}
-	if q.view == nil || sel.Selector[partition.Run] != "" {
+	if !q.tallies(sel) {
 		rest, err := collect(q.settled(ctx, sel))
 		return table, rest, err
 	}
@@ -154,20 +170,30 @@ func (q *inquiry) countEntries(ctx context.Context, table runTable, entries []le
 	return err
 }
 
-// countDossier adds the partitions of the dossier that no tally has counted.
+// countDossier adds the partitions of the dossier that no tally has counted. It counts anew
+// those whose deletion is unfinished, since they may still be finalized.
 func (q *inquiry) countDossier(ctx context.Context, sel partition.Selection, table runTable, d dossier) error {
-	if !q.walks(sel) {
-		recorded, err := q.find(ctx, d.ids())
-		if err != nil {
-			return err
-		}
-		for id := range recorded {
+	recorded, err := q.find(ctx, d.ids())
+	if err != nil {
+		return err
+	}
+	for id, e := range recorded {
+		switch {
+		case !q.tallies(sel):
+		case d[id].deleting && e.Action == ledger.Deleted:
+			table[id.RunID].Deleted--
+		default:
 			delete(d, id)
 		}
 	}
 	rest, err := q.conclude(ctx, sel, d)
 	for _, w := range rest {
-		table[w.RunID].count(w.State)
+		run := table[w.RunID]
+		run.count(w.State)
+		if w.State == StateFinalized {
+			run.Rows += recorded[w.ID].RecordCount
+			run.Bytes += recorded[w.ID].PayloadBytes
+		}
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
@@ -27,13 +28,18 @@ const (
 	StateMissing    State = "missing"
 )
 
+// ReasonParked is the reason of an unfinished partition whose messages the store refuses.
+const ReasonParked = "parked"
+
 // Whereabouts is a partition's state, and why.
 type Whereabouts struct {
 	Location
 	State State `json:"state"`
-	// Reason is that of a rejection or a deletion. Detail is a sentence for a person.
+	// Reason is that of a rejection or a deletion, or ReasonParked. Detail is a sentence for a person.
 	Reason string `json:"reason"`
 	Detail string `json:"detail"`
+	// Deleting means that its deletion has begun and is unfinished.
+	Deleting bool `json:"deleting,omitempty"`
 }
 
 // settledAs returns the whereabouts of a partition that is finalized or deleted.
@@ -48,6 +54,22 @@ func settledAs(e ledger.Entry) Whereabouts {
 	return w
 }
 
+// halfDeleted returns the whereabouts of a partition whose deletion has stopped short or is
+// under way. It is finalized for as long as the store has it so.
+func halfDeleted(e ledger.Entry, stored bool) Whereabouts {
+	w := settledAs(e)
+	w.Deleting = true
+	if stored {
+		w.State = StateFinalized
+	}
+	w.Detail = fmt.Sprintf("its deletion%s is unfinished; finish it with `%s`", strings.TrimRight(" "+w.Detail, " "), finishDeleting(e.ID))
+	return w
+}
+
+func finishDeleting(id partition.ID) string {
+	return "sinkworker delete " + id.Path() + " --reason 'finishing an earlier deletion' --yes"
+}
+
 // evidence is all that is known of a partition, apart from whether it is finalized.
 type evidence struct {
 	trace sink.Trace
@@ -56,9 +78,13 @@ type evidence struct {
 	// queued means that RAW holds messages of it, and last is the latest of those, if known.
 	queued bool
 	last   activity
-	// parked is set if its messages are, and why is the reason that was noted.
-	parked *parking.Log
-	why    string
+	// parked is set if its messages are, and why is the reason that was noted. ended means
+	// that they have an end, and gaveUp that the last is an abort.
+	parked        *parking.Log
+	why           string
+	ended, gaveUp bool
+	// deleting means that a deletion may have left something of it to remove or to announce.
+	deleting bool
 }
 
 // activity is a sign of an attempt at a place in RAW.
@@ -69,6 +95,22 @@ type activity struct {
 
 // judge returns the state of a partition that is neither finalized nor deleted.
 func (e *evidence) judge(id partition.ID) Whereabouts {
+	if e.parked == nil || e.parked.Describe().Dropped {
+		return e.judgeIncomplete(id)
+	}
+	since := fmt.Sprintf("since %s: %s", e.parked.Describe().Since.UTC().Format(time.RFC3339), e.why)
+	if e.ended {
+		return Whereabouts{Location: Locate(id), State: StateParked, Detail: since}
+	}
+	w := e.judgeIncomplete(id)
+	if w.State == StateUnfinished || w.State == StateMissing {
+		w.State, w.Reason, w.Detail = StateUnfinished, ReasonParked, "it has no acceptable end"
+	}
+	w.Detail += "; its messages have been parked " + since
+	return w
+}
+
+func (e *evidence) judgeIncomplete(id partition.ID) Whereabouts {
 	w := Whereabouts{Location: Locate(id)}
 	abort := e.lastAbort()
 	attempt, activeSinceAbort := e.latestAttempt(abort)
@@ -77,8 +119,6 @@ func (e *evidence) judge(id partition.ID) Whereabouts {
 		since = e.abortBeforeLastTry()
 	}
 	switch cause := e.uncured(attempt, since); {
-	case e.parked != nil && !e.parked.Describe().Dropped:
-		w.State, w.Detail = StateParked, fmt.Sprintf("since %s: %s", e.parked.Describe().Since.UTC().Format(time.RFC3339), e.why)
 	case cause != nil:
 		w.State, w.Reason, w.Detail = StateRejected, string(cause.Reason), cause.Detail
 	case abort != 0 && !activeSinceAbort:
@@ -102,6 +142,9 @@ func (e *evidence) lastAbort() uint64 {
 	last := e.trace.Aborted
 	if e.parked != nil {
 		last = max(last, e.parked.DroppedAt())
+	}
+	if e.gaveUp {
+		last = max(last, e.parked.Describe().Last)
 	}
 	for _, r := range e.rejections {
 		if r.Reason == events.Aborted {
@@ -135,6 +178,9 @@ func (e *evidence) latestAttempt(abort uint64) (attempt int64, sinceAbort bool) 
 	signs := []activity{e.last}
 	if e.trace.Staged != nil {
 		signs = append(signs, activity{e.trace.Position, e.trace.Staged.Attempt})
+	}
+	if e.parked != nil {
+		signs = append(signs, activity{e.parked.Describe().Last, e.parked.Describe().Attempt})
 	}
 	for _, r := range e.rejections {
 		signs = append(signs, activity{r.Sequence, r.Attempt})

@@ -43,7 +43,7 @@ type Finding struct {
 
 // VerifyRequest says what to verify.
 type VerifyRequest struct {
-	// Selection must not want the latest run.
+	// Selection must have been through ResolveLatestToVerify if it wants the latest run.
 	Selection partition.Selection
 	// Head, unless empty, is a SHA-256 in lower case that a file of the chain must have.
 	Head string
@@ -72,19 +72,17 @@ func Verify(ctx context.Context, s *sink.RawSink, req VerifyRequest) iter.Seq2[F
 
 // suspect is a folder to check, with its record if it has one.
 type suspect struct {
-	sink.Folder
-	record     *record
-	unreadable error
+	sighting
+	record *record
 }
 
 // folders walks the store, and takes each partition's record out of the audit.
 func (a *audit) folders(ctx context.Context) iter.Seq2[suspect, error] {
 	return func(yield func(suspect, error) bool) {
-		for folder, err := range Walk(ctx, a.sink, a.sel) {
-			next := suspect{Folder: folder}
-			if errors.Is(err, sink.ErrUnreadable) {
+		for folder, err := range sightings(Walk(ctx, a.sink, a.searched)) {
+			next := suspect{sighting: folder}
+			if folder.unreadable != nil {
 				a.unlisted = append(a.unlisted, folder.Path)
-				next.unreadable, err = err, nil
 			} else if r, ok := a.records[fingerprintOf(folder.Path)]; ok {
 				delete(a.records, fingerprintOf(folder.Path))
 				next.record = &r

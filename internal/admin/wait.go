@@ -68,11 +68,16 @@ func (s System) Wait(ctx context.Context, req WaitRequest) (Waited, error) {
 	for pause := time.Second / 2; w.goal.lacking > 0; pause = min(2*pause, 8*time.Second) {
 		// A look that is slow is also rare.
 		w.listen(listening, max(pause, 4*time.Since(began)))
-		if listening.Err() != nil || w.goal.lacking == 0 {
+		began = time.Now()
+		if listening.Err() == nil && w.goal.lacking > 0 {
+			_ = w.look(listening) // The next may get through, and the last one reports.
+		}
+		if w.goal.lacking == 0 {
+			w.dropDeleted(ctx)
+		}
+		if listening.Err() != nil {
 			break
 		}
-		began = time.Now()
-		_ = w.look(listening) // The next may get through, and the last one reports.
 	}
 	if err := ctx.Err(); err != nil || w.goal.lacking == 0 {
 		return w.result(), err
@@ -234,6 +239,7 @@ func (w *waiter) lookUp(ctx context.Context, ids []partition.ID) (bool, error) {
 
 func (w *waiter) ask(ctx context.Context, q *inquiry) error {
 	w.view, w.unchecked = q.view, q.unchecked
+	defer w.takeHalfDeleted(ctx, q)
 	if w.goal.named && q.indexed && !q.refused {
 		return w.askByName(ctx, q)
 	}
@@ -280,6 +286,11 @@ func (w *waiter) explain(ctx context.Context) (Waited, error) {
 		return w.result(), err
 	}
 	d := q.gather(ctx, g.sel)
+	for id, known := range d {
+		if known.deleting || known.trace.Deleted {
+			w.dropIfGone(ctx, id)
+		}
+	}
 	if err := w.ask(ctx, q); err != nil {
 		return w.result(), err
 	}

@@ -75,7 +75,16 @@ func (s System) StateOf(ctx context.Context, id partition.ID) (Whereabouts, []Un
 }
 
 // openDossier gathers the evidence for sel, which it returns with any latest run named.
-func (s System) openDossier(ctx context.Context, sel partition.Selection) (*inquiry, partition.Selection, dossier, error) {
+func (s System) openDossier(ctx context.Context, asked partition.Selection) (*inquiry, partition.Selection, dossier, error) {
+	q, sel, d, err := s.openRecentDossier(ctx, asked)
+	if err == nil {
+		q.gatherOldAborts(ctx, sel, d, partition.RunID(sel.Selector[partition.Run]))
+	}
+	return q, sel, d, cmp.Or(err, ctx.Err())
+}
+
+// openRecentDossier is openDossier for a caller that sees to gatherOldAborts.
+func (s System) openRecentDossier(ctx context.Context, sel partition.Selection) (*inquiry, partition.Selection, dossier, error) {
 	if err := sel.Validate(); err != nil {
 		return nil, sel, nil, err
 	}
@@ -86,11 +95,13 @@ func (s System) openDossier(ctx context.Context, sel partition.Selection) (*inqu
 	}
 	lastView.Store(q.view)
 	if !sel.WantsLatest() {
-		d := q.gather(ctx, sel)
+		d := q.gatherRecent(ctx, sel)
 		return q, sel, d, ctx.Err()
 	}
-	d := q.gather(ctx, sel.AnyRun())
+	d := q.gatherRecent(ctx, sel.AnyRun())
 	latest, err := q.latestRun(ctx, sel.AnyRun(), d)
+	q.gatherOldAborts(ctx, sel.AnyRun(), d, latest)
+	latest = max(latest, d.latestRun())
 	if latest != "" {
 		sel = sel.InRun(latest)
 	}
@@ -99,12 +110,8 @@ func (s System) openDossier(ctx context.Context, sel partition.Selection) (*inqu
 }
 
 // latestRun returns the newest run of which anything is known among what sel picks, or "".
-func (q *inquiry) latestRun(ctx context.Context, sel partition.Selection, d dossier) (latest partition.RunID, err error) {
-	for id := range d {
-		if partition.Run.Validate(string(id.RunID)) == nil {
-			latest = max(latest, id.RunID)
-		}
-	}
+func (q *inquiry) latestRun(ctx context.Context, sel partition.Selection, d dossier) (partition.RunID, error) {
+	latest := d.latestRun()
 	counted, rest, err := q.newestRuns(ctx, sel, 1)
 	for run := range counted {
 		latest = max(latest, run)
@@ -113,4 +120,14 @@ func (q *inquiry) latestRun(ctx context.Context, sel partition.Selection, d doss
 		latest = max(latest, e.RunID)
 	}
 	return latest, err
+}
+
+// latestRun returns the newest valid run ID in the dossier, or "".
+func (d dossier) latestRun() (latest partition.RunID) {
+	for id := range d {
+		if partition.Run.Validate(string(id.RunID)) == nil {
+			latest = max(latest, id.RunID)
+		}
+	}
+	return latest
 }

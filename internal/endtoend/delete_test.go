@@ -2,6 +2,7 @@ package endtoend
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -95,12 +96,51 @@ func TestADeletionThatFailsHalfwayIsFinishedUnderItsFirstReason(t *testing.T) {
 	r.Launch(testbed.Command{Args: []string{"delete", p.path(), "--reason", "erasure 81", "--yes"}}).WantRefusal("The same command finishes")
 	r.Launch(testbed.Command{Args: []string{"verify"}}).WantRefusal("run sinkworker delete on it again")
 	r.Launch(testbed.Command{Args: []string{"announce", p.path()}}).WantRefusal("no partition")
+	r.awaitState(p.path(), "finalized erasure 81")
+	r.wantInText(r.Sinkworker("where"), "is unfinished; finish it with `sinkworker delete "+p.path())
+
+	// The metadata goes first, so the payload never goes without it.
+	bucket.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
+		if strings.HasSuffix(req.Key, "/payload.jsonl") {
+			return s3test.Deny
+		}
+		return s3test.Pass
+	})
+	r.Launch(testbed.Command{Args: []string{"delete", p.path(), "--reason", "another", "--yes"}}).WantRefusal("The same command finishes")
 	r.awaitState(p.path(), "deleted erasure 81")
+	r.Launch(testbed.Command{Args: []string{"wait", p.path(), "--timeout", "1ms"}}).WantRefusal("is unfinished")
 
 	bucket.Proxy.SetScript(nil)
-	r.Sinkworker("delete", p.path(), "--reason", "another", "--yes")
+	r.wantInText(r.Sinkworker("delete", p.path(), "--reason", "another", "--yes"), "Deleted 1 partition")
 	r.wantGone(p)
+	again := r.Sinkworker("delete", p.path(), "--reason", "a third", "--yes") + r.Sinkworker("where")
+	if !strings.Contains(again, "deleted before") || strings.Contains(again, "Deleted") || strings.Contains(again, "unfinished") {
+		t.Errorf("once the deletion is finished, delete and where say:\n%s", again)
+	}
 	r.awaitRecorded(2)
+}
+
+func TestADeletionGoesOnPastAFolderThatCannotBeListed(t *testing.T) {
+	rig.EachStore(t, func(t *testing.T, store stores.Store) {
+		const refused, other = part("1"), part("2")
+		r := newScene(t, store)
+		mend := r.refuse(path.Dir(refused.path()))
+		w := r.StartWorker()
+		r.send(refused.end(0), other.end(0))
+		r.finalized(other)
+		awaitParked(w, 1)
+		r.AwaitTrimmed()
+
+		args := []string{"delete", "--logical-date", "2024-06-01", "--reason", "erasure 81", "--yes"}
+		status, output := r.command(args...)
+		r.must(wantCount("as the exit status", status, 1))
+		r.wantInText(output, "failed        "+refused.path(), "deleted       "+other.path(), "The same command finishes")
+		r.wantNoFolder(other)
+
+		mend()
+		r.wantInText(r.Sinkworker(args...), "deleted       "+refused.path(), "gone          "+other.path())
+		r.wantGone(refused, other)
+	})
 }
 
 func TestTheLastReleaseObeysADeletionThatItKnowsNothingOf(t *testing.T) {

@@ -65,7 +65,8 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 		w.Kill()
 		r.wantInText(r.Sinkworker("status"), "2 partitions, the oldest for", "the store refuses the partition")
 		r.wantInText(r.Sinkworker("ls", "--incomplete"), mended.path(), givenUp.path(), "parked: the store refuses the partition")
-		r.wantInText(r.Sinkworker("runs", "--json"), `"parked":2`)
+		r.wantInText(r.Sinkworker("runs", "--json"), `"parked":1`, `"unfinished":1`)
+		r.wantInText(r.Sinkworker("where", "--customer-id", string(givenUp)), "unfinished", "parked: it has no acceptable end", "the store refuses the partition")
 		r.wantInText(r.Sinkworker("where", "--customer-id", string(mended)), "parked", "the store refuses the partition")
 		_, waited := r.command("wait", mended.path(), "--timeout", "1ms")
 		r.wantInText(waited, "parked")
@@ -86,6 +87,13 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 		}
 		_, replayed := r.command("dlq", "replay", fmt.Sprint(wrongEnd))
 		r.wantInText(replayed, "its partition was aborted after it was sent")
+
+		r.until(func() error { // The ledger may still be scanning the store.
+			if answer := r.Sinkworker("where", "--customer-id", string(givenUp)); !strings.Contains(answer, "aborted") || strings.Contains(answer, "Could not check") {
+				return fmt.Errorf("where says of the discarded partition:\n%s", answer)
+			}
+			return nil
+		})
 
 		mend()
 		r.wantPartition(mended, mended.rows(0, 3))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -28,6 +28,35 @@ func (s *RawSink) MarkDeleted(ctx context.Context, id partition.ID) error {
 		return err
 	}
 	return s.createOnce(ctx, stagingDir(id)+"/"+abortName(DeletedPosition), store.Bytes(nil))
+}
+
+// deletingRoot has an empty file for each partition whose deletion is under way, so that one
+// listing, which is nearly always empty, finds those that were cut short.
+const deletingRoot = store.PrivateDir + "/deleting"
+
+// BeginDeletion notes that the partition is about to be deleted. It stops no writer.
+func (s *RawSink) BeginDeletion(ctx context.Context, id partition.ID) error {
+	if err := id.Validate(); err != nil {
+		return err
+	}
+	return s.createOnce(ctx, deletingRoot+"/"+folderName(id), store.Bytes(nil))
+}
+
+// EndDeletion notes that nothing is left to do of the partition's deletion.
+func (s *RawSink) EndDeletion(ctx context.Context, id partition.ID) error {
+	return s.store.Delete(ctx, deletingRoot+"/"+folderName(id))
+}
+
+// Deleting returns the partitions whose deletion has begun and not ended.
+func (s *RawSink) Deleting(ctx context.Context) ([]partition.ID, error) {
+	files, err := s.listFiles(ctx, deletingRoot)
+	var ids []partition.ID
+	for _, file := range files {
+		if id, ours := parseStagingDir(stagingRoot + strings.TrimPrefix(file.Name, deletingRoot)); ours {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
 }
 
 // IsDeleted reports whether MarkDeleted has been called on the partition.
@@ -54,23 +83,26 @@ func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) (int, erro
 	if !st.deleted() {
 		return 0, errors.New("the partition is not marked as deleted")
 	}
+	// Staged rows go first, since a worker may have no right to delete the rest.
+	staged := st.namesUpTo(DeletedPosition - 1)
+	if err := s.store.Delete(ctx, staged...); err != nil {
+		return 0, err
+	}
 	stored, err := s.listFiles(ctx, id.Path())
 	if err != nil {
 		return 0, err
 	}
-	// Staged rows go first, since a worker may have no right to delete the rest. Then the
-	// metadata, so that no reader finds a finalized partition without its payload.
-	names := st.namesUpTo(DeletedPosition - 1)
-	metadata := id.Path() + "/" + partition.MetadataFile
-	if slices.ContainsFunc(stored, func(f store.File) bool { return f.Name == metadata }) {
-		names = append(names, metadata)
-	}
+	// The metadata goes in a call of its own, since a store may delete names in any order,
+	// and no reader may find a finalized partition without its payload.
+	var rest []string
 	for _, file := range stored {
-		if file.Name != metadata {
-			names = append(names, file.Name)
+		if file.Name != id.Path()+"/"+partition.MetadataFile {
+			rest = append(rest, file.Name)
+		} else if err := s.store.Delete(ctx, file.Name); err != nil {
+			return 0, err
 		}
 	}
-	return len(names), s.store.Delete(ctx, names...)
+	return len(staged) + len(stored), s.store.Delete(ctx, rest...)
 }
 
 // DoubtWhen gives the writer a way to ask whether its caller has been out of touch for so

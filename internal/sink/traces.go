@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -29,6 +30,13 @@ type Trace struct {
 // Traces returns the traces of the partitions that sel picks. It makes two listings, and no
 // request for each partition.
 func (s *RawSink) Traces(ctx context.Context, sel partition.Selector) ([]Trace, error) {
+	traces, _, err := s.TracesUpTo(ctx, sel, math.MaxInt)
+	return traces, err
+}
+
+// TracesUpTo is Traces, but stops listing remembered aborts after so many, of whichever
+// partitions. It reports whether it may have left some out.
+func (s *RawSink) TracesUpTo(ctx context.Context, sel partition.Selector, aborts int) (traces []Trace, cut bool, err error) {
 	var order []partition.ID
 	files := map[partition.ID][]store.File{}
 	// An abort is remembered before it leaves the staging, so this order cannot miss it.
@@ -38,7 +46,13 @@ func (s *RawSink) Traces(ctx context.Context, sel partition.Selector) ([]Trace, 
 				s.passOver(file.Name, err)
 				continue
 			} else if err != nil {
-				return nil, err
+				return nil, false, err
+			}
+			if root == abortsRoot {
+				aborts--
+			}
+			if aborts < 0 {
+				break
 			}
 			id, ours := parseStagingDir(stagingRoot + strings.TrimPrefix(path.Dir(file.Name), root))
 			if !ours || !sel.Matches(id) {
@@ -50,11 +64,10 @@ func (s *RawSink) Traces(ctx context.Context, sel partition.Selector) ([]Trace, 
 			files[id] = append(files[id], file)
 		}
 	}
-	traces := make([]Trace, 0, len(order))
 	for _, id := range order {
 		st, err := parseStaging(files[id])
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		t := Trace{ID: id, Deleted: st.deleted(), Aborted: st.aborted}
 		if len(st.segments) > 0 {
@@ -64,7 +77,7 @@ func (s *RawSink) Traces(ctx context.Context, sel partition.Selector) ([]Trace, 
 			traces = append(traces, t)
 		}
 	}
-	return traces, nil
+	return traces, aborts < 0, nil
 }
 
 // listBelow lists as little of stagingRoot or abortsRoot as holds all that sel picks.

@@ -1,0 +1,25 @@
+package broker
+
+import (
+	"context"
+	"time"
+)
+
+// HasRejectionsSince reports whether RAW_EVENTS should hold every rejected event, aborts
+// included, that was published from a time on. It does not if events have expired or been
+// removed since then, or if rejections have come near to using up their share.
+func (b *Broker) HasRejectionsSince(ctx context.Context, since time.Time) (bool, error) {
+	info, err := b.streamInfo(ctx, EventsStream)
+	if err != nil {
+		return false, err
+	}
+	reach := info.Created
+	if info.State.FirstSeq > 1 {
+		reach = info.State.FirstTime
+	}
+	if info.State.Msgs == 0 || info.State.NumDeleted > 0 || reach.After(since) {
+		return false, nil
+	}
+	room, err := b.measureRejectionRoom(ctx)
+	return err == nil && 2*room >= sizeOr(info, b.standIns.Load().events)/rejectionsPart, err
+}
