@@ -18,7 +18,8 @@ func TestReadingAStreamThatGivesFewerMessagesThanItCountedEndsInAnError(t *testi
 		must(t, stream.DeleteMsg(t.Context(), sequences[position]))
 
 		var last error
-		for _, last = range old.Read(t.Context()) {
+		for _, err := range old.Read(t.Context()) {
+			last = err
 		}
 		if last == nil || !strings.Contains(last.Error(), "holds 3 messages, and the broker "+want) {
 			t.Errorf("without message %d it ended with %v", position, last)

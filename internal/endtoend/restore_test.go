@@ -128,15 +128,23 @@ func TestTheBrokersWholeDiskIsRestoredSoThatTheStagingIsAhead(t *testing.T) {
 func TestEachAssetIsDeletedOrRestored(t *testing.T) {
 	for _, asset := range []string{"RAW", "KV_RAW_STATE", "RAW_EVENTS", "RAW_DLQ", "RAW_SET_ASIDE"} {
 		for _, fate := range []string{"deleted", "restored"} {
-			t.Run(asset+" "+fate, func(t *testing.T) {
-				if asset != "RAW" && asset != "KV_RAW_STATE" { // Only those two hold positions that the store depends on.
-					newScene(t, onDisk(t)).loseAsset(asset, fate)
-					return
-				}
-				rig.EachStore(t, func(t *testing.T, s stores.Store) { newScene(t, s).loseAsset(asset, fate) })
-			})
+			t.Run(asset+" "+fate, func(t *testing.T) { newScene(t, onDisk(t)).loseAsset(asset, fate) })
 		}
 	}
+}
+
+// Only these two assets hold positions that the store's files depend on.
+func TestRawOrTheStateIsDeletedOrRestoredBesideABucket(t *testing.T) {
+	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
+		for _, asset := range []string{"RAW", "KV_RAW_STATE"} {
+			for _, fate := range []string{"deleted", "restored"} {
+				t.Run(asset+" "+fate, func(t *testing.T) {
+					t.Parallel()
+					newScene(t, rig.Bucket(t, bucket.Server)).loseAsset(asset, fate)
+				})
+			}
+		}
+	})
 }
 
 // loseAsset deletes or restores a stream, and takes the runbook's way out.
