@@ -48,7 +48,7 @@ func TestFinalizedEvents(t *testing.T) {
 
 func TestRejectedEventsOfEveryReason(t *testing.T) {
 	t.Parallel()
-	r := newExtractor(t, "SINK_GAP_TIMEOUT=100ms")
+	r := newExtractor(t, "SINK_GAP_TIMEOUT=100ms", "SINK_CHECKPOINT_INTERVAL=1s") // A deletion waits for a checkpoint.
 	var id partition.ID
 	send := func(kind events.Kind, body string, headers ...string) {
 		r.send(t, events.Subject(id, kind), body, headers...)
