@@ -28,23 +28,23 @@ func TestFeedsAskForLessOfAServerWithALowMaxPending(t *testing.T) {
 		send(t, b, 1, make([]byte, 32<<10))
 	}
 
-	// The third feed's pulls are of 256 KiB.
 	read := 0
-	for range 3 {
-		var feed *Feed
-		rig.Eventually(t, func() (err error) {
-			feed, err = b.OpenFeed(t.Context(), nil, raw.Last+uint64(read))
+	rig.Eventually(t, func() error {
+		feed, err := b.OpenFeed(t.Context(), nil, raw.Last+uint64(read))
+		if err != nil {
 			return err
-		})
-		for err = nil; err == nil && read < messages; {
+		}
+		defer feed.Close()
+		for err == nil && read < messages {
 			var batch []events.Message
 			batch, err = feed.Read(rig.Context(t), make([]events.Message, 0, 64))
 			read += len(batch)
 		}
-		feed.Close()
-	}
-	if read != messages {
-		t.Errorf("three feeds read %d messages, and the last ended with %v", read, err)
+		return err
+	})
+	// After two drops, pulls are of 256 KiB.
+	if drops := nc.Stats().Reconnects; drops > 2 {
+		t.Errorf("the server dropped the connection %d times", drops)
 	}
 }
 
