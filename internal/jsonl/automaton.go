@@ -6,9 +6,15 @@ import "strings"
 // branches. Having no stack, it spends states on each way in which containers can nest,
 // and knows only the common ones. So it can prove rows valid, but not invalid: the
 // scanner decides about those that it does not accept.
-type automaton [256][256]state // by byte, then by state
+//
+// The table is by byte, then by state. The padding keeps the bytes' rows from competing for
+// the same places in the processor's cache.
+type automaton [256][maxStates + 32]state
 
-type state uint8
+type state uint16
+
+// maxStates is a power of two, so that a remainder by it is cheap and spares a bounds check.
+const maxStates = 4096
 
 const (
 	// stuck follows any byte that the automaton does not expect, and is never left.
@@ -17,9 +23,9 @@ const (
 	afterRow
 )
 
-// nestings are the containers that the automaton can be inside of, outermost first. They
-// are as many as fit in 256 states.
-var nestings = map[string]bool{"{": true, "{{": true, "{[": true, "{{{": true, "{{[": true}
+// knows reports whether the automaton can be inside of some containers, outermost first. These
+// are as many as fit in maxStates.
+func knows(nesting string) bool { return len(nesting) <= 8 && !strings.Contains(nesting, "[[") }
 
 const (
 	blanks    = " \t"
@@ -42,7 +48,7 @@ func newAutomaton() *automaton {
 
 func (g *grammar) newState() state {
 	g.last++
-	if g.last == stuck {
+	if g.last == maxStates {
 		panic("the automaton has run out of states")
 	}
 	return g.last
@@ -78,7 +84,7 @@ func (g *grammar) gap() state {
 }
 
 func (g *grammar) object(from, to state, nesting string) {
-	if !nestings[nesting] {
+	if !knows(nesting) {
 		return
 	}
 	beforeName, afterName, beforeValue, afterValue := g.gap(), g.gap(), g.gap(), g.gap()
@@ -91,7 +97,7 @@ func (g *grammar) object(from, to state, nesting string) {
 }
 
 func (g *grammar) array(from, to state, nesting string) {
-	if !nestings[nesting] {
+	if !knows(nesting) {
 		return
 	}
 	beforeValue, afterValue := g.gap(), g.gap()

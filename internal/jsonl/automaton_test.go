@@ -38,13 +38,19 @@ func shortestPaths(a *automaton) (to, from map[state][]byte) {
 func TestEveryStepOfTheAutomatonIsOneThatJSONAllows(t *testing.T) {
 	a := newAutomaton()
 	to, from := shortestPaths(a)
-	if len(to) < 200 || len(to) != len(from) {
+	if len(to) < 3000 || len(to) != len(from) {
 		t.Fatalf("%d states can be reached, and %d left", len(to), len(from))
 	}
 	for s, before := range to {
 		for c := range a {
 			next := a[c][s]
 			if next == stuck {
+				continue
+			}
+			if lines := slices.Concat(before, []byte{byte(c)}, from[next]); !isJSONLines(lines) {
+				t.Fatalf("it accepts %q", lines)
+			}
+			if c > 0 && a[c-1][s] == next {
 				continue
 			}
 			// Each way on is tried too, to catch a step that leads to the wrong state.
@@ -63,11 +69,12 @@ const variedRow = `{"a":-0.5E+3, "b": [ ], "c":{"d":{ },"e":["\"\u00e4ä語😀"
 
 func TestTheAutomatonVouchesForCommonRowsAndLeavesTheRestToTheScanner(t *testing.T) {
 	for row, want := range map[string]bool{
-		variedRow:                   true,
-		`{"a":{"b":{"c":1}}}`:       true,
-		`{"a":[{"b":1}]}`:           false,
-		`{"a":{"b":{"c":{"d":1}}}}`: false,
-		"{}\r":                      false,
+		variedRow:                                true,
+		`{"a":{"b":{"c":1}}}`:                    true,
+		`{"a":[{"b":[{"c":{"d":[{}]}}]}]}`:       true,
+		`{"a":[{"b":[{"c":{"d":[{"e":[]}]}}]}]}`: false,
+		`{"a":[[1]]}`:                            false,
+		"{}\r":                                   false,
 	} {
 		body := []byte(strings.Repeat(row+"\n", 100))
 		if got := jsonLines().vouchesFor(body[:len(body)-1]); got != want {

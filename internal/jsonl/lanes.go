@@ -51,7 +51,7 @@ func cutLines(lines []byte, size int) (first, rest []byte) {
 
 func (a *automaton) run(s state, input []byte) state {
 	for _, c := range input {
-		s = a[c][s]
+		s = a[c][s%maxStates]
 	}
 	return s
 }
@@ -64,7 +64,7 @@ func (a *automaton) runTogether(s [4]state, w, x, y, z []byte) [4]state {
 	s0, s1, s2, s3 := s[0], s[1], s[2], s[3]
 	_, x, y, z = &a[0], x[:len(w)], y[:len(w)], z[:len(w)] // One bounds check here spares those in the loop.
 	for i := range w {
-		s0, s1, s2, s3 = a[w[i]][s0], a[x[i]][s1], a[y[i]][s2], a[z[i]][s3]
+		s0, s1, s2, s3 = a[w[i]][s0%maxStates], a[x[i]][s1%maxStates], a[y[i]][s2%maxStates], a[z[i]][s3%maxStates]
 	}
 	return [4]state{s0, s1, s2, s3}
 }
