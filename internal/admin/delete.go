@@ -115,8 +115,8 @@ func (s System) recordDeletion(ctx context.Context, req DeleteRequest, targets [
 	return view.Find(ctx, slices.Collect(maps.Keys(deletions)))
 }
 
-// stopWriters marks the targets as deleted, which stops any worker that opens one later.
-// For one that has it open already there is an abort, which has it look for the mark.
+// stopWriters marks the targets as deleted, which stops any worker that takes their shards later.
+// For the present owners there is an abort, which has them look for the mark.
 // unmarked gets the error of each ID whose mark the store refuses.
 func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *sync.Map) error {
 	aborts, err := collect(overlap(ctx, each(targets), func(ctx context.Context, t Target) (uint64, error) {
@@ -126,15 +126,10 @@ func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *syn
 		} else if err != nil {
 			return 0, err
 		}
-		busy, err := s.mayBeAtWork(ctx, t.ID)
-		if err != nil {
-			return 0, err
-		}
-		sequence, err := s.Broker.AbortAll(ctx, t.ID)
-		if !busy {
+		if err := s.abortIfIdle(ctx, t.ID); !errors.Is(err, broker.ErrBusy) {
 			return 0, err // The worker reads it before any message that could complete the partition.
 		}
-		return sequence, err
+		return s.Broker.AbortAll(ctx, t.ID)
 	}))
 	if err != nil {
 		return err
@@ -150,16 +145,19 @@ func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *syn
 	return nil
 }
 
-// mayBeAtWork reports whether a worker has messages of a partition that it can act on at any
-// moment. They move from RAW to the parked ones, so it looks in that order.
-func (s System) mayBeAtWork(ctx context.Context, id partition.ID) (bool, error) {
-	if _, err := s.Broker.FindQuietPoint(ctx, id); errors.Is(err, broker.ErrBusy) {
-		return true, nil
-	} else if err != nil {
-		return false, err
+// abortIfIdle returns broker.ErrBusy if a worker has messages of a partition that it can act on
+// at any moment. They move from RAW to the parked ones, so it looks in that order.
+func (s System) abortIfIdle(ctx context.Context, id partition.ID) error {
+	quiet, err := s.Broker.FindQuietPoint(ctx, id)
+	if err != nil {
+		return err
 	}
-	parked, err := parking.Open(ctx, s.Sink.Store(), id)
-	return err == nil && !parked.Empty(), err
+	if parked, err := parking.Open(ctx, s.Sink.Store(), id); err != nil {
+		return err
+	} else if !parked.Empty() {
+		return broker.ErrBusy
+	}
+	return s.Broker.AbortAllIfQuiet(ctx, quiet)
 }
 
 // awaitHandled waits until a message of RAW has had its effect, or no worker is running.

@@ -63,7 +63,7 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 			return
 		}
 		checkOriginal := sync.OnceValue(func() error { return s.checkOriginal(ctx) })
-		oneByOne(listWaiting(ctx, s.Sink, sel, map[partition.ID]bool{}), func(u Incomplete) (Discarded, error) {
+		oneByOne(listWaiting(ctx, s.Sink, sel, ListUnfinished(ctx, s.Sink, sel), map[partition.ID]bool{}), func(u Incomplete) (Discarded, error) {
 			d := Discarded{Incomplete: u, Action: NotIdle, Idle: raw.Now.Sub(u.Written)}
 			if d.Idle < req.OlderThan {
 				return d, nil

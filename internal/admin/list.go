@@ -93,9 +93,9 @@ func staged(u sink.Unfinished) Incomplete {
 	return Incomplete{Location: Locate(u.ID), State: "staged", Attempt: &u.Attempt, Rows: &u.Rows, Bytes: u.Bytes, Written: u.LastStaged.UTC()}
 }
 
-// listWaiting yields the parked partitions that sel picks, and then the staged ones. It adds
-// to hasLog each that has parked messages, dropped or not.
-func listWaiting(ctx context.Context, s *sink.RawSink, sel partition.Selection, hasLog map[partition.ID]bool) iter.Seq2[Incomplete, error] {
+// listWaiting yields the parked partitions that sel picks, and then the others of unfinished. It
+// adds to hasLog each that has parked messages, dropped or not.
+func listWaiting(ctx context.Context, s *sink.RawSink, sel partition.Selection, unfinished iter.Seq2[sink.Unfinished, error], hasLog map[partition.ID]bool) iter.Seq2[Incomplete, error] {
 	return func(yield func(Incomplete, error) bool) {
 		logs, err := collect(parkedLogs(ctx, s, sel))
 		if err != nil {
@@ -113,7 +113,7 @@ func listWaiting(ctx context.Context, s *sink.RawSink, sel partition.Selection, 
 				return
 			}
 		}
-		for u, err := range only(ListUnfinished(ctx, s, sel), func(u sink.Unfinished) bool { return !hasLog[u.ID] }) {
+		for u, err := range only(unfinished, func(u sink.Unfinished) bool { return !hasLog[u.ID] }) {
 			if !yield(staged(u), err) || err != nil {
 				return
 			}
@@ -130,29 +130,40 @@ func ListIncomplete(ctx context.Context, s *sink.RawSink, sel partition.Selectio
 			yield(Incomplete{}, err)
 			return
 		}
+		unfinished, orphans, err := findUnfinalized(ctx, s, sel)
+		if err != nil {
+			yield(Incomplete{}, err)
+			return
+		}
 		hasLog := map[partition.ID]bool{}
-		for p, err := range listWaiting(ctx, s, sel, hasLog) {
+		for p, err := range listWaiting(ctx, s, sel, each(unfinished), hasLog) {
 			if !yield(p, err) || err != nil {
 				return
 			}
 		}
-		for folder, err := range (descent{s, sel, s.WalkReadable}).walk(ctx) {
-			if err != nil {
-				yield(Incomplete{}, err)
-				return
-			}
-			payload, hasPayload := folder.Payload()
-			if !hasPayload || folder.Finalized() || hasLog[folder.ID] {
-				continue
-			}
-			_, isStaged, err := s.FindUnfinished(ctx, folder.ID)
-			if err == nil && isStaged {
-				continue // A worker that died while finalizing left both, and it is listed above.
-			}
-			orphan := Incomplete{Location: Locate(folder.ID), State: "no_metadata", Bytes: payload.Size, Written: payload.Modified.UTC()}
-			if !yield(orphan, err) || err != nil {
-				return
-			}
+		only(each(orphans), func(p Incomplete) bool { return !hasLog[p.ID] })(yield)
+	}
+}
+
+// findUnfinalized returns the staged partitions, and those with nothing but a payload. The
+// walk that finds the latter also shows which of the former are finalized.
+func findUnfinalized(ctx context.Context, s *sink.RawSink, sel partition.Selection) (unfinished []sink.Unfinished, orphans []Incomplete, err error) {
+	if unfinished, err = s.ListStaged(ctx, sel.Selector); err != nil {
+		return nil, nil, err
+	}
+	isStaged := map[partition.ID]bool{}
+	for _, u := range unfinished {
+		isStaged[u.ID] = sel.Matches(u.ID)
+	}
+	for folder, err := range (descent{s, sel, s.WalkReadable}).walk(ctx) {
+		switch payload, hasPayload := folder.Payload(); {
+		case err != nil:
+			return nil, nil, err
+		case folder.Finalized():
+			delete(isStaged, folder.ID)
+		case hasPayload && !isStaged[folder.ID]: // A worker that died while finalizing may have left both.
+			orphans = append(orphans, Incomplete{Location: Locate(folder.ID), State: "no_metadata", Bytes: payload.Size, Written: payload.Modified.UTC()})
 		}
 	}
+	return slices.DeleteFunc(unfinished, func(u sink.Unfinished) bool { return !isStaged[u.ID] }), orphans, nil
 }

@@ -104,6 +104,10 @@ func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int
 		Subject: events.Subject(quiet.id, events.Abort),
 		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}, events.DiscardHeader: {"true"}},
 	}
+	return b.publishIfQuiet(ctx, quiet, msg)
+}
+
+func (b *Broker) publishIfQuiet(ctx context.Context, quiet QuietPoint, msg *nats.Msg) error {
 	_, err := b.publish(ctx, transferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(quiet.last, partitionFilter(quiet.id)))
 	if isWrongLastSequence(err) {
 		return ErrBusy

@@ -2,7 +2,9 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"path"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -40,6 +42,46 @@ func (s *RawSink) ListUnfinished(ctx context.Context, sel partition.Selector) it
 			}
 		}
 	}
+}
+
+// ListStaged is ListUnfinished for a caller that finds out by itself which partitions are
+// finalized: it returns those too. It makes two listings, and no request for each partition.
+func (s *RawSink) ListStaged(ctx context.Context, sel partition.Selector) ([]Unfinished, error) {
+	var ids []partition.ID
+	byAborts := map[string]*staging{}
+	for folder, err := range s.stagingFolders(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		if !sel.Matches(folder.ID) {
+			continue
+		}
+		if st, err := s.parseStaging(folder.Files); err != nil {
+			s.passOver(folder.Path, err)
+		} else if len(st.segments) > 0 {
+			ids, byAborts[abortsDir(folder.ID)] = append(ids, folder.ID), &st
+		}
+	}
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	for file, err := range s.listBelow(ctx, abortsRoot, sel) {
+		if errors.Is(err, ErrUnreadable) {
+			s.passOver(file.Name, err)
+		} else if err != nil {
+			return nil, err
+		} else if st := byAborts[path.Dir(file.Name)]; st != nil {
+			remembered, _ := parseStaging([]File{file}) // What it cannot read is no abort.
+			st.abortAt(remembered.aborted)
+		}
+	}
+	var staged []Unfinished
+	for _, id := range ids {
+		if st := byAborts[abortsDir(id)]; len(st.segments) > 0 {
+			staged = append(staged, st.unfinished(id))
+		}
+	}
+	return staged, nil
 }
 
 func (st *staging) unfinished(id partition.ID) Unfinished {
