@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime/debug"
 	"runtime/pprof"
 	"time"
 
@@ -233,15 +232,6 @@ func (a *app) listen() (net.Listener, error) {
 	a.onClose(func() { _ = listener.Close() }) // The server has closed it, unless starting failed.
 	a.log.Info("serving /healthz, /readyz and /metrics", "url", "http://"+listener.Addr().String())
 	return listener, nil
-}
-
-// tuneGarbageCollector trades memory for speed up to a limit, unless the environment
-// decides. A worker's live heap is small and its garbage is every byte it reads.
-func tuneGarbageCollector() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(176 << 20)
-	}
 }
 
 func (a *app) profile() error {

@@ -260,3 +260,22 @@ func TestAWaitDoesNotCountAPartitionThatLostItsFilesMeanwhile(t *testing.T) {
 		t.Errorf("it ended with %+v and %v, after the counts %v", waited, err, counts)
 	}
 }
+
+func TestTenThousandUnfinishedPartitionsAreSweptAndListedInFiftyRequests(t *testing.T) {
+	t.Parallel()
+	const unfinished = 10_000
+	files := &billedStore{Store: memory.NewStore(time.Now)}
+	s := sink.New(files, sink.Options{Volume: memory.NewVolume()})
+	for n := range unfinished {
+		name := fmt.Sprintf("_staging/ads.%d/q.2024-06-01.%s/%020d_1_0_3_1.segment", n, older, n+1)
+		rig.Check(t, files.Create(t.Context(), name, store.Bytes(nil)))
+	}
+	listed, err := collect(ListIncomplete(t.Context(), s, partition.Selection{}))
+	if requests := files.requests.Swap(0); err != nil || len(listed) != unfinished || requests > 50 {
+		t.Errorf("%d are listed, in %d requests: %v", len(listed), requests, err)
+	}
+	swept, err := s.Sweep(t.Context(), 0, time.Time{})
+	if requests := files.requests.Load(); err != nil || swept.Unfinished != unfinished || requests > 50 {
+		t.Errorf("%d are swept, in %d requests: %v", swept.Unfinished, requests, err)
+	}
+}

@@ -22,24 +22,25 @@ var wholeDecoder = sync.OnceValue(func() *zstd.Decoder {
 		zstd.WithDecoderMaxWindow(1<<31), zstd.WithDecodeAllCapLimit(true)))
 })
 
-// An Inflater decompresses whole messages into a buffer that it reuses. The
-// zero value is ready, and serves one caller at a time.
+// An Inflater decompresses whole messages into a buffer that it reuses, and enlarges
+// when one does not fit. The zero value is ready, and serves one caller at a time.
 type Inflater struct{ buf []byte }
 
 // Inflate returns what data decompresses to, valid until the next call. It
 // stops at MaxInflated with ErrTooLarge, however much more data holds.
 func (in *Inflater) Inflate(c Codec, data []byte) ([]byte, error) {
-	if in.buf == nil {
-		// Only the pages that a message touches take up memory. The spare room lets the
-		// block that passes the limit be decoded, so the error is "too large", not "corrupt".
-		const zstdBlock = 128 << 10
-		in.buf = make([]byte, 0, MaxInflated+2*zstdBlock)
+	// The spare room lets the block that passes a size be decoded, so the error is "too large",
+	// not "corrupt".
+	const first, spare = MaxInflated / 16, 256 << 10
+	for size := max(cap(in.buf)-spare, first); size <= MaxInflated; size *= 4 {
+		if cap(in.buf) != size+spare {
+			in.buf = make([]byte, 0, size+spare)
+		}
+		if out, err := in.inflate(c, data); len(out) <= size && !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			return out, err
+		}
 	}
-	out, err := in.inflate(c, data)
-	if len(out) > MaxInflated || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return nil, ErrTooLarge
-	}
-	return out, err
+	return nil, ErrTooLarge
 }
 
 func (in *Inflater) inflate(c Codec, data []byte) ([]byte, error) {

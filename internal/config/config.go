@@ -62,7 +62,7 @@ type Config struct {
 	CheckpointInterval Duration    `env:"SINK_CHECKPOINT_INTERVAL" envDefault:"30s"`
 	GapTimeout         Duration    `env:"SINK_GAP_TIMEOUT" envDefault:"60s"`
 	LeaseTimeout       Duration    `env:"SINK_LEASE_TIMEOUT" envDefault:"10s"`
-	Concurrency        concurrency `env:"SINK_CONCURRENCY" envDefault:"64"`
+	Concurrency        concurrency `env:"SINK_CONCURRENCY" envDefault:"128"`
 	// HTTPAddr is empty if it was left to its default, DefaultHTTPAddr.
 	HTTPAddr   Address `env:"SINK_HTTP_ADDR"`
 	CPUProfile string  `env:"SINK_CPU_PROFILE"`

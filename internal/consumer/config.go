@@ -46,7 +46,7 @@ type Bounds struct {
 }
 
 // DefaultBounds are those that docs/architecture.md gives. Tests reach smaller ones sooner.
-var DefaultBounds = Bounds{Inbox: 32 << 20, Held: 16 << 20, Open: 24 << 10, Runners: 1024}
+var DefaultBounds = Bounds{Inbox: 16 << 20, Held: 16 << 20, Open: 24 << 10, Runners: 512}
 
 // Parts are what a worker is built on.
 type Parts struct {

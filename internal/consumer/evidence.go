@@ -22,9 +22,11 @@ import (
 type evidence struct {
 	env    *environment
 	stream stream
-	// checking admits one check at a time, and guards warned.
+	// checking admits one check at a time, and guards warned and marked.
 	checking sched.Limiter
 	warned   bool
+	// marked is when secure last needed a check.
+	marked time.Time
 
 	mu sync.Mutex
 	// witnessed is a mark at or after all that the session has read.
@@ -71,6 +73,15 @@ func (e *evidence) secure(ctx context.Context, sequence uint64) error {
 	if e.limit(sequence) == sequence {
 		return nil
 	}
+	// A flood of rejections would have a mark written for each, at the cost of good partitions'
+	// syncs. After a pause, one serves many.
+	s := e.env.scheduler
+	if pause := e.env.config.tickInterval() - s.Now().Sub(e.marked).Abs(); pause > 0 {
+		if err := sched.Sleep(ctx, s, pause); err != nil {
+			return err
+		}
+	}
+	e.marked = s.Now()
 	return e.check(ctx, sequence)
 }
 

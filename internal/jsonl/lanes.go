@@ -2,8 +2,12 @@ package jsonl
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 )
+
+// width is the number of lanes.
+const width = 5
 
 var jsonLines = sync.OnceValue(newAutomaton)
 
@@ -11,25 +15,25 @@ var jsonLines = sync.OnceValue(newAutomaton)
 // two and nothing else around them.
 //
 // Each table lookup needs the result of the one before it, while a processor could do
-// several at once. So the lines are cut into four parts, called lanes, that advance
+// several at once. So the lines are cut into parts, called lanes, that advance
 // together. If they do not cut evenly the answer is false, because the scanner is faster
 // than one lane alone.
 func (a *automaton) vouchesFor(lines []byte) bool {
-	var lanes [4][]byte
+	var lanes [width][]byte
 	shortest, rest := len(lines), lines
 	for i := range lanes {
 		lanes[i], rest = cutLines(rest, len(rest)/(len(lanes)-i))
 		shortest = min(shortest, len(lanes[i]))
 	}
-	if shortest <= len(lines)/6 {
+	if shortest <= len(lines)/(width*3/2) {
 		return false
 	}
 
 	const stride = 1024 // between chances to give up
-	states := [4]state{beforeRow, beforeRow, beforeRow, beforeRow}
+	states := [width]state{beforeRow, beforeRow, beforeRow, beforeRow, beforeRow}
 	for at := 0; at < shortest; at += stride {
-		states = a.runTogether(states, lanes[0][at:min(at+stride, shortest)], lanes[1][at:], lanes[2][at:], lanes[3][at:])
-		if min(states[0], states[1], states[2], states[3]) == stuck {
+		states = a.runTogether(states, lanes[0][at:min(at+stride, shortest)], lanes[1][at:], lanes[2][at:], lanes[3][at:], lanes[4][at:])
+		if slices.Contains(states[:], stuck) {
 			return false
 		}
 	}
@@ -56,15 +60,19 @@ func (a *automaton) run(s state, input []byte) state {
 	return s
 }
 
-// runTogether advances the four lanes by len(w) bytes. It is kept from being inlined so
+// runTogether advances the lanes by len(v) bytes. It is kept from being inlined so
 // that its loop's variables fit in registers.
 //
 //go:noinline
-func (a *automaton) runTogether(s [4]state, w, x, y, z []byte) [4]state {
-	s0, s1, s2, s3 := s[0], s[1], s[2], s[3]
-	_, x, y, z = &a[0], x[:len(w)], y[:len(w)], z[:len(w)] // One bounds check here spares those in the loop.
-	for i := range w {
-		s0, s1, s2, s3 = a[w[i]][s0%maxStates], a[x[i]][s1%maxStates], a[y[i]][s2%maxStates], a[z[i]][s3%maxStates]
+func (a *automaton) runTogether(s [width]state, v, w, x, y, z []byte) [width]state {
+	s0, s1, s2, s3, s4 := s[0], s[1], s[2], s[3], s[4]
+	_, w, x, y, z = &a[0], w[:len(v)], x[:len(v)], y[:len(v)], z[:len(v)] // One bounds check here spares those in the loop.
+	for i := range v {
+		s0 = a[v[i]][s0%maxStates]
+		s1 = a[w[i]][s1%maxStates]
+		s2 = a[x[i]][s2%maxStates]
+		s3 = a[y[i]][s3%maxStates]
+		s4 = a[z[i]][s4%maxStates]
 	}
-	return [4]state{s0, s1, s2, s3}
+	return [width]state{s0, s1, s2, s3, s4}
 }

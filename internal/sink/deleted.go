@@ -32,7 +32,7 @@ func (s *RawSink) MarkDeleted(ctx context.Context, id partition.ID) error {
 
 // deletingRoot has an empty file for each partition whose deletion is under way, so that one
 // listing, which is nearly always empty, finds those that were cut short.
-const deletingRoot = store.PrivateDir + "/deleting"
+const deletingRoot = store.PrivateDir + "/deleting/v1"
 
 // BeginDeletion notes that the partition is about to be deleted. It stops no writer.
 func (s *RawSink) BeginDeletion(ctx context.Context, id partition.ID) error {

@@ -107,3 +107,13 @@ func TestAnOrdinaryPartitionPaysNoRequestForDeletion(t *testing.T) {
 		t.Fatalf("it took %s", got)
 	}
 }
+
+func TestADeletionThatWasBegunInFormat1IsFound(t *testing.T) {
+	files := memory.NewStore(time.Now)
+	const sample = "_sinkworker/deleting/v1/google_ads.1234567890/campaign_daily.2024-06-01.2024-06-02T04:05:06.789Z"
+	rig.Check(t, files.Create(t.Context(), sample, store.Bytes(nil)))
+	want := partition.Parts{"google_ads", "1234567890", "campaign_daily", "2024-06-01", "2024-06-02T04:05:06.789Z"}.ID()
+	if got, err := sink.New(files, sink.Options{}).Deleting(t.Context()); err != nil || len(got) != 1 || got[0] != want {
+		t.Errorf("got %v and %v", got, err)
+	}
+}

@@ -23,12 +23,11 @@ const (
 // retry calls try until it succeeds, fails for good, or has used its tries. It
 // gets past a hiccup; sitting out an outage is left to the caller.
 func (s *Store) retry(ctx context.Context, try func() error) error {
-	growStack(0)
 	policy := retry.Policy{First: s.retryDelay, Longest: s.retryDelay << maxDoublings, Tries: maxTries}
 	var last error
 	stalls := 0
 	err := policy.Do(ctx, func() error {
-		last = try()
+		last = onOwnStack(try)
 		if stalled(last) {
 			stalls++
 		}
@@ -64,4 +63,15 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 		stop()
 		cancel()
 	}
+}
+
+// onOwnStack calls try in a goroutine that ends with it. A request needs 64 KiB of stack, which
+// each of a worker's hundreds of runners would otherwise keep while it waits for something else.
+func onOwnStack(try func() error) error {
+	result := make(chan error, 1)
+	go func() {
+		growStack(0)
+		result <- try()
+	}()
+	return <-result
 }

@@ -56,10 +56,10 @@ type File interface {
 type Limits struct {
 	// Buffer is the most memory that one spool keeps: 128 KiB.
 	Buffer int
-	// Memory is the most that all spools keep together: 40 MiB.
+	// Memory is the most that all spools keep together: 24 MiB.
 	Memory int64
 	// Resting is how much of Memory may be in use before spools at rest give theirs
-	// up, so that those being written can still write in bulk: 24 MiB.
+	// up, so that those being written can still write in bulk: 12 MiB.
 	Resting int64
 	// Disk is the most that the files take together: as much as the volume has.
 	Disk int64
@@ -80,8 +80,8 @@ type Scratch struct {
 // NewScratch returns a Scratch that keeps its files on volume.
 func NewScratch(volume Volume, limits Limits) *Scratch {
 	limits.Buffer = cmp.Or(limits.Buffer, 128<<10)
-	limits.Memory = cmp.Or(limits.Memory, 40<<20)
-	limits.Resting = cmp.Or(limits.Resting, 24<<20)
+	limits.Memory = cmp.Or(limits.Memory, 24<<20)
+	limits.Resting = cmp.Or(limits.Resting, 12<<20)
 	limits.Disk = cmp.Or(limits.Disk, math.MaxInt64)
 	limits.Overflow = cmp.Or(limits.Overflow, 16<<20)
 	return &Scratch{volume: volume, limits: limits}

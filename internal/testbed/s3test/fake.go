@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -25,13 +26,28 @@ func (s *Server) startFake() error {
 	addr, stop, err := serve(&fake{
 		access:  s.Access,
 		objects: objects,
-		next:    gofakes3.New(objects, gofakes3.WithoutVersioning()).Server(),
+		next:    gofakes3.New(seeking{objects}, gofakes3.WithoutVersioning()).Server(),
 	})
 	if err != nil {
 		return err
 	}
 	s.attach(addr, stop)
 	return nil
+}
+
+// seeking spares the listing of an empty folder a pass over every object, which no real store makes.
+type seeking struct{ *s3mem.Backend }
+
+func (s seeking) ListBucket(bucket string, prefix *gofakes3.Prefix, page gofakes3.ListBucketPage) (*gofakes3.ObjectList, error) {
+	if prefix != nil && prefix.Prefix != "" {
+		_, notAKey := s.HeadObject(bucket, prefix.Prefix)
+		next, err := s.Backend.ListBucket(bucket, nil, gofakes3.ListBucketPage{Marker: prefix.Prefix, MaxKeys: 2})
+		within := func(object *gofakes3.Content) bool { return strings.HasPrefix(object.Key, prefix.Prefix) }
+		if notAKey != nil && err == nil && !slices.ContainsFunc(next.Contents, within) {
+			return gofakes3.NewObjectList(), nil
+		}
+	}
+	return s.Backend.ListBucket(bucket, prefix, page)
 }
 
 func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
