@@ -51,7 +51,7 @@ func (a *app) watchStreams(ctx context.Context, b *broker.Broker, meters metric.
 		return err
 	}
 	// The only error is that ctx has ended.
-	_ = sched.Every(ctx, sched.System{}, 10*time.Second, func() error {
+	_ = sched.Every(ctx, sched.System{}, 30*time.Second, func() error {
 		if streams, err := b.Streams(ctx); err == nil && latest.Swap(&streams) == nil {
 			a.warnOfStreams(streams)
 		}

@@ -95,7 +95,7 @@ func (b *balancer) beat(ctx context.Context) (err error) {
 	}
 	b.roster.Observe(listing, b.record(latest))
 	b.extendLeases(latest)
-	if b.roster.Settled(b.shards) && backlog.open+backlog.parked == 0 {
+	if b.roster.Settled(b.shards) {
 		b.env.rest.beginAfter(b.env.config.LeaseTimeout)
 	}
 	return b.balance(ctx)

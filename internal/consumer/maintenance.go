@@ -32,10 +32,11 @@ func (m maintenance) watchStream(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if raw.First <= raw.Last {
+			summary := m.engine.summary()
+			if raw.First <= raw.Last || summary.Open+summary.Parked > 0 {
 				m.env.rest.stir()
 			}
-			m.env.backlog.measure(m.engine.summary(), raw, m.env.scheduler.Now())
+			m.env.backlog.measure(summary, raw, m.env.scheduler.Now())
 			if last := m.evidence.limit(m.env.settled.Load()); last >= raw.First && m.engine.doesChores() {
 				return m.trim(ctx, last)
 			}
@@ -163,6 +164,9 @@ func (m maintenance) findParked(ctx context.Context) error {
 		byShard, err := listParked(ctx, m.evidence.stream)
 		if err != nil && ctx.Err() == nil {
 			m.env.storageCalls.Failed(ctx, err)
+		}
+		if len(byShard) > 0 {
+			m.env.rest.stir()
 		}
 		m.engine.foundParked(byShard)
 	}

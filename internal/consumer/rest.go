@@ -59,12 +59,18 @@ func (r *rest) every(ctx context.Context, awake, resting time.Duration, work fun
 }
 
 func (r *rest) pause(ctx context.Context, awake, resting time.Duration) error {
-	ended := r.current()
-	if ended == nil {
+	if r.current() == nil {
 		return sched.Sleep(ctx, r.scheduler, awake)
 	}
-	pause, cancel := sched.WithTimeout(ctx, r.scheduler, resting)
-	defer cancel()
-	_ = r.scheduler.Wait(pause, ended) // Either is an end of the pause.
+	return r.await(ctx, resting)
+}
+
+// await returns nil once the worker does not rest, or after so long.
+func (r *rest) await(ctx context.Context, longest time.Duration) error {
+	if ended := r.current(); ended != nil {
+		limited, cancel := sched.WithTimeout(ctx, r.scheduler, longest)
+		defer cancel()
+		_ = r.scheduler.Wait(limited, ended) // Either is an end of the wait.
+	}
 	return context.Cause(ctx)
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -18,7 +19,8 @@ import (
 func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
-		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never)
+		// A lease that lapsed on a busy machine would cost a survey.
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never, "SINK_LEASE_TIMEOUT=8s")
 		r.StartWorker()
 		// By its end, the worker's one sweep and its survey are over.
 		r.send(part("warm").end(0))
@@ -26,9 +28,14 @@ func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 
 		// The mark that lets the stream be trimmed is shared by all partitions up to then.
 		var own, puts, shared atomic.Int64
+		// A new ledger takes in what the store has, which may not be over yet.
+		firstScan := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger|index)/|.*customer_id=warm/)`)
 		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
 			if strings.Contains(req.Key, "_sinkworker/history") {
 				shared.Add(1)
+				return s3test.Pass
+			}
+			if firstScan.MatchString(req.Key) {
 				return s3test.Pass
 			}
 			own.Add(1)

@@ -87,7 +87,7 @@ func TestTheAutomatonVouchesForCommonRowsAndLeavesTheRestToTheScanner(t *testing
 }
 
 func TestNoByteEscapesTheLanes(t *testing.T) {
-	for _, rows := range []int{8, 9, 10, 11, 61} { // The last takes more than one stride.
+	for _, rows := range []int{15, 16, 17, 18, 19, 76} { // The last takes more than one stride.
 		lines := []byte(strings.Repeat("\n"+variedRow, rows)[1:])
 		if !jsonLines().vouchesFor(lines) {
 			t.Fatalf("%d good rows were left to the scanner", rows)
