@@ -315,7 +315,7 @@ func (d *Dispatcher) Observe(stream Stream) (overtaken []int) {
 // to do. now is by any clock that never goes back.
 func (d *Dispatcher) Tick(now time.Time) Ticked {
 	d.inboxes.enqueueBatches()
-	crowded := d.Summary().Open > d.config.MaxOpen
+	crowded := d.isCrowded()
 	clock := assembly.Clock{Now: d.reader.clock, Blocked: d.blocked}
 	var ticked Ticked
 	var due []member
@@ -329,7 +329,7 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 			// Staging everything would only slow the reading of a stream that is full of
 			// unread messages, so stage just what holds back a quarter of it.
 			sh.stageUpTo = max(sh.stageUpTo, position-min(position, d.stream.quarter()))
-			if c, err := d.Checkpoint(sh.number); err != nil || c.Checkpoint > sh.committed {
+			if d.isWorthCommitting(sh, position) {
 				ticked.Commit = append(ticked.Commit, sh.number)
 			}
 		}
@@ -349,6 +349,30 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 	d.retries.tick(due)
 	d.beginTries(now)
 	return ticked
+}
+
+// isCrowded reports whether more partitions are open than may be.
+func (d *Dispatcher) isCrowded() bool {
+	known := 0 // Parked ones too, but without a look at each.
+	for sh := range d.owned {
+		known += len(sh.open)
+	}
+	return known > d.config.MaxOpen && d.Summary().Open > d.config.MaxOpen
+}
+
+// isWorthCommitting reports whether a shard that has been read up to a position should commit
+// ahead of its time. Each commit is a synced write that confirmations queue behind, so until the
+// stream is full, it must free half of it.
+func (d *Dispatcher) isWorthCommitting(sh *shard, position uint64) bool {
+	least := sh.committed + 1
+	if !d.stream.Full {
+		least = max(least, max(sh.committed, d.stream.First)+2*d.stream.quarter())
+	}
+	if position < least {
+		return false
+	}
+	c, err := d.Checkpoint(sh.number)
+	return err != nil || c.Checkpoint >= least
 }
 
 // tendEviction moves a partition through the states of eviction.
