@@ -101,8 +101,9 @@ func (b *balancer) beat(ctx context.Context) (err error) {
 	return b.balance(ctx)
 }
 
-// record adds to beats, and returns the time since the one before. The first that it keeps will,
-// at the next beat of a rest, be older than any live worker's latest.
+// record adds a heartbeat to beats, and returns the time since the one before. It keeps those of
+// the last fifth of a timeout, and one more. At the next beat of a rest that one is nearly half a
+// timeout old, so every live worker has written since.
 func (b *balancer) record(latest heartbeat) (elapsed time.Duration) {
 	if n := len(b.beats); n > 0 {
 		elapsed = max(b.env.scheduler.Now().Sub(b.beats[n-1].began), 0)

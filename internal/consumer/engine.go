@@ -21,8 +21,7 @@ var errOvertaken = errors.New("messages that it had not let go of are gone from 
 type ownedShard struct {
 	number int
 	lease  *lease.Lease
-	survey *survey
-	fence  assembler.Fence
+	fence  *fence
 	// ctx ends when the shard's assemblers must stop.
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -152,8 +151,8 @@ func (e *engine) runJob(j job) (next job, more bool) {
 
 // add begins a shard at its lease's checkpoint. The caller must restart the reader.
 func (e *engine) add(l *lease.Lease, ev *evidence) *ownedShard {
-	s := &survey{wanted: e.unsurveyed}
-	sh := &ownedShard{number: l.Shard(), lease: l, survey: s, fence: fence{l, ev, s}, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Partition{}}
+	f := &fence{Lease: l, evidence: ev, surveyWanted: e.unsurveyed}
+	sh := &ownedShard{number: l.Shard(), lease: l, fence: f, leave: sched.NewSignal(), idle: sched.NewSignal(), assemblers: map[string]*assembler.Partition{}}
 	sh.ctx, sh.stop = context.WithCancelCause(context.Background())
 	e.mu.Lock()
 	defer e.unlock()

@@ -26,7 +26,7 @@ type environment struct {
 	storageCalls, brokerCalls *dependency.Dependency
 	rest                      *rest
 
-	// The rest is what the goroutines have found out. Any of them may read it.
+	// What follows is what the goroutines have found out. Any of them may read it.
 
 	// joined means that the worker has taken what it could of its share.
 	joined  atomic.Bool
@@ -41,7 +41,7 @@ type environment struct {
 	swept atomic.Pointer[sink.Swept]
 }
 
-// everyTick is sched.Every for work that time can make due, though not while the worker rests.
+// everyTick calls work at each tick, and only now and then while the worker rests.
 func (env *environment) everyTick(ctx context.Context, work func() error) error {
 	return env.rest.every(ctx, env.config.tickInterval(), env.config.LeaseTimeout*3/4, work)
 }

@@ -12,33 +12,41 @@ import (
 type fence struct {
 	*lease.Lease
 	evidence *evidence
-	survey   *survey
+	// surveyWanted asks for a survey.
+	surveyWanted sched.Signal
+
+	// handingOver is set once the shard is being given up.
+	handingOver atomic.Bool
+	// lapsedSinceSurvey has watched for a lapse since the latest survey began. It is nil until one
+	// that began after the acquisition has succeeded.
+	lapsedSinceSurvey atomic.Pointer[func() bool]
 }
 
-func (f fence) Secure(ctx context.Context, sequence uint64) error {
+func (f *fence) Secure(ctx context.Context, sequence uint64) error {
 	return f.evidence.secure(ctx, sequence)
 }
 
-func (f fence) Surveyed() bool {
-	holds := f.survey.holds()
+// WatchForLapse counts a handover as a lapse. The worker may have said that it is leaving, and
+// sinkworker delete does not wait for such a one.
+func (f *fence) WatchForLapse() func() bool {
+	lapsed := f.Lease.WatchForLapse()
+	return func() bool { return f.handingOver.Load() || lapsed() }
+}
+
+func (f *fence) Surveyed() bool {
+	holds := f.surveyHolds()
 	if !holds {
-		f.survey.wanted.Send()
+		f.surveyWanted.Send()
 	}
 	return holds
 }
 
-// survey says whether the sink knows which of a shard's partitions have staging.
+// surveyHolds reports whether the sink knows which of the shard's partitions have staging.
 //
-// Earlier owners staged all that matters before they gave the shard up. That leaves sinkworker
-// delete, which tells the owner by an abort, and waits for it unless it seems dead. So a listing
-// that began after the acquisition holds until the lease lapses.
-type survey struct {
-	wanted sched.Signal
-	// lapsed has watched the lease since that listing began, or is nil.
-	lapsed atomic.Pointer[func() bool]
-}
-
-func (s *survey) holds() bool {
-	lapsed := s.lapsed.Load()
+// Earlier owners staged all that matters while they still had the shard. That leaves sinkworker
+// delete, which tells the owner by an abort, and waits for it unless it seems dead. So a survey
+// holds until the lease lapses.
+func (f *fence) surveyHolds() bool {
+	lapsed := f.lapsedSinceSurvey.Load()
 	return lapsed != nil && !(*lapsed)()
 }

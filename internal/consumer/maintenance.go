@@ -29,12 +29,12 @@ func (m maintenance) watchStream(ctx context.Context) error {
 	return m.env.everyTick(ctx, func() error {
 		return m.env.brokerCalls.Retry(ctx, func() error {
 			raw, err := m.evidence.stream.inspect(ctx)
+			summary := m.engine.summary()
+			if err != nil || raw.First <= raw.Last || summary.Open+summary.Parked > 0 {
+				m.env.rest.stir()
+			}
 			if err != nil {
 				return err
-			}
-			summary := m.engine.summary()
-			if raw.First <= raw.Last || summary.Open+summary.Parked > 0 {
-				m.env.rest.stir()
 			}
 			m.env.backlog.measure(summary, raw, m.env.scheduler.Now())
 			if last := m.evidence.limit(m.env.settled.Load()); last >= raw.First && m.engine.doesChores() {
@@ -99,22 +99,24 @@ func (m maintenance) survey(ctx context.Context) error {
 			return err
 		}
 		_, staying := m.engine.owned()
-		staying = slices.DeleteFunc(staying, func(sh *ownedShard) bool { return sh.survey.holds() })
+		staying = slices.DeleteFunc(staying, func(sh *ownedShard) bool { return sh.fence.surveyHolds() })
 		if len(staying) == 0 {
 			continue
 		}
 		lapses := make([]func() bool, len(staying))
 		for i, sh := range staying {
-			lapses[i] = sh.lease.WatchForLapse()
+			lapses[i] = sh.fence.WatchForLapse()
 		}
+		pause := m.env.config.LeaseTimeout / 4
 		if err := m.env.sink.Survey(ctx); err != nil {
+			pause = m.env.config.CheckpointInterval
 			m.env.log.Debug("could not survey the staging", "error", err) // The sweep reports it.
 		} else {
 			for i, sh := range staying {
-				sh.survey.lapsed.Store(&lapses[i])
+				sh.fence.lapsedSinceSurvey.Store(&lapses[i])
 			}
 		}
-		if err := sched.Sleep(ctx, m.env.scheduler, m.env.config.LeaseTimeout/4); err != nil {
+		if err := sched.Sleep(ctx, m.env.scheduler, pause); err != nil {
 			return err
 		}
 	}
@@ -122,8 +124,8 @@ func (m maintenance) survey(ctx context.Context) error {
 
 // sweep deletes staging that nothing needs, and counts what is left.
 func (m maintenance) sweep(ctx context.Context) error {
-	// Most sweeps look closely only at what was staged since the last one. A frozen worker's
-	// segment may bear an older date, so now and then one looks at everything.
+	// Most sweeps suspect only what was staged since the last one. A frozen worker's segment may
+	// bear an older date, so now and then one suspects everything.
 	const clockSkew, thoroughEvery = 5 * time.Minute, 120
 	var since, next time.Time
 	sweeps := 0

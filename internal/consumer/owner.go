@@ -123,7 +123,7 @@ func (o owner) keyFor(c dispatch.Commit) rawstate.Shard {
 // handOver stops reading the shard and stages what it has read, so that its next owner has
 // little to read again.
 func (o owner) handOver() {
-	o.shard.survey.lapsed.Store(nil) // No one waits for a worker that is leaving.
+	o.shard.fence.handingOver.Store(true)
 	ctx, cancel := sched.WithTimeout(o.shard.ctx, o.env.scheduler, handoverTimeout)
 	defer cancel()
 	for ctx.Err() == nil && o.engine.drain(o.shard) {

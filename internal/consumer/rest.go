@@ -39,14 +39,15 @@ func (r *rest) beginAfter(calm time.Duration) {
 	}
 }
 
-// current returns ended.
+// current returns a channel that is closed when the rest ends, or nil if there is no rest.
 func (r *rest) current() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.ended
 }
 
-// every is sched.Every with two pauses. One that began at rest ends with the rest.
+// every calls work until it fails or ctx ends. It pauses for awake after each call or, during a
+// rest, until that ends or resting has passed.
 func (r *rest) every(ctx context.Context, awake, resting time.Duration, work func() error) error {
 	for {
 		if err := work(); err != nil {

@@ -2,8 +2,8 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"hash/fnv"
-	"path"
 	"strings"
 	"sync/atomic"
 
@@ -33,10 +33,13 @@ func (s *RawSink) Survey(ctx context.Context) error {
 	// An abort is remembered before it leaves the staging, so this order cannot miss it.
 	for _, root := range []string{stagingRoot, abortsRoot} {
 		for file, err := range s.store.List(ctx, root) {
-			if err != nil {
+			// A partition's folder that cannot be listed counts as staged. Any higher one ends the survey.
+			levels := strings.Split(strings.TrimPrefix(file.Name, root), "/")
+			if len(levels) > 2 && (err == nil || errors.Is(err, ErrUnreadable)) {
+				s.staged.add(levels[1] + "/" + levels[2])
+			} else if err != nil {
 				return err
 			}
-			s.staged.add(strings.TrimPrefix(path.Dir(file.Name), root+"/"))
 		}
 	}
 	return nil

@@ -229,6 +229,9 @@ func (p *Partition) handleParked(ctx context.Context, clock assembly.Clock) erro
 	if _, err := a.run(ctx, assembly.Turn{StageUpTo: math.MaxUint64}); err != nil {
 		return err
 	}
+	// The messages go only if the shard was still this worker's after they were staged. Otherwise
+	// the next owner could find neither: its survey too early, and its listing of these too late.
+	a.guard.noteReading()
 	if err := a.guard.confirm(ctx); err != nil {
 		return err
 	}

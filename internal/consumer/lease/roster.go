@@ -33,8 +33,8 @@ type watched[State any] struct {
 	// still is for how long the key has had its revision and, for a shard, no heartbeat has
 	// extended its lease.
 	still time.Duration
-	// moved means that the key has been seen to change.
-	moved bool
+	// moved means that the key has been seen to change, and listed that the latest listing had it.
+	moved, listed bool
 }
 
 // NewRoster returns the Roster of the worker self, for a lease timeout.
@@ -63,7 +63,7 @@ func (r *Roster) Observe(listing rawstate.Listing, elapsed time.Duration) {
 	watch(r.workers, listing.Workers, span, func(w rawstate.Worker) rawstate.Stamp { return w.Stamp })
 
 	for number, sh := range r.shards {
-		if w := r.workers[sh.state.Worker]; w != nil && slices.Contains(w.state.Shards, number) {
+		if w := r.workers[sh.state.Worker]; sh.listed && w != nil && slices.Contains(w.state.Shards, number) {
 			sh.still = min(sh.still, w.still)
 		}
 	}
@@ -73,7 +73,7 @@ func (r *Roster) Observe(listing rawstate.Listing, elapsed time.Duration) {
 		if !w.moved {
 			w.still = max(w.still, span.now.Sub(w.state.Written))
 		}
-		if _, listed := listing.Workers[id]; !listed && w.still >= r.timeout {
+		if !w.listed && w.still >= r.timeout {
 			delete(r.workers, id)
 		}
 	}
@@ -90,13 +90,17 @@ type span struct {
 // watch reports whether any key has changed. For one that did so during a rest, only the
 // broker's clock can tell when.
 func watch[Key comparable, State any](seen map[Key]*watched[State], listed map[Key]State, s span, stamp func(State) rawstate.Stamp) (changed bool) {
-	for _, w := range seen {
+	for key, w := range seen {
+		_, w.listed = listed[key]
 		w.still += s.elapsed
+		if !w.listed {
+			w.still -= s.unseen // A listing can lack a key that is being written.
+		}
 	}
 	for key, state := range listed {
 		if w := seen[key]; w == nil || stamp(w.state).Revision != stamp(state).Revision {
 			age := max(s.now.Sub(stamp(state).Written), 0)
-			seen[key] = &watched[State]{state: state, still: min(age, s.unseen), moved: w != nil}
+			seen[key] = &watched[State]{state: state, still: min(age, s.unseen), moved: w != nil, listed: true}
 			changed = true
 		}
 	}
@@ -107,14 +111,14 @@ func watch[Key comparable, State any](seen map[Key]*watched[State], listed map[K
 // lease with a token.
 func (r *Roster) Extends(shard int, token string) bool {
 	sh := r.shards[shard]
-	return sh != nil && sh.state.Owner == token && slices.Contains(r.workers[r.self].state.Shards, shard) && r.AllPark()
+	return sh != nil && sh.listed && sh.state.Owner == token && slices.Contains(r.workers[r.self].state.Shards, shard) && r.AllPark()
 }
 
 // Settled reports whether all of n shards have stayed where they are, with no renewal, for
 // the lease timeout, and every heartbeat is alive.
 func (r *Roster) Settled(n int) bool {
 	for shard := range n {
-		if _, free := r.Free(shard); free {
+		if _, free := r.Free(shard); free || !r.shards[shard].listed {
 			return false
 		}
 	}

@@ -126,3 +126,42 @@ func TestASeniorOnAnotherStoreIsWaitedOutIfDeadAndRefusedIfAlive(t *testing.T) {
 		}
 	}
 }
+
+// afterRest returns a roster whose worker has rested for an hour beside another, and a listing
+// in which all is as it was.
+func afterRest() (*Roster, rawstate.Listing) {
+	self, other := heartbeat("self", 1, 10), heartbeat("other", 2, 11)
+	self.Parks, self.Shards, other.Parks, other.Shards = true, []int{0}, true, []int{1}
+	state := listing(self, other)
+	state.Shards = map[int]rawstate.Shard{0: {Owner: "mine", Worker: "self"}, 1: {Owner: "theirs", Worker: "other"}}
+	r := NewRoster("self", testLease)
+	r.Observe(state, 0)
+	for range time.Hour / (testLease / 4) {
+		r.Pass(testLease / 4)
+	}
+	self.Revision, other.Revision = 9000, 9001
+	state.Workers = listing(self, other).Workers
+	return r, state
+}
+
+func TestAHeartbeatThatOneListingLacksAfterARestIsNotTakenForDead(t *testing.T) {
+	r, state := afterRest()
+	delete(state.Workers, "other")
+	r.Observe(state, testLease/4)
+	if _, free := r.Free(1); free || r.Workers() != 2 {
+		t.Errorf("its shard is free: %t, and there are %d workers", free, r.Workers())
+	}
+}
+
+func TestAHeartbeatDoesNotExtendALeaseWhoseKeyIsGone(t *testing.T) {
+	for _, gone := range []bool{false, true} {
+		r, state := afterRest()
+		if gone {
+			delete(state.Shards, 0)
+		}
+		r.Observe(state, testLease/4)
+		if r.Extends(0, "mine") == gone || r.Settled(2) == gone {
+			t.Errorf("with the key gone=%t: extends %t, settled %t", gone, r.Extends(0, "mine"), r.Settled(2))
+		}
+	}
+}

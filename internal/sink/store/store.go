@@ -119,6 +119,11 @@ func (b Body) CopyTo(w io.Writer) error {
 	if b.Stream != nil {
 		return b.Stream(w)
 	}
+	if inMemory, ok := b.ReaderAt.(*bytes.Reader); ok && inMemory.Size() == b.Size {
+		unread := *inMemory
+		_, err := unread.WriteTo(w)
+		return err
+	}
 	// Hiding w's ReadFrom keeps the buffer as small as the body.
 	n, err := io.CopyBuffer(struct{ io.Writer }{w}, b.Reader(), make([]byte, min(b.Size+1, 128<<10)))
 	if err == nil && n != b.Size {
