@@ -46,19 +46,22 @@ type engine struct {
 	runners    *sched.Group
 	// restart has the reader start afresh, and room tells it that the inboxes have shrunk.
 	restart, room sched.Signal
-	// unsurveyed tells that a shard needs a survey.
-	unsurveyed sched.Signal
+	// unsurveyed tells that a shard needs a survey, and pressure that pressed is not empty.
+	unsurveyed, pressure sched.Signal
 
 	mu         sync.Mutex
 	dispatcher *dispatch.Dispatcher
 	shards     map[int]*ownedShard
 	running    int
+	// pressed are the shards that should commit early, as of the last tick.
+	pressed []int
 }
 
 func newEngine(env *environment, assembling *assembler.Shared, shards int) *engine {
 	runners, _ := sched.NewGroup(context.Background(), env.scheduler)
 	return &engine{
-		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(), unsurveyed: sched.NewSignal(),
+		env: env, assembling: assembling, runners: runners, restart: sched.NewSignal(), room: sched.NewSignal(),
+		unsurveyed: sched.NewSignal(), pressure: sched.NewSignal(),
 		shards: map[int]*ownedShard{},
 		dispatcher: dispatch.New(dispatch.Config{
 			Shards: shards, CheckpointInterval: env.config.CheckpointInterval, GapTimeout: env.config.GapTimeout, Silence: env.config.LeaseTimeout,
@@ -295,8 +298,9 @@ func (e *engine) deliver(ctx context.Context, messages []events.Message, positio
 func (e *engine) tick() {
 	e.mu.Lock()
 	ticked := e.dispatcher.Tick(e.env.scheduler.Now())
-	for _, number := range ticked.Commit {
-		e.shards[number].lease.Hasten()
+	e.pressed = ticked.Commit
+	if len(e.pressed) > 0 {
+		e.pressure.Send()
 	}
 	closed := make([]*assembler.Partition, len(ticked.Closed))
 	for i, key := range ticked.Closed {
@@ -307,6 +311,16 @@ func (e *engine) tick() {
 	for _, a := range closed {
 		a.Close()
 	}
+}
+
+// nextPressed returns a shard that should commit early, or nil.
+func (e *engine) nextPressed() (sh *ownedShard) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for sh == nil && len(e.pressed) > 0 {
+		sh, e.pressed = e.shards[e.pressed[0]], e.pressed[1:]
+	}
+	return sh
 }
 
 func (e *engine) summary() dispatch.Summary {

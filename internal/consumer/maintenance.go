@@ -24,6 +24,22 @@ func (m maintenance) tick(ctx context.Context) error {
 	})
 }
 
+// commitEarly has the leases renewed that hold back a stream which needs the room. The broker
+// syncs one write after another, so it asks for one at a time: behind those of all shards, every
+// partition's confirmation would stall.
+func (m maintenance) commitEarly(ctx context.Context) error {
+	for {
+		if err := m.env.scheduler.Wait(ctx, m.engine.pressure); err != nil {
+			return err
+		}
+		for sh := m.engine.nextPressed(); sh != nil; sh = m.engine.nextPressed() {
+			limited, cancel := sched.WithTimeout(sh.ctx, m.env.scheduler, m.env.config.tickInterval())
+			_ = sh.lease.Confirm(limited, sh.lease.Ticket()) // The shard's owner reports any failure.
+			cancel()
+		}
+	}
+}
+
 // watchStream keeps the stream's state fresh, and trims the stream.
 func (m maintenance) watchStream(ctx context.Context) error {
 	return m.env.everyTick(ctx, func() error {

@@ -9,7 +9,9 @@
 package dispatch
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/assembly"
@@ -346,6 +348,7 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 			return !p.progress.Unfinished || crowded || now.Sub(p.active) >= d.config.CheckpointInterval
 		})
 	}
+	slices.SortStableFunc(ticked.Commit, func(a, b int) int { return cmp.Compare(d.shards[a].committed, d.shards[b].committed) })
 	d.retries.tick(due)
 	d.beginTries(now)
 	return ticked

@@ -59,7 +59,7 @@ type Ticked struct {
 	// Closed are the partitions that were closed, and whose assemblers must be.
 	Closed []Key
 	// Commit are the shards whose checkpoints should be committed without delay, because
-	// the stream needs the room.
+	// the stream needs the room. The one that holds it back most comes first.
 	Commit []int
 }
 
