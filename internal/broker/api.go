@@ -2,10 +2,10 @@ package broker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/retry"
@@ -64,7 +64,7 @@ func request[Request getRequest | jetstream.StreamPurgeRequest](ctx context.Cont
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var resp apiResponse
-	body, err := json.Marshal(req)
+	body, err := json.Marshal(req, json.OmitZeroStructFields(true))
 	if err != nil {
 		return resp, err
 	}
@@ -72,6 +72,7 @@ func request[Request getRequest | jetstream.StreamPurgeRequest](ctx context.Cont
 	if err != nil {
 		return resp, err
 	}
+	// This decoder is several times as fast as encoding/json on a large message.
 	switch err := json.Unmarshal(reply.Data, &resp); {
 	case err != nil || resp.Error == nil:
 		return resp, err
