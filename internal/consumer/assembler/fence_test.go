@@ -45,3 +45,13 @@ func TestAnAbortsStagingStaysUntilTheCheckpointHasPassedIt(t *testing.T) {
 		t.Errorf("afterwards it is %q", staged)
 	}
 }
+
+func TestParkedMessagesStayIfTheShardIsLostWhileTheyAreStaged(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(1, 0, "a")})
+	r.refused = "customer_id="
+	r.readAll()
+	r.refused, r.lostAt = "", ".segment"
+	if lived := r.turn(0, false); lived || r.staged() == nil || r.parked() == nil {
+		t.Errorf("it went on: %t, with %q staged and %q parked", lived, r.staged(), r.parked())
+	}
+}

@@ -83,6 +83,8 @@ type rig struct {
 	refused string
 	// tickets is the one that the fence gives out, and lostFrom the first that it cannot confirm.
 	tickets, lostFrom uint64
+	// lostAt, if set, has the shard lost when a file is created whose name ends so.
+	lostAt string
 
 	worker *Partition
 	// progress is what its last turn reported.
@@ -164,6 +166,10 @@ func (r *rig) storeCall(c sinktest.Call) error {
 	}
 	if r.refused != "" && strings.Contains(c.Name, r.refused) {
 		return syscall.EACCES
+	}
+	if r.lostAt != "" && c.Body != nil && strings.HasSuffix(c.Name, r.lostAt) {
+		r.tickets++
+		r.lostFrom = r.tickets
 	}
 	return r.call(c.Do)
 }
