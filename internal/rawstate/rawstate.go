@@ -10,6 +10,11 @@ type Stamp struct {
 	Written  time.Time `json:"-"`
 }
 
+// Equal reports whether two stamps are of one write. A restored bucket uses revisions again.
+func (s Stamp) Equal(other Stamp) bool {
+	return s.Revision == other.Revision && s.Written.Equal(other.Written)
+}
+
 // Shard is a shard's lease and checkpoint.
 type Shard struct {
 	Stamp

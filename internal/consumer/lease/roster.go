@@ -98,7 +98,7 @@ func watch[Key comparable, State any](seen map[Key]*watched[State], listed map[K
 		}
 	}
 	for key, state := range listed {
-		if w := seen[key]; w == nil || stamp(w.state).Revision != stamp(state).Revision {
+		if w := seen[key]; w == nil || !stamp(w.state).Equal(stamp(state)) {
 			age := max(s.now.Sub(stamp(state).Written), 0)
 			seen[key] = &watched[State]{state: state, still: min(age, s.unseen), moved: w != nil, listed: true}
 			changed = true

@@ -165,3 +165,13 @@ func TestAHeartbeatDoesNotExtendALeaseWhoseKeyIsGone(t *testing.T) {
 		}
 	}
 }
+
+func TestAHeartbeatWithItsOldRevisionInARestoredBucketIsNew(t *testing.T) {
+	r, self := NewRoster("self", testLease), heartbeat("self", 1, 1)
+	r.Observe(listing(self), 0)
+	self.Written = self.Written.Add(time.Hour)
+	r.Observe(listing(self), time.Hour)
+	if quota, err := r.Quota(4); quota != 4 || err != nil {
+		t.Errorf("the share is %d, %v", quota, err)
+	}
+}

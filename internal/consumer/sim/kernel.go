@@ -3,8 +3,10 @@ package sim
 import (
 	"container/heap"
 	"context"
+	"fmt"
 	"iter"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -111,6 +113,11 @@ func (p *process) Random(n int64) int64 { return p.kernel.random.Int64N(n) }
 func (p *process) Go(f func()) {
 	t := &task{process: p}
 	t.resume, _ = iter.Pull(func(yield func(struct{}) bool) { // Every task is run until it returns.
+		defer func() {
+			if cause := recover(); cause != nil { // Pull would pass it on without its stack.
+				panic(fmt.Sprintf("%v\n%s", cause, debug.Stack()))
+			}
+		}()
 		t.yield = yield
 		f()
 	})
