@@ -135,7 +135,7 @@ func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *syn
 		return err
 	}
 	const patience = 3 * time.Minute
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the workers have not caught up with the partitions' messages; see `sinkworker status`, and run this again"))
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the broker is down, or the workers have not caught up with the partitions' messages; see `sinkworker status`, and run this again"))
 	defer cancel()
 	for _, sequence := range aborts {
 		if err := s.awaitHandled(ctx, sequence); err != nil {
@@ -160,14 +160,15 @@ func (s System) abortIfIdle(ctx context.Context, id partition.ID) error {
 	return s.Broker.AbortAllIfQuiet(ctx, quiet)
 }
 
-// awaitHandled waits until a message of RAW has had its effect, or no worker is running.
+// awaitHandled waits until a message of RAW has had its effect, or no worker is running. It
+// outlasts a restart of the broker, since a worker may finalize the partition until it returns.
 func (s System) awaitHandled(ctx context.Context, sequence uint64) error {
 	for sequence != 0 {
-		if handled, err := s.Broker.Handled(ctx, sequence); err != nil || handled {
-			return err
+		if handled, err := s.Broker.Handled(ctx, sequence); err == nil && handled {
+			return nil
 		}
-		if live, err := AnyWorkerLive(ctx, s.Broker); err != nil || !live {
-			return err
+		if live, err := AnyWorkerLive(ctx, s.Broker); err == nil && !live {
+			return nil
 		}
 		if err := sched.Sleep(ctx, sched.System{}, 100*time.Millisecond); err != nil {
 			return err

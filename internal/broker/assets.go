@@ -141,7 +141,7 @@ func (b *Broker) ensure(ctx context.Context, assets Assets) (raw Raw, err error)
 }
 
 func (b *Broker) streamInfo(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	stream, err := b.js.Stream(ctx, name)
+	stream, err := b.js.Stream(oneRequest(ctx), name)
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", name, Explain(err))
 	}

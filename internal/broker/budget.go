@@ -84,7 +84,7 @@ type account struct {
 }
 
 func (b *Broker) account(ctx context.Context, replicas int) (account, error) {
-	info, err := b.js.AccountInfo(ctx)
+	info, err := b.js.AccountInfo(oneRequest(ctx))
 	if err != nil {
 		return account{}, fmt.Errorf("reading the account's limits: %w", Explain(err))
 	}

@@ -163,13 +163,6 @@ func Redact(urls string) string {
 	return strings.Join(list, ",")
 }
 
-// Requests are given up soon, because one sent during an election is never
-// answered. Those that carry a whole message get longer.
-const (
-	requestTimeout  = 2 * time.Second
-	transferTimeout = 5 * time.Second
-)
-
 // Broker makes requests of JetStream over a connection that the caller owns. It
 // is safe for concurrent use.
 type Broker struct {

@@ -87,7 +87,7 @@ func (b *Broker) consumeEvents(ctx context.Context, first, last uint64) iter.Seq
 		if err != nil {
 			return
 		}
-		defer b.js.DeleteConsumer(ctx, EventsStream, consumer.CachedInfo().Name) //nolint:errcheck // It expires.
+		defer b.js.DeleteConsumer(oneRequest(ctx), EventsStream, consumer.CachedInfo().Name) //nolint:errcheck // It expires.
 		batch := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, 10_000)
 		messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, max(b.pullSize(), 2*int(b.nc.MaxPayload()))))
 		if err != nil {
@@ -134,14 +134,14 @@ func (b *Broker) Queued(ctx context.Context, sel partition.Selector) ([]partitio
 
 // subjectsInRaw returns the subjects that match a filter, without their shards.
 func (b *Broker) subjectsInRaw(ctx context.Context, filter string) ([]string, error) {
-	stream, err := b.js.Stream(ctx, RawStream)
+	stream, err := b.js.Stream(oneRequest(ctx), RawStream)
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", RawStream, Explain(err))
 	}
 	if !b.mayListSubjects(stream.CachedInfo()) {
 		return b.scanSubjects(ctx, filter)
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	info, err := stream.Info(oneRequest(ctx), jetstream.WithSubjectFilter(filter))
 	if err != nil {
 		return nil, err
 	}

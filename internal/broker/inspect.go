@@ -38,7 +38,7 @@ func (b *Broker) count(ctx context.Context, stream string, from uint64, filters 
 		return 0, fmt.Errorf("counting messages of %s: %w", stream, Explain(err))
 	}
 	info := consumer.CachedInfo()
-	return info.NumPending, b.js.DeleteConsumer(ctx, stream, info.Name)
+	return info.NumPending, b.js.DeleteConsumer(oneRequest(ctx), stream, info.Name)
 }
 
 // Stream is how much of the broker's disk an asset takes.

@@ -31,7 +31,7 @@ type Loader struct{ *jetstream.ConsumerInfo }
 
 // Loaders returns every loader, in order of name.
 func (b *Broker) Loaders(ctx context.Context) ([]Loader, error) {
-	stream, err := b.js.Stream(ctx, EventsStream)
+	stream, err := b.js.Stream(oneRequest(ctx), EventsStream)
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", EventsStream, Explain(err))
 	}
@@ -57,9 +57,9 @@ func (b *Broker) Loader(ctx context.Context, name string) (Loader, error) {
 	var consumer interface {
 		CachedInfo() *jetstream.ConsumerInfo
 	}
-	consumer, err := b.js.Consumer(ctx, EventsStream, name)
+	consumer, err := b.js.Consumer(oneRequest(ctx), EventsStream, name)
 	if errors.Is(err, jetstream.ErrNotPullConsumer) {
-		consumer, err = b.js.PushConsumer(ctx, EventsStream, name)
+		consumer, err = b.js.PushConsumer(oneRequest(ctx), EventsStream, name)
 	}
 	switch {
 	case err == nil && consumer.CachedInfo().Config.Durable != "":
@@ -73,7 +73,7 @@ func (b *Broker) Loader(ctx context.Context, name string) (Loader, error) {
 
 // DeleteLoader makes the broker forget a loader's place.
 func (b *Broker) DeleteLoader(ctx context.Context, name string) error {
-	return Explain(b.js.DeleteConsumer(ctx, EventsStream, name))
+	return Explain(b.js.DeleteConsumer(oneRequest(ctx), EventsStream, name))
 }
 
 // filters returns every filter that the consumer has now.
@@ -162,7 +162,7 @@ func (b *Broker) updateLoader(ctx context.Context, l Loader, filters []string, k
 	if value == "" {
 		delete(cfg.Metadata, key)
 	}
-	if _, err := b.js.UpdateConsumer(ctx, EventsStream, cfg); err != nil {
+	if _, err := b.js.UpdateConsumer(oneRequest(ctx), EventsStream, cfg); err != nil {
 		return fmt.Errorf("updating the loader %s: %w", l.Name, Explain(err))
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 // has one replica, unless the account has no tier for that; then it has as many as its stream.
 func (b *Broker) createReader(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (jetstream.Consumer, error) {
 	cfg.AckPolicy, cfg.MemoryStorage, cfg.Replicas = jetstream.AckNonePolicy, true, 1
-	consumer, err := b.js.CreateConsumer(ctx, stream, cfg)
+	consumer, err := b.js.CreateConsumer(oneRequest(ctx), stream, cfg)
 	if !hasCode(err, codeNoTier) {
 		return consumer, err
 	}
@@ -22,7 +22,7 @@ func (b *Broker) createReader(ctx context.Context, stream string, cfg jetstream.
 		return nil, err
 	}
 	cfg.Replicas = info.Config.Replicas
-	return b.js.CreateConsumer(ctx, stream, cfg)
+	return b.js.CreateConsumer(oneRequest(ctx), stream, cfg)
 }
 
 // A server drops a connection for which it holds more than its max_pending, and tells the

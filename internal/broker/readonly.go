@@ -39,7 +39,7 @@ func (b *Broker) mayOnlyLook(ctx context.Context) bool {
 
 // countBySubject costs by the number of subjects, where a consumer costs one request.
 func (b *Broker) countBySubject(ctx context.Context, name string, filters []string) (uint64, error) {
-	stream, err := b.js.Stream(ctx, name)
+	stream, err := b.js.Stream(oneRequest(ctx), name)
 	if err != nil {
 		return 0, fmt.Errorf("stream %s: %w", name, Explain(err))
 	}

@@ -57,13 +57,13 @@ type Advisory struct {
 
 // CountSetAside returns the number of advisories for each loader that has any.
 func (b *Broker) CountSetAside(ctx context.Context) (map[string]uint64, error) {
-	stream, err := b.js.Stream(ctx, SetAsideStream)
+	stream, err := b.js.Stream(oneRequest(ctx), SetAsideStream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && stream.CachedInfo().State.Msgs == 0 {
 		return nil, nil
 	}
 	var info *jetstream.StreamInfo
 	if err == nil {
-		info, err = stream.Info(ctx, jetstream.WithSubjectFilter(">"))
+		info, err = stream.Info(oneRequest(ctx), jetstream.WithSubjectFilter(">"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", SetAsideStream, Explain(err))
@@ -106,7 +106,7 @@ type TakenAdvisory struct {
 func (b *Broker) TakeSetAside(ctx context.Context, loader string) iter.Seq2[TakenAdvisory, error] {
 	const overlappingConsumer = 10100
 	return func(yield func(TakenAdvisory, error) bool) {
-		consumer, err := b.js.CreateConsumer(ctx, SetAsideStream, jetstream.ConsumerConfig{
+		consumer, err := b.js.CreateConsumer(oneRequest(ctx), SetAsideStream, jetstream.ConsumerConfig{
 			FilterSubject: advisorySubject("*", loader), AckPolicy: jetstream.AckExplicitPolicy,
 			AckWait: 24 * time.Hour, MaxAckPending: -1, InactiveThreshold: time.Minute,
 		})

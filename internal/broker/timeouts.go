@@ -1,0 +1,27 @@
+package broker
+
+import (
+	"context"
+	"time"
+)
+
+// Requests are given up soon, because one sent during an election is never
+// answered. Those that carry a whole message get longer.
+const (
+	requestTimeout  = 2 * time.Second
+	transferTimeout = 5 * time.Second
+)
+
+// oneRequest returns ctx for a call of nats.go's JetStream API, which applies requestTimeout
+// only if it sees no deadline. A distant one is that of a whole command, and is hidden, or a
+// request that was lost with its connection would be awaited until then. It still ends the call.
+func oneRequest(ctx context.Context) context.Context {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 2*transferTimeout {
+		return hiddenDeadline{ctx}
+	}
+	return ctx
+}
+
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
