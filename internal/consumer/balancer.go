@@ -210,7 +210,10 @@ func (b *balancer) acquire(ctx context.Context, owned []int, n int) error {
 			continue
 		}
 		n--
-		claim := lease.Claim{Shard: number, Worker: b.self.ID, Token: sched.RandomText(b.env.scheduler, 26), Expired: expired, Timeout: b.env.config.LeaseTimeout}
+		claim := lease.Claim{
+			Shard: number, Worker: b.self.ID, Token: sched.RandomText(b.env.scheduler, 26), Expired: expired,
+			Timeout: b.env.config.LeaseTimeout, Tickets: &b.env.tickets,
+		}
 		claims.Go(func() error {
 			l, err := lease.Acquire(ctx, b.env.broker, b.env.scheduler, claim)
 			if l != nil {

@@ -283,7 +283,7 @@ func (e *engine) doesChores() bool { return slices.Contains(e.reading().Shards, 
 // deliver hands over the reader's next messages, and returns once there is room for more.
 func (e *engine) deliver(ctx context.Context, messages []events.Message, position uint64) error {
 	e.mu.Lock()
-	e.dispatcher.Deliver(messages, position)
+	e.dispatcher.Deliver(messages, position, e.env.tickets.Ticket())
 	for !e.dispatcher.HasRoom() {
 		e.unlock()
 		if err := e.env.scheduler.Wait(ctx, e.room); err != nil {

@@ -25,6 +25,7 @@ type environment struct {
 	instruments               *instruments.Instruments
 	storageCalls, brokerCalls *dependency.Dependency
 	rest                      *rest
+	tickets                   lease.Tickets
 
 	// What follows is what the goroutines have found out. Any of them may read it.
 

@@ -17,9 +17,15 @@ type fence struct {
 
 	// handingOver is set once the shard is being given up.
 	handingOver atomic.Bool
-	// lapsedSinceSurvey has watched for a lapse since the latest survey began. It is nil until one
-	// that began after the acquisition has succeeded.
-	lapsedSinceSurvey atomic.Pointer[func() bool]
+	// surveyed is the latest survey that began after the acquisition and succeeded, or nil.
+	surveyed atomic.Pointer[survey]
+}
+
+// survey is a listing of all staging.
+type survey struct {
+	// lapsed has watched for a lapse since it began, and ticket was taken when it ended.
+	lapsed func() bool
+	ticket uint64
 }
 
 func (f *fence) Secure(ctx context.Context, sequence uint64) error {
@@ -33,12 +39,12 @@ func (f *fence) WatchForLapse() func() bool {
 	return func() bool { return f.handingOver.Load() || lapsed() }
 }
 
-func (f *fence) Surveyed() bool {
-	holds := f.surveyHolds()
-	if !holds {
+func (f *fence) Surveyed() (ticket uint64, holds bool) {
+	if !f.surveyHolds() {
 		f.surveyWanted.Send()
+		return 0, false
 	}
-	return holds
+	return f.surveyed.Load().ticket, true
 }
 
 // surveyHolds reports whether the sink knows which of the shard's partitions have staging.
@@ -47,6 +53,6 @@ func (f *fence) Surveyed() bool {
 // delete, which tells the owner by an abort, and waits for it unless it seems dead. So a survey
 // holds until the lease lapses.
 func (f *fence) surveyHolds() bool {
-	lapsed := f.lapsedSinceSurvey.Load()
-	return lapsed != nil && !(*lapsed)()
+	s := f.surveyed.Load()
+	return s != nil && !s.lapsed()
 }

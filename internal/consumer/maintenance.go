@@ -129,7 +129,7 @@ func (m maintenance) survey(ctx context.Context) error {
 			m.env.log.Debug("could not survey the staging", "error", err) // The sweep reports it.
 		} else {
 			for i, sh := range staying {
-				sh.fence.lapsedSinceSurvey.Store(&lapses[i])
+				sh.fence.surveyed.Store(&survey{lapsed: lapses[i], ticket: m.env.tickets.Ticket()})
 			}
 		}
 		if err := sched.Sleep(ctx, m.env.scheduler, pause); err != nil {

@@ -89,7 +89,7 @@ func (a *assembler) run(ctx context.Context, t assembly.Turn) (assembly.Progress
 			return assembly.Progress{}, err
 		}
 	}
-	a.guard.noteReading()
+	a.guard.noteEarlier(t.Ticket)
 	a.blocked = t.Clock.Blocked
 	for i := range t.Messages {
 		if err := a.handle(ctx, &t.Messages[i]); err != nil {
@@ -104,7 +104,11 @@ func (a *assembler) run(ctx context.Context, t assembly.Turn) (assembly.Progress
 
 // endTurn does what is due once a turn's messages are handled.
 func (a *assembler) endTurn(ctx context.Context, t assembly.Turn) error {
-	if err := a.performAll(ctx, a.assembly.Expire(t.Clock), &decoded{}); err != nil || a.files.writer == nil {
+	expired := a.assembly.Expire(t.Clock)
+	if len(expired) > 0 {
+		a.guard.noteReading() // The reader has found that the missing rows did not come.
+	}
+	if err := a.performAll(ctx, expired, &decoded{}); err != nil || a.files.writer == nil {
 		return err
 	}
 	if a.files.writer.Rest() != nil {
@@ -127,6 +131,7 @@ func (a *assembler) open(ctx context.Context, mayRepeat bool) error {
 	switch {
 	case errors.Is(err, sink.ErrFinalized):
 		_, err = a.openFinalized(ctx)
+		a.guard.noteReading()
 	case errors.Is(err, sink.ErrDeleted):
 		a.state, err = deleted, nil
 	case errors.Is(err, sink.ErrConflict):

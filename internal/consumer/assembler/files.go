@@ -1,6 +1,7 @@
 package assembler
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,12 +18,17 @@ import (
 // guard holds an assembler's actions back until what they rest on is confirmed.
 type guard struct {
 	fence Fence
-	// ticket stands for all that the current turn has read.
+	// ticket stands for all that the assembler has read.
 	ticket uint64
 }
 
 // noteReading must be called after reading the stream or the store, and before acting on it.
 func (g *guard) noteReading() { g.ticket = g.fence.Ticket() }
+
+// noteEarlier is noteReading for what was read before a ticket was taken, which 0 says is now.
+func (g *guard) noteEarlier(ticket uint64) {
+	g.ticket = max(g.ticket, cmp.Or(ticket, g.fence.Ticket()))
+}
 
 func (g *guard) confirm(ctx context.Context) error { return g.fence.Confirm(ctx, g.ticket) }
 
@@ -79,10 +85,13 @@ func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged
 // for a whole one.
 func (f *files) resume(ctx context.Context, mayRepeat bool) (resumed sink.Resumed, err error) {
 	s := f.shared.config.Sink
-	if f.guard.fence.Surveyed() && !s.MayBeStaged(*f.id) {
+	if ticket, holds := f.guard.fence.Surveyed(); holds && !s.MayBeStaged(*f.id) {
+		// What this finds in the folder needs no confirmation: no owner takes anything out of it.
+		f.guard.noteEarlier(ticket)
 		f.writer, err = s.WriteUnstaged(ctx, *f.id)
 		return resumed, err
 	}
+	defer f.guard.noteReading()
 	f.writer, resumed, err = s.WritePartition(ctx, *f.id)
 	if err != nil || !mayRepeat || f.writer.Staged() {
 		return resumed, err

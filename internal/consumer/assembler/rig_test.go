@@ -182,7 +182,7 @@ func (r *rig) wakeFrozen() {
 }
 
 func (r *rig) WatchForLapse() func() bool { return func() bool { return false } }
-func (r *rig) Surveyed() bool             { return false }
+func (r *rig) Surveyed() (uint64, bool)   { return 0, false }
 
 func (r *rig) Ticket() uint64 { return r.tickets }
 

@@ -37,8 +37,8 @@ type Fence interface {
 	// dead since this call.
 	WatchForLapse() (lapsed func() bool)
 	// Surveyed reports whether the sink has surveyed the staging since anyone else can have
-	// added to the shard's without a message that says so.
-	Surveyed() bool
+	// added to the shard's without a message that says so. The ticket stands for that survey.
+	Surveyed() (ticket uint64, holds bool)
 	// Secure returns nil once a sequence can be relied on to name one message for good, even if
 	// the stream is restored from a backup.
 	Secure(ctx context.Context, sequence uint64) error

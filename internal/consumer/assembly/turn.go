@@ -18,6 +18,9 @@ var ErrAssertion = errors.New("failed assertion")
 type Turn struct {
 	// Messages are the partition's next ones, in stream order.
 	Messages []events.Message
+	// Ticket was taken after they were read, or is 0 if none was. It may be confirmed by the
+	// time that the turn begins.
+	Ticket uint64
 	// MayRepeat means that their effects may be durable already, and even long since: a
 	// checkpoint goes back when the broker's state is lost or restored.
 	MayRepeat bool

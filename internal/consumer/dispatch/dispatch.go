@@ -175,12 +175,12 @@ func (d *Dispatcher) Reading() Reading {
 }
 
 // Deliver hands the reader's next messages to their partitions. They are all that the
-// shards being read have up to position.
-func (d *Dispatcher) Deliver(messages []events.Message, position uint64) {
+// shards being read have up to position, and ticket was taken after they were read.
+func (d *Dispatcher) Deliver(messages []events.Message, position, ticket uint64) {
 	for i := range messages {
 		msg := &messages[i]
 		if sh := d.shard(msg.Shard); sh != nil && sh.state == following {
-			d.route(sh, msg)
+			d.route(sh, msg, ticket)
 		}
 		d.reader.delivered(msg)
 	}
@@ -193,7 +193,7 @@ func (d *Dispatcher) Deliver(messages []events.Message, position uint64) {
 // HasRoom reports whether the reader may go on.
 func (d *Dispatcher) HasRoom() bool { return d.inboxes.hasRoom() }
 
-func (d *Dispatcher) route(sh *shard, msg *events.Message) {
+func (d *Dispatcher) route(sh *shard, msg *events.Message, ticket uint64) {
 	subject := msg.Partition()
 	p := sh.bySubject[subject]
 	switch {
@@ -206,6 +206,7 @@ func (d *Dispatcher) route(sh *shard, msg *events.Message) {
 	case p == nil:
 		p = sh.add(subject)
 	}
+	p.ticket = ticket
 	d.inboxes.post(sh, p, msg)
 }
 
@@ -229,7 +230,7 @@ func (d *Dispatcher) Next() (Turn, bool) {
 	sh, p := m.shard, m.partition
 	t := Turn{Shard: sh.number, Subject: p.subject, of: m}
 	t.Work.Messages, t.bytes = p.takeFromInbox(d.inboxes.turnSize())
-	t.Work.StageUpTo, t.Work.Committed = sh.stageUpTo, sh.committed
+	t.Work.Ticket, t.Work.StageUpTo, t.Work.Committed = p.ticket, sh.stageUpTo, sh.committed
 	t.Work.MayRepeat = len(t.Work.Messages) > 0 && t.Work.Messages[0].Sequence <= sh.inherited
 	t.Work.Parking, t.Work.Clock.Blocked = d.parkingFor(sh, p), d.blocked
 	if sh.caughtUp(p) {

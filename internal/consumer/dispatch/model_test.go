@@ -90,7 +90,7 @@ func (w *world) read(n int) {
 		}
 		w.position++
 	}
-	w.d.Deliver(batch, w.position)
+	w.d.Deliver(batch, w.position, 0)
 }
 
 func (w *world) tick(elapsed time.Duration, usage float64) {

@@ -34,6 +34,8 @@ type partition struct {
 	inboxBytes int64
 	inTurn     struct{ first, last events.Mark }
 	eviction   eviction
+	// ticket is the one that its latest message was delivered with.
+	ticket uint64
 	// progress is what the last turn reported.
 	progress assembly.Progress
 	// trying means that its next or current turn tries its parked messages.

@@ -32,7 +32,7 @@ func (s *story) deliver(partition string, n int) {
 	for range n {
 		s.stream = append(s.stream, events.Message{Sequence: uint64(len(s.stream) + 1), Time: s.now, Subject: partition + ".rows", Kind: events.Rows})
 	}
-	s.d.Deliver(s.stream[len(s.stream)-n:], uint64(len(s.stream)))
+	s.d.Deliver(s.stream[len(s.stream)-n:], uint64(len(s.stream)), 0)
 }
 
 func (s *story) tick(elapsed time.Duration, usage float64) dispatch.Ticked {
@@ -98,7 +98,7 @@ func TestAnEvictedPartitionGetsTheRestOnceAndIsToldNoTimeUntilThen(t *testing.T)
 		t.Fatal("the partition got a message out of order, or did not ask for the rest")
 	}
 	from := s.d.Restart().Position
-	s.d.Deliver(s.stream[from:from+1], from+1)
+	s.d.Deliver(s.stream[from:from+1], from+1, 0)
 	if turn := s.next(); turn.Work.Clock.Now.Sequence != 0 || turn.Work.Messages[0].Sequence != 9 {
 		t.Fatalf("its next turn is %+v", turn.Work)
 	} else {
@@ -106,7 +106,7 @@ func TestAnEvictedPartitionGetsTheRestOnceAndIsToldNoTimeUntilThen(t *testing.T)
 	}
 
 	from = s.d.Restart().Position
-	s.d.Deliver(s.stream[from:], 17)
+	s.d.Deliver(s.stream[from:], 17, 0)
 	if got := s.finishAll(); got != 8 {
 		t.Fatalf("it got %d more messages", got)
 	}
@@ -122,7 +122,7 @@ func TestAShardThatLeavesWhileAPartitionIsRereadKeepsItsEvictedMessages(t *testi
 	s.tick(0, 0)
 	s.d.Restart()
 	s.d.Drain(0)
-	s.d.Deliver(nil, 100)
+	s.d.Deliver(nil, 100, 0)
 	s.tick(0, 0)
 	s.wantCheckpoint(8)
 }
@@ -232,7 +232,7 @@ func TestAGapsTimeoutStartsOverAfterExtractorsWereBlocked(t *testing.T) {
 		"by a full stream": func(s *story) {
 			s.stream = append(s.stream, events.Message{})
 			s.tick(10*time.Minute, 1)
-			s.d.Deliver(nil, 2)
+			s.d.Deliver(nil, 2, 0)
 		},
 		"by a broker's outage": func(s *story) { s.tick(2*time.Hour, 0) },
 	} {

@@ -31,6 +31,7 @@ type Bucket interface {
 //
 // One goroutine awaits, renews and releases. Any may make the other calls.
 type Lease struct {
+	*Tickets
 	bucket    Bucket
 	scheduler sched.Scheduler
 	shard     int
@@ -41,7 +42,7 @@ type Lease struct {
 	wanted sched.Signal
 
 	mu sync.Mutex
-	// begun and succeeded are the numbers of the latest such renewals, counting from 1, and
+	// begun and succeeded are the numbers of this lease's latest such renewals, and
 	// awaited is the highest ticket that anyone has wanted confirmed.
 	begun, succeeded, awaited uint64
 	// renewed is closed, and replaced, at each success.
@@ -64,6 +65,7 @@ type Claim struct {
 	Expired uint64
 	// Timeout is the lease timeout.
 	Timeout time.Duration
+	Tickets *Tickets
 }
 
 // Acquire takes the shard if it is free or its lease has expired. Otherwise it returns nil.
@@ -83,7 +85,7 @@ func Acquire(ctx context.Context, b Bucket, s sched.Scheduler, c Claim) (*Lease,
 			return nil, err
 		}
 	}
-	return &Lease{bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{}),
+	return &Lease{Tickets: c.Tickets, bucket: b, scheduler: s, shard: c.Shard, state: state, wanted: sched.NewSignal(), renewed: make(chan struct{}),
 		token: c.Token, timeout: c.Timeout, heldAt: began}, nil
 }
 
@@ -137,7 +139,7 @@ func (l *Lease) since(t time.Time) time.Duration { return l.scheduler.Now().Sub(
 // Renew commits a changed copy of Key, and confirms every ticket taken before the call.
 func (l *Lease) Renew(ctx context.Context, next rawstate.Shard) error {
 	l.mu.Lock()
-	l.begun++
+	l.begun = l.begin()
 	renewal, began := l.begun, l.scheduler.Now()
 	l.mu.Unlock()
 
@@ -181,14 +183,6 @@ func (l *Lease) swap(ctx context.Context, next rawstate.Shard) error {
 	}
 	l.state = current
 	return err
-}
-
-// Ticket stands for all that the caller has read so far. It is the number of the next
-// renewal to begin: one that is under way may have reached the broker before that reading.
-func (l *Lease) Ticket() uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.begun + 1
 }
 
 func (l *Lease) overdue() bool { return l.since(l.heldAt) > l.timeout*3/4 }

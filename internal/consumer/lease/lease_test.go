@@ -16,7 +16,8 @@ var errTimeout = errors.New("timeout")
 
 // bucket is one key under compare-and-swap.
 type bucket struct {
-	key rawstate.Shard
+	tickets lease.Tickets
+	key     rawstate.Shard
 	// afterSwap, if set, runs once between the next swap and its reply, and can lose that.
 	afterSwap func() error
 }
@@ -41,7 +42,7 @@ func (b *bucket) loseNextReply() { b.afterSwap = func() error { return errTimeou
 
 func (b *bucket) acquire(t *testing.T, token string, expired uint64) *lease.Lease {
 	t.Helper()
-	l, err := lease.Acquire(t.Context(), b, sched.System{}, lease.Claim{Worker: token, Token: token, Expired: expired})
+	l, err := lease.Acquire(t.Context(), b, sched.System{}, lease.Claim{Worker: token, Token: token, Expired: expired, Tickets: &b.tickets})
 	if err != nil {
 		t.Fatal(err)
 	}
