@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -48,16 +49,19 @@ func (s *Store) Prepare(ctx context.Context) error {
 	if err := s.contact(ctx); err != nil {
 		return err
 	}
-	for _, path := range writePaths {
-		// With a payload's name it gets a payload's storage class.
-		name := store.TempDir + "/probe-" + rand.Text() + "-" + partition.PayloadFile
-		err := s.probe(ctx, path, name)
-		removal := s.removeProbe(ctx, name)
-		if err := cmp.Or(err, removal); err != nil {
-			return err
-		}
+	// Twenty requests in a row would delay each start by seconds on a distant store.
+	var probes sync.WaitGroup
+	failures := make([]error, len(writePaths))
+	for i, path := range writePaths {
+		probes.Go(func() {
+			// With a payload's name it gets a payload's storage class.
+			name := store.TempDir + "/probe-" + rand.Text() + "-" + partition.PayloadFile
+			failures[i] = cmp.Or(s.probe(ctx, path, name), s.removeProbe(ctx, name))
+		})
 	}
-	return s.probeAbort(ctx)
+	abortErr := s.probeAbort(ctx)
+	probes.Wait()
+	return cmp.Or(append(failures, abortErr)...)
 }
 
 func (s *Store) findCredentials(ctx context.Context) error {

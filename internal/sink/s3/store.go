@@ -135,6 +135,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		}
 		o.UsePathStyle = *cmp.Or(cfg.PathStyle, new(o.BaseEndpoint != nil))
 		o.APIOptions = append(o.APIOptions, plainRequests)
+		o.EndpointResolverV2 = &fixedEndpoint{rules: s3.NewDefaultEndpointResolverV2()}
 		o.HTTPClient = s.transport
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		// Content-MD5 takes the place of the SDK's checksums. Every store checks

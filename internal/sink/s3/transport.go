@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -30,6 +31,7 @@ func newTransport(pool *http.Transport, connections int, stallTimeout time.Durat
 	pool.MaxIdleConnsPerHost = connections
 	pool.MaxIdleConns = connections
 	pool.DisableCompression = true
+	pool.WriteBufferSize = sentAtOnce
 	// Under HTTP/2 a retry would share the connection that has just stalled.
 	pool.Protocols = new(http.Protocols)
 	pool.Protocols.SetHTTP1(true)
@@ -48,10 +50,7 @@ func (t *transport) Do(req *http.Request) (*http.Response, error) {
 
 	req = req.WithContext(ctx)
 	req.Header.Set("Accept-Encoding", "identity") // See plainRequests.
-	if req.Body != nil {
-		req.Body = &requestBody{req.Body, watch}
-	}
-	reply, err := t.pool.RoundTrip(req)
+	reply, err := t.send(req, watch)
 	watch.timer.Stop()
 	if err != nil {
 		defer cancel(nil)
@@ -59,6 +58,24 @@ func (t *transport) Do(req *http.Request) (*http.Response, error) {
 	}
 	reply.Body = &replyBody{body: reply.Body, watch: watch, refusal: reply.StatusCode >= http.StatusMultipleChoices}
 	return reply, nil
+}
+
+// send has a small body go in one write with the headers, which net/http does only for a
+// reader that it knows to be in memory.
+func (t *transport) send(req *http.Request, watch *watchdog) (*http.Response, error) {
+	switch {
+	case req.Body == nil:
+	case req.ContentLength > 0 && req.ContentLength <= sentAtOnce:
+		content := make([]byte, req.ContentLength)
+		_, err := io.ReadFull(req.Body, content)
+		if err := errors.Join(err, req.Body.Close()); err != nil {
+			return nil, err
+		}
+		req.Body = io.NopCloser(bytes.NewReader(content))
+	default:
+		req.Body = &requestBody{req.Body, watch}
+	}
+	return t.pool.RoundTrip(req)
 }
 
 var errStalled = errors.New("the request stalled")
