@@ -42,9 +42,8 @@ type queuedMessage struct {
 
 // publishTogether is publish, perhaps in a batch with other callers' messages.
 func (b *Broker) publishTogether(ctx context.Context, q *batcher, msg *nats.Msg) error {
-	// The server may have been replaced by an older one since the stream was looked at,
-	// and across a leaf node that does not show.
-	if !q.enabled.Load() || b.acrossLeaf() || !batchesAreSafe(b.nc.ConnectedServerVersion()) {
+	// Across a leaf node, the version of the stream's server does not show.
+	if !q.enabled.Load() || b.acrossLeaf() {
 		_, err := b.publish(ctx, transferTimeout, msg)
 		return err
 	}
@@ -85,8 +84,10 @@ func (q *batcher) take() []*queuedMessage {
 // another caller's turn.
 func (b *Broker) flush(ctx context.Context, q *batcher) {
 	batch := q.take()
+	// The server may have been replaced by an older one since the stream was looked at.
+	together := len(batch) >= minBatch && batchesAreSafe(b.nc.ConnectedServerVersion())
 	// One duplicate makes the broker refuse a whole batch. Singly it is no error.
-	stored := len(batch) >= minBatch && b.publishAtomically(ctx, batch) == nil
+	stored := together && b.publishAtomically(ctx, batch) == nil
 	var singles sync.WaitGroup
 	defer singles.Wait()
 	for _, m := range batch {

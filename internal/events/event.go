@@ -10,6 +10,8 @@ import (
 	"time"
 	"unicode"
 
+	fastjson "github.com/go-json-experiment/json/v1"
+
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -187,10 +189,11 @@ func marshalLine[T any](value T) ([]byte, error) {
 	return buf.Bytes(), err
 }
 
-// ParseEvent is the inverse of Event.Encode.
+// ParseEvent is the inverse of Event.Encode. Workers read every event back for the ledger, so
+// it uses a decoder that follows the rules of encoding/json in under half the time.
 func ParseEvent(body []byte) (Event, error) {
 	var wire cloudEvent[json.RawMessage]
-	if err := json.Unmarshal(body, &wire); err != nil {
+	if err := fastjson.Unmarshal(body, &wire); err != nil {
 		return Event{}, fmt.Errorf("not an event: %w", err)
 	}
 	e := Event{ID: wire.ID, Time: wire.Time}
@@ -198,13 +201,13 @@ func ParseEvent(body []byte) (Event, error) {
 	switch wire.Type {
 	case TypeFinalized:
 		e.Finalized = new(Finalized)
-		err = json.Unmarshal(wire.Data, e.Finalized)
+		err = fastjson.Unmarshal(wire.Data, e.Finalized)
 	case TypeRejected:
 		e.Rejected = new(Rejected)
-		err = json.Unmarshal(wire.Data, e.Rejected)
+		err = fastjson.Unmarshal(wire.Data, e.Rejected)
 	case TypeDeleted:
 		e.Deleted = new(Deleted)
-		err = json.Unmarshal(wire.Data, e.Deleted)
+		err = fastjson.Unmarshal(wire.Data, e.Deleted)
 	default:
 		err = fmt.Errorf("its type is %s", partition.Quote(string(wire.Type)))
 	}

@@ -2,6 +2,8 @@ package sink
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
 
@@ -28,9 +30,10 @@ func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
 		}
 	}
 	id := r.ID()
+	folder := id.Path() + "/"
 	files := Files{
-		PayloadURI:  r.sink.store.URI(id.Path() + "/" + payload.Name),
-		MetadataURI: r.sink.store.URI(id.Path() + "/" + partition.MetadataFile),
+		PayloadURI:  r.sink.store.URI(folder + payload.Name),
+		MetadataURI: r.sink.store.URI(folder + partition.MetadataFile),
 	}
 	if r.justFinalized || r.describes(payload) {
 		files.PayloadSHA256, files.PayloadBytes = r.meta.PayloadSHA256, *r.meta.PayloadBytes
@@ -40,6 +43,12 @@ func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
 		return Files{}, asDamage(payload.Name, err)
 	}
 	return files, r.checkPayload(files.PayloadBytes, files.PayloadSHA256)
+}
+
+// MetadataSHA256 returns the digest of metadata.json as it is stored.
+func (r *PartitionReader) MetadataSHA256() string {
+	sum := sha256.Sum256(r.file)
+	return hex.EncodeToString(sum[:])
 }
 
 // describes reports whether the metadata has a digest and a size, and agrees with the

@@ -2,9 +2,7 @@ package sink
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"iter"
 	"math"
 	"path"
@@ -91,9 +89,6 @@ func (s *RawSink) listBelow(ctx context.Context, root string, sel partition.Sele
 	}
 	return s.store.List(ctx, root)
 }
-
-// MetadataSHA256 returns the digest of metadata.json as it is stored.
-func (r *PartitionReader) MetadataSHA256() string { return fmt.Sprintf("%x", sha256.Sum256(r.file)) }
 
 // FinalizedAt returns when the folder's metadata was written, by the store's clock.
 func (f Folder) FinalizedAt() time.Time {

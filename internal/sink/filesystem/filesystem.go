@@ -154,6 +154,7 @@ func (s *Store) URI(name string) string {
 // Root returns the store's folder as an absolute path.
 func (s *Store) Root() string { return s.root }
 
+// path is filepath.Join without the cleaning, which names do not need.
 func (s *Store) path(name string) string {
-	return filepath.Join(s.root, filepath.FromSlash(name))
+	return s.root + filepath.FromSlash("/"+name)
 }

@@ -9,7 +9,8 @@ import (
 
 // openUnnamed creates a file that has no name yet, near those in folder.
 func openUnnamed(folder string) (*os.File, error) {
-	return os.OpenFile(folder, os.O_WRONLY|unix.O_TMPFILE, 0o666)
+	// O_NONBLOCK means nothing for a file, and spares the four calls in which Go sets and clears it.
+	return os.OpenFile(folder, os.O_WRONLY|unix.O_TMPFILE|unix.O_NONBLOCK, 0o666)
 }
 
 // linkUnnamed gives such a file its name, unless that is taken.
