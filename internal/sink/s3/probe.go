@@ -49,6 +49,9 @@ func (s *Store) Prepare(ctx context.Context) error {
 	if err := s.contact(ctx); err != nil {
 		return err
 	}
+	// A write that was cut off could land after its file's removal.
+	grace, cancel := withGrace(ctx)
+	defer cancel()
 	// Twenty requests in a row would delay each start by seconds on a distant store.
 	var probes sync.WaitGroup
 	failures := make([]error, len(writePaths))
@@ -56,12 +59,12 @@ func (s *Store) Prepare(ctx context.Context) error {
 		probes.Go(func() {
 			// With a payload's name it gets a payload's storage class.
 			name := store.TempDir + "/probe-" + rand.Text() + "-" + partition.PayloadFile
-			failures[i] = cmp.Or(s.probe(ctx, path, name), s.removeProbe(ctx, name))
+			failures[i] = cmp.Or(s.probe(grace, path, name), s.removeProbe(ctx, name))
 		})
 	}
 	abortErr := s.probeAbort(ctx)
 	probes.Wait()
-	return cmp.Or(append(failures, abortErr)...)
+	return cmp.Or(ctx.Err(), cmp.Or(failures...), abortErr)
 }
 
 func (s *Store) findCredentials(ctx context.Context) error {

@@ -107,18 +107,38 @@ func TestTheProbeNamesAMissingPermission(t *testing.T) {
 	}
 }
 
+// randomByKey fails a quarter of the requests. The seed fixes which of each key's those are,
+// however the probes interleave. It never refuses a completion three times in a row, after which
+// an upload rightly gives up.
+func randomByKey(seed uint64, faults ...s3test.Fault) s3test.Script {
+	scripts, refused := map[string]s3test.Script{}, 0
+	return func(req s3test.Request) s3test.Fault {
+		if scripts[req.Key] == nil {
+			scripts[req.Key] = s3test.Random(seed, 0.25, faults...)
+		}
+		fault := scripts[req.Key](req)
+		if req.Op != s3test.CompleteUpload {
+			return fault
+		}
+		if refused++; fault == s3test.Pass || refused == 3 {
+			fault, refused = s3test.Pass, 0
+		}
+		return fault
+	}
+}
+
 func TestTheProbeIsNotMisledByAFlakyProxy(t *testing.T) {
 	t.Parallel()
 	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
 		r := newRig(t, server)
 		r.proxy.SetStall(time.Millisecond)
 		for seed := range uint64(5) {
-			r.proxy.SetScript(s3test.Random(seed, 0.25))
+			r.proxy.SetScript(randomByKey(seed))
 			if err := r.Prepare(t.Context()); err != nil {
 				t.Errorf("seed %d: %v", seed, err)
 			}
 			r.proxy.SetScript(s3test.Combine(
-				s3test.Random(seed, 0.25, s3test.Conflict, s3test.Reset),
+				randomByKey(seed, s3test.Conflict, s3test.Reset),
 				s3test.Always(s3test.IgnoreCondition, s3test.CompleteUpload)))
 			wantMessage(t, r.Prepare(t.Context()), true, "ignores If-None-Match")
 			r.wantEmpty()

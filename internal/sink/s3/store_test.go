@@ -3,6 +3,7 @@ package s3_test
 import (
 	"crypto/tls"
 	"encoding/pem"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 	"github.com/sinkworker/sinkworker/internal/testbed/s3test"
 )
 
@@ -101,4 +103,18 @@ func TestTLSWorksWithAPrivateAuthority(t *testing.T) {
 		r.roundTrip([]byte("rows"))
 		r.roundTrip(r.twoParts(1))
 	})
+}
+
+func TestARegionThatIsNotAmazonsCostsARequestNoMore(t *testing.T) {
+	allocations := func(region string) float64 {
+		s := openMock(t, func(http.ResponseWriter, *http.Request) {}, func(cfg *s3.Config) { cfg.Region = region })
+		return testing.AllocsPerRun(20, func() {
+			if err := s.Create(t.Context(), name, store.Bytes([]byte("{}"))); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+	if amazons, other := allocations("us-east-1"), allocations("auto"); other > amazons*1.5 {
+		t.Errorf("%.0f allocations against %.0f", other, amazons)
+	}
 }
