@@ -294,3 +294,47 @@ func TestAShardIsOvertakenByATrimThatItDidNotAllow(t *testing.T) {
 		t.Errorf("got %v and then %v", allowed, further)
 	}
 }
+
+func TestATurnHasTheTicketOfItsPartitionsLatestMessage(t *testing.T) {
+	s := newStory(t)
+	for i, subject := range []string{"a.rows", "a.end", "b.end"} {
+		sequence := uint64(i + 1)
+		s.d.Deliver([]events.Message{{Sequence: sequence, Subject: subject, Kind: events.Kind(subject[2:])}}, sequence, 10*sequence)
+	}
+	if a, b := s.next(), s.next(); a.Work.Ticket != 20 || b.Work.Ticket != 30 {
+		t.Errorf("the tickets are %d and %d", a.Work.Ticket, b.Work.Ticket)
+	}
+}
+
+func TestPastTheBoundOnOpenPartitionsOnlyTheExcessIsStaged(t *testing.T) {
+	const shards, bound, partitions, rounds, perTick = 16, 1000, 1250, 3, 25
+	d, now := dispatch.New(dispatch.Config{Shards: shards, CheckpointInterval: time.Hour, InboxBudget: 1 << 30, MaxOpen: bound}), time.Unix(1e9, 0)
+	for shard := range shards {
+		d.Add(shard, dispatch.Commit{})
+	}
+	d.Restart()
+	segments := 0
+	for n := range partitions * rounds {
+		sequence := uint64(n + 1)
+		d.Deliver([]events.Message{{Sequence: sequence, Shard: n % partitions % shards, Subject: fmt.Sprint(n%partitions, ".rows"), Kind: events.Rows}}, sequence, 0)
+		if n%perTick != 0 {
+			continue
+		}
+		d.Tick(now)
+		for turn, ok := d.Next(); ok; turn, ok = d.Next() {
+			progress := assembly.Progress{Unfinished: true}
+			if m := turn.Work.Messages; len(m) > 0 && m[0].Sequence > turn.Work.StageUpTo {
+				progress.Needs, progress.Unstaged = m[0].Sequence, m[0].Sequence
+			} else {
+				segments++
+			}
+			d.Finish(turn, progress, now)
+		}
+		if open := d.Summary().Open; open > bound+3*perTick {
+			t.Fatalf("%d partitions are open", open)
+		}
+	}
+	if excess := (partitions - bound) * rounds; segments == 0 || segments > excess*3/2 {
+		t.Errorf("%d segments for %d messages, of which %d had no room", segments, partitions*rounds, excess)
+	}
+}

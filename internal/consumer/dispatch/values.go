@@ -15,8 +15,8 @@ type Config struct {
 	Silence time.Duration
 	// InboxBudget is the memory for messages that are read and not yet handled.
 	InboxBudget int64
-	// MaxOpen is the number of unfinished partitions beyond which all are staged and
-	// closed.
+	// MaxOpen is the number of unfinished partitions beyond which some shards stage and
+	// close theirs.
 	MaxOpen int
 }
 
