@@ -21,9 +21,9 @@ const (
 	statusHeader      = "Status"
 	descriptionHeader = "Description"
 
-	// Heartbeats move the position, and so let the stream be trimmed. A feed that has stood
-	// still for maxIdleBeats of them asks for fewer.
-	feedHeartbeat, idleHeartbeat = 200 * time.Millisecond, time.Second
+	// Heartbeats move the position, and so let the stream be trimmed. The longer a feed has
+	// stood still, the fewer it asks for.
+	feedHeartbeat, idleHeartbeat = 200 * time.Millisecond, pullExpiry / 2
 	// After each feedSilence past a heartbeat's time, the broker is asked whether the consumer is
 	// alive. Even so it is given up after feedPatience, as the broker gives up an idle one.
 	feedSilence  = time.Second
@@ -64,9 +64,11 @@ type Feed struct {
 	position    uint64
 	due         uint64        // a sequence that the stream is known to have reached, or 0
 	idleBeats   int           // heartbeats since the position last moved
+	idleFor     time.Duration // the time that they stand for
 	heartbeat   time.Duration // that of the latest pull
 	silence     *time.Timer
 	reconnects  uint64 // the connection's count when the feed was opened
+	reconnected chan nats.Status
 }
 
 // OpenFeed starts to read the messages after a sequence, of the given shards or,
@@ -97,6 +99,7 @@ func (b *Broker) openFeed(ctx context.Context, cfg jetstream.ConsumerConfig) (*F
 	if f.sub, err = b.nc.ChanSubscribe(b.nc.NewInbox(), f.inbox); err != nil {
 		return nil, err
 	}
+	f.reconnected = b.nc.StatusChanged(nats.CONNECTED)
 	return f, nil
 }
 
@@ -107,6 +110,7 @@ func (f *Feed) Close() {
 		f.broker.shrinkPulls(f.pull)
 	}
 	f.silence.Stop()
+	f.nc.RemoveStatusListener(f.reconnected)
 	_ = f.sub.Unsubscribe()
 	_ = f.nc.PublishRequest(f.broker.apiSubject("CONSUMER.DELETE."+RawStream+"."+f.consumer), f.sub.Subject, nil)
 }
@@ -164,6 +168,7 @@ func (f *Feed) await(ctx context.Context) (*nats.Msg, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-f.silence.C:
+		case <-f.reconnected:
 		}
 		if err := f.checkAlive(ctx); err != nil && len(f.inbox) == 0 {
 			return nil, fmt.Errorf("the consumer's heartbeat has stopped: %w", err)
@@ -205,10 +210,7 @@ func (f *Feed) refill() error {
 	}
 	f.pull = max(f.pull, f.broker.pullSize())
 	f.outstanding += f.pull
-	f.heartbeat = feedHeartbeat
-	if f.idleBeats > maxIdleBeats {
-		f.heartbeat = idleHeartbeat
-	}
+	f.heartbeat = min(max(f.idleFor/4, feedHeartbeat), idleHeartbeat)
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`,
 		f.batch, f.pull, pullExpiry, f.heartbeat)
 	return f.nc.PublishRequest(f.broker.apiSubject("CONSUMER.MSG.NEXT."+RawStream+"."+f.consumer), f.sub.Subject, request)
@@ -223,13 +225,15 @@ func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, 
 		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
 	}
 	f.outstanding -= msg.Size()
-	f.position, f.idleBeats = sequence, 0
+	f.moveTo(sequence)
 	m := events.Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
 	m.Interpret()
 	return append(batch, m), nil
 }
+
+func (f *Feed) moveTo(position uint64) { f.position, f.idleBeats, f.idleFor = position, 0, 0 }
 
 // control handles a message from the broker itself.
 func (f *Feed) control(msg *nats.Msg) error {
@@ -259,10 +263,11 @@ func (f *Feed) control(msg *nats.Msg) error {
 // beat takes a heartbeat, which says how far the broker has searched.
 func (f *Feed) beat(searched uint64) error {
 	if searched > f.position {
-		f.position, f.idleBeats = searched, 0
+		f.moveTo(searched)
 		return nil
 	}
 	f.idleBeats++
+	f.idleFor += f.heartbeat
 	if f.position < f.due && f.idleBeats > maxIdleBeats {
 		return retry.Final(fmt.Errorf("stream %s goes up to sequence %d, and the broker gives nothing after %d; see its log", RawStream, f.due, f.position))
 	}

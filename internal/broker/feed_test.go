@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -77,5 +79,21 @@ func TestAScanOutlastsTheLossOfItsFirstPull(t *testing.T) {
 	}
 	if !slices.Equal(got, sent) {
 		t.Errorf("got %v, want %v", got, sent)
+	}
+}
+
+func TestAnIdleFeedEndsAsSoonAsItsConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
+	b, raw := start(t)
+	feed, err := b.OpenFeed(t.Context(), nil, raw.Last)
+	must(t, err)
+	defer feed.Close()
+	feed.idleFor = time.Hour
+	must(t, feed.refill())
+	must(t, feed.nc.ForceReconnect())
+	ctx, cancel := context.WithTimeout(t.Context(), idleHeartbeat)
+	defer cancel()
+	if _, err := feed.Read(ctx, make([]events.Message, 0, 1)); !errors.Is(err, nats.ErrDisconnected) || feed.heartbeat != idleHeartbeat {
+		t.Errorf("got %v, with a heartbeat every %s", err, feed.heartbeat)
 	}
 }

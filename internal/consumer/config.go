@@ -33,15 +33,18 @@ func (c Config) tickInterval() time.Duration {
 	return min(200*time.Millisecond, c.CheckpointInterval/4, c.GapTimeout/4, c.LeaseTimeout/8)
 }
 
+// longestRest is how long a job sleeps that has nothing to do until a rest ends.
+func (c Config) longestRest() time.Duration { return 6 * c.LeaseTimeout }
+
 // Bounds limit a worker's memory.
 type Bounds struct {
 	// Inbox is the bytes of messages that are read and not yet handled, and Held of those
 	// that wait behind gaps.
 	Inbox, Held int64
-	// Open is the number of unfinished partitions beyond which all are staged and closed.
+	// Open is the number of unfinished partitions beyond which some are staged and closed.
 	Open int
 	// Runners is how many partitions are at work at once. Most of them wait for storage or
-	// a renewal, and the more that wait, the more share each renewal.
+	// the broker, and the more that wait, the more share each sync.
 	Runners int
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
@@ -42,9 +43,9 @@ type environment struct {
 	swept atomic.Pointer[sink.Swept]
 }
 
-// everyTick calls work at each tick, and only now and then while the worker rests.
-func (env *environment) everyTick(ctx context.Context, work func() error) error {
-	return env.rest.every(ctx, env.config.tickInterval(), env.config.LeaseTimeout*3/4, work)
+// everyTick calls work at each tick, and after each resting while the worker rests.
+func (env *environment) everyTick(ctx context.Context, resting time.Duration, work func() error) error {
+	return env.rest.every(ctx, env.config.tickInterval(), resting, work)
 }
 
 // isFatal reports whether only an operator can cure err.

@@ -18,7 +18,7 @@ type maintenance struct {
 }
 
 func (m maintenance) tick(ctx context.Context) error {
-	return m.env.everyTick(ctx, func() error {
+	return m.env.everyTick(ctx, m.env.config.longestRest(), func() error {
 		m.engine.tick()
 		return nil
 	})
@@ -42,7 +42,7 @@ func (m maintenance) commitEarly(ctx context.Context) error {
 
 // watchStream keeps the stream's state fresh, and trims the stream.
 func (m maintenance) watchStream(ctx context.Context) error {
-	return m.env.everyTick(ctx, func() error {
+	return m.env.everyTick(ctx, m.env.config.LeaseTimeout*3/4, func() error {
 		return m.env.brokerCalls.Retry(ctx, func() error {
 			raw, err := m.evidence.stream.inspect(ctx)
 			summary := m.engine.summary()
@@ -76,7 +76,7 @@ func (m maintenance) trim(ctx context.Context, last uint64) error {
 // or one a tick while the stream needs the room.
 func (m maintenance) secure(ctx context.Context) error {
 	var next time.Time
-	return m.env.everyTick(ctx, func() error {
+	return m.env.everyTick(ctx, m.env.config.longestRest(), func() error {
 		now := m.env.scheduler.Now()
 		if now.Before(next) && m.env.raw.Load().Usage < 0.5 {
 			return nil
@@ -145,7 +145,7 @@ func (m maintenance) sweep(ctx context.Context) error {
 	const clockSkew, thoroughEvery = 5 * time.Minute, 120
 	var since, next time.Time
 	sweeps := 0
-	return m.env.everyTick(ctx, func() error {
+	return m.env.everyTick(ctx, m.env.config.CheckpointInterval, func() error {
 		if !m.engine.doesChores() {
 			m.env.swept.Store(nil)
 			since, next = time.Time{}, time.Time{}

@@ -80,7 +80,7 @@ func (o owner) renew() error {
 	sh := o.shard
 	for {
 		// At rest nothing changes, and the heartbeat keeps the lease.
-		if err := o.env.rest.await(sh.ctx, 6*o.env.config.LeaseTimeout); err != nil {
+		if err := o.env.rest.await(sh.ctx, o.env.config.longestRest()); err != nil {
 			return err
 		}
 		if err := sh.lease.AwaitRenewal(sh.ctx, o.env.config.LeaseTimeout/4); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
@@ -20,6 +21,8 @@ type Worker struct {
 	env         *environment
 	deadLetters assembler.DeadLetters
 	identity    rawstate.Worker
+	// answered is when the store last answered Ready, or nil.
+	answered atomic.Pointer[time.Time]
 }
 
 // New returns a worker that has not begun.
@@ -106,19 +109,32 @@ func (w *Worker) Ready(ctx context.Context) error {
 	if !env.broker.IsConnected() {
 		brokerErr = errors.New("the broker is unreachable")
 	}
-	_, storageErr := env.storageCalls.Trouble()
-	if storageErr == nil {
-		if err := env.sink.Ping(ctx); err != nil {
-			storageErr = fmt.Errorf("storage is failing: %w", err)
-		}
-	}
 	var workErr error
 	if b := env.backlog.latest(); !env.joined.Load() {
 		workErr = errors.New("the worker is starting or stopping")
 	} else if b.stalled > 3*env.config.LeaseTimeout {
 		workErr = fmt.Errorf("a backlog of %d messages has made no progress for %s", b.messages, b.stalled.Round(time.Second))
 	}
-	return errors.Join(brokerErr, storageErr, workErr)
+	return errors.Join(brokerErr, w.checkStorage(ctx), workErr)
+}
+
+// checkStorage asks the store only if no call is failing, and believes a good answer for a
+// lease timeout, since a bucket charges for each.
+func (w *Worker) checkStorage(ctx context.Context) error {
+	env := w.env
+	if _, err := env.storageCalls.Trouble(); err != nil {
+		w.answered.Store(nil)
+		return err
+	}
+	now := env.scheduler.Now()
+	if last := w.answered.Load(); last != nil && now.Sub(*last).Abs() < env.config.LeaseTimeout {
+		return nil
+	}
+	if err := env.sink.Ping(ctx); err != nil {
+		return fmt.Errorf("storage is failing: %w", err)
+	}
+	w.answered.Store(&now)
+	return nil
 }
 
 func (w *Worker) gauges() instruments.Gauges {

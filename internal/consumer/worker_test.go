@@ -24,6 +24,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
 	"github.com/sinkworker/sinkworker/internal/sink/sinktest"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 	"github.com/sinkworker/sinkworker/internal/testbed"
 )
 
@@ -231,4 +232,22 @@ func TestAStuckPartitionLargerThanTheInboxesHoldsUpNoOther(t *testing.T) {
 	c.holds(broker.RawStream, 0)
 	c.holds(broker.EventsStream, 21)
 	c.holds(broker.DeadLettersStream, 0)
+}
+
+func TestFrequentProbesOfReadinessShareARequest(t *testing.T) {
+	var reads atomic.Int64
+	c := newCluster(t, func(call sinktest.Call) error {
+		if call.Method == "Open" && call.Name == store.IDFile {
+			reads.Add(1)
+		}
+		return call.Do()
+	})
+	w, _ := c.start()
+	before, began := reads.Load(), time.Now()
+	for range 100 {
+		c.must(testbed.Poll(c.ctx, func() error { return w.Ready(c.ctx) }))
+	}
+	if got, most := reads.Load()-before, 1+int64(time.Since(began)/testConfig.LeaseTimeout); got == 0 || got > most {
+		t.Errorf("the store was asked %d times, want up to %d", got, most)
+	}
 }

@@ -82,10 +82,7 @@ func (r *Recorder) run(ctx context.Context) {
 		return r.repeat(ctx, "could not add to the ledger", &r.copyFailing, func() error {
 			defer scanDue.Send()
 			return errors.Join(r.copyEvents(ctx, r.interval/2), r.renewClaim(ctx))
-		}, func() error {
-			// Chance keeps workers that started together from racing for each file.
-			return sched.Sleep(ctx, r.scheduler, r.interval/8+time.Duration(r.scheduler.Random(int64(r.interval/8)+1)))
-		})
+		}, func() error { return sched.Sleep(ctx, r.scheduler, r.pause()) })
 	})
 	group.Go(func() error {
 		return r.repeat(ctx, "could not scan the store for the ledger", &r.scanFailing,
@@ -93,6 +90,16 @@ func (r *Recorder) run(ctx context.Context) {
 			func() error { return r.scheduler.Wait(ctx, scanDue) })
 	})
 	_ = group.Wait() // Both end only with ctx.
+}
+
+// pause returns the time until the next look at the stream. Chance keeps workers that started
+// together from racing for each file.
+func (r *Recorder) pause() time.Duration {
+	least := r.interval / 8
+	if seen := r.seen.Load(); r.age(seen.Written) > r.interval && seen.Scan.Since == 0 && r.copyFailing.Load() == nil {
+		least = r.interval / 2 // The ledger is quiet, so the next event will not have to wait out a rest.
+	}
+	return least + time.Duration(r.scheduler.Random(int64(r.interval/8)+1))
 }
 
 // Stalled returns for how long the recorder has failed to copy events or to scan the store,

@@ -31,6 +31,34 @@ func TestAWorkerThatHasLostItsShardActsOnNothingThatItReadsAfterwards(t *testing
 	}
 }
 
+func TestAnEarlierTicketServesOnlyForWhatWasReadBeforeIt(t *testing.T) {
+	whole, gapped := []sent{rowsAt(1, 0, "a"), endAt(1, 1)}, []sent{rowsAt(1, 1, "b")}
+	for name, c := range map[string]struct {
+		script              []sent
+		delivered, surveyed uint64
+		finalized, acts     bool
+	}{
+		"messages and survey from before the loss": {script: whole, delivered: 1, surveyed: 1, acts: true},
+		"messages from after it":                   {script: whole, delivered: 2, surveyed: 1},
+		"a survey from after it":                   {script: whole, delivered: 1, surveyed: 2},
+		"a listing of the partition's staging":     {script: whole, delivered: 1},
+		"a gap that times out":                     {script: gapped, delivered: 1, surveyed: 1},
+		"a look at finalized files":                {script: gapped, delivered: 1, surveyed: 1, finalized: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, c.script)
+			if c.finalized {
+				r.put("metadata.json", "{}")
+			}
+			r.delivered, r.surveyed, r.tickets, r.lostFrom = c.delivered, c.surveyed, 2, 2
+			before := r.effects()
+			if lived := r.turn(len(c.script), false); lived != c.acts || (r.effects() != before) != c.acts {
+				t.Errorf("it went on: %t, and left %s", lived, r.effects())
+			}
+		})
+	}
+}
+
 func TestAnAbortsStagingStaysUntilTheCheckpointHasPassedIt(t *testing.T) {
 	r := newRig(t, []sent{rowsAt(1, 0, "a"), abortAt(1)})
 	r.turn(1, true)

@@ -83,6 +83,8 @@ type rig struct {
 	refused string
 	// tickets is the one that the fence gives out, and lostFrom the first that it cannot confirm.
 	tickets, lostFrom uint64
+	// delivered is the ticket of each turn, and surveyed that of a survey, if they are not 0.
+	delivered, surveyed uint64
 	// lostAt, if set, has the shard lost when a file is created whose name ends so.
 	lostAt string
 
@@ -182,7 +184,7 @@ func (r *rig) wakeFrozen() {
 }
 
 func (r *rig) WatchForLapse() func() bool { return func() bool { return false } }
-func (r *rig) Surveyed() (uint64, bool)   { return 0, false }
+func (r *rig) Surveyed() (uint64, bool)   { return r.surveyed, r.surveyed != 0 }
 
 func (r *rig) Ticket() uint64 { return r.tickets }
 
@@ -233,7 +235,7 @@ func (r *rig) Publish(_ context.Context, event events.Event) error {
 // if not, another has taken over.
 func (r *rig) turn(n int, stage bool) bool {
 	end := min(int(r.read)+n, len(r.stream))
-	t := assembly.Turn{Messages: r.stream[r.read:end], MayRepeat: true, Committed: r.committed}
+	t := assembly.Turn{Messages: r.stream[r.read:end], Ticket: r.delivered, MayRepeat: true, Committed: r.committed}
 	t.Clock.Now.Sequence = uint64(end)
 	if end < len(r.stream) {
 		t.Clock.Now.Time = r.stream[end].Time

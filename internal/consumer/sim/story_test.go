@@ -168,3 +168,20 @@ func TestANewOwnerFindsWhatWasStagedAfterItsFirstSurvey(t *testing.T) {
 		}
 	})
 }
+
+func TestQueuedPartitionsShareTheirShardsRenewal(t *testing.T) {
+	play(t, func(s *story) {
+		const partitions = 200
+		s.config.Bounds.Runners, s.config.LeaseTimeout, s.server.raw.shards = 2, 10*time.Second, 4
+		s.worker(time.Minute)
+		s.runFor(time.Second)
+		before := s.server.state.revision
+		sent := s.sendWhole(partitions)
+		for tries := 0; !sent[partitions-1].announced && tries < 1000; tries++ {
+			s.runFor(10 * time.Millisecond)
+		}
+		if writes := s.server.state.revision - before; !sent[partitions-1].announced || writes > partitions/4 {
+			s.Fatalf("%d writes for %d partitions", writes, partitions)
+		}
+	})
+}
