@@ -18,6 +18,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -135,7 +136,7 @@ func (s System) stopWriters(ctx context.Context, targets []Target, unmarked *syn
 		return err
 	}
 	const patience = 3 * time.Minute
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the broker is down, or the workers have not caught up with the partitions' messages; see `sinkworker status`, and run this again"))
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the workers have not caught up with the partitions' messages; see `sinkworker status`, and run this again"))
 	defer cancel()
 	for _, sequence := range aborts {
 		if err := s.awaitHandled(ctx, sequence); err != nil {
@@ -160,21 +161,31 @@ func (s System) abortIfIdle(ctx context.Context, id partition.ID) error {
 	return s.Broker.AbortAllIfQuiet(ctx, quiet)
 }
 
-// awaitHandled waits until a message of RAW has had its effect, or no worker is running. It
-// outlasts a restart of the broker, since a worker may finalize the partition until it returns.
+// awaitHandled waits until a message of RAW has had its effect, or no worker is running. A worker
+// may finalize the partition until then, so the wait outlasts a restart of the broker.
 func (s System) awaitHandled(ctx context.Context, sequence uint64) error {
 	for sequence != 0 {
-		if handled, err := s.Broker.Handled(ctx, sequence); err == nil && handled {
-			return nil
-		}
-		if live, err := AnyWorkerLive(ctx, s.Broker); err == nil && !live {
-			return nil
+		var due bool
+		err := retry.Policy{Tries: 15}.Do(ctx, func() (err error) {
+			due, err = s.isDue(ctx, sequence)
+			return err
+		})
+		if err != nil || !due {
+			return err
 		}
 		if err := sched.Sleep(ctx, sched.System{}, 100*time.Millisecond); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// isDue reports whether a running worker has yet to handle a message of RAW.
+func (s System) isDue(ctx context.Context, sequence uint64) (bool, error) {
+	if handled, err := s.Broker.Handled(ctx, sequence); err != nil || handled {
+		return false, err
+	}
+	return AnyWorkerLive(ctx, s.Broker)
 }
 
 // finishDeletion returns the target with the Problem that is left, if any.

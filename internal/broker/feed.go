@@ -23,7 +23,7 @@ const (
 
 	// Heartbeats move the position, and so let the stream be trimmed. The longer a feed has
 	// stood still, the fewer it asks for.
-	feedHeartbeat, idleHeartbeat = 200 * time.Millisecond, pullExpiry / 2
+	feedHeartbeat, idleHeartbeat = 200 * time.Millisecond, pullExpiry * 3 / 10
 	// After each feedSilence past a heartbeat's time, the broker is asked whether the consumer is
 	// alive. Even so it is given up after feedPatience, as the broker gives up an idle one.
 	feedSilence  = time.Second

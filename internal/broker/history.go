@@ -141,7 +141,9 @@ func (b *Broker) subjectsInRaw(ctx context.Context, filter string) ([]string, er
 	if !b.mayListSubjects(stream.CachedInfo()) {
 		return b.scanSubjects(ctx, filter)
 	}
-	info, err := stream.Info(oneRequest(ctx), jetstream.WithSubjectFilter(filter))
+	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
+	defer cancel()
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testbed/rig"
 )
 
-// argumentsFor returns nil for a method that takes no context, or a type without a sample.
+// argumentsFor returns nil for a method that takes nothing, or a type without a sample.
 func argumentsFor(ctx context.Context, method reflect.Type) (arguments []reflect.Value) {
 	samples := []any{"name", 1, uint64(1), testAssets, partition.Selector{}, partition.Parts{"s", "1", "q", "2024-06-01", "2024-06-02T04:05:06.789Z"}.ID()}
 	for parameter := range method.Ins() {

@@ -79,10 +79,15 @@ func (r *Recorder) run(ctx context.Context) {
 	group, ctx := sched.NewGroup(ctx, r.scheduler)
 	scanDue := sched.NewSignal()
 	group.Go(func() error {
+		next := pace{rest: r.interval / 2}
 		return r.repeat(ctx, "could not add to the ledger", &r.copyFailing, func() error {
 			defer scanDue.Send()
-			return errors.Join(r.copyEvents(ctx, r.interval/2), r.renewClaim(ctx))
-		}, func() error { return sched.Sleep(ctx, r.scheduler, r.pause()) })
+			return errors.Join(r.copyEvents(ctx, next.rest), r.renewClaim(ctx))
+		}, func() error {
+			next = r.pace()
+			// Chance keeps workers that started together from racing for each file.
+			return sched.Sleep(ctx, r.scheduler, next.pause+time.Duration(r.scheduler.Random(int64(r.interval/8)+1)))
+		})
 	})
 	group.Go(func() error {
 		return r.repeat(ctx, "could not scan the store for the ledger", &r.scanFailing,
@@ -92,14 +97,16 @@ func (r *Recorder) run(ctx context.Context) {
 	_ = group.Wait() // Both end only with ctx.
 }
 
-// pause returns the time until the next look at the stream. Chance keeps workers that started
-// together from racing for each file.
-func (r *Recorder) pause() time.Duration {
-	least := r.interval / 8
+// pace is the pause before a look at the stream, and how old the ledger's last file must then
+// be for another to be added.
+type pace struct{ pause, rest time.Duration }
+
+// pace looks seldom at a quiet stream, and then has no time to rest as well.
+func (r *Recorder) pace() pace {
 	if seen := r.seen.Load(); r.age(seen.Written) > r.interval && seen.Scan.Since == 0 && r.copyFailing.Load() == nil {
-		least = r.interval / 2 // The ledger is quiet, so the next event will not have to wait out a rest.
+		return pace{pause: r.interval / 2}
 	}
-	return least + time.Duration(r.scheduler.Random(int64(r.interval/8)+1))
+	return pace{pause: r.interval / 8, rest: r.interval / 2}
 }
 
 // Stalled returns for how long the recorder has failed to copy events or to scan the store,

@@ -86,7 +86,8 @@ func (f *files) openWriter(ctx context.Context, mayRepeat bool) (assembly.Staged
 func (f *files) resume(ctx context.Context, mayRepeat bool) (resumed sink.Resumed, err error) {
 	s := f.shared.config.Sink
 	if ticket, holds := f.guard.fence.Surveyed(); holds && !s.MayBeStaged(*f.id) {
-		// What this finds in the folder needs no confirmation: no owner takes anything out of it.
+		// What this finds in the folder needs no confirmation. Only a deletion takes anything out
+		// of it, and the writer looks for one after any lapse.
 		f.guard.noteEarlier(ticket)
 		f.writer, err = s.WriteUnstaged(ctx, *f.id)
 		return resumed, err

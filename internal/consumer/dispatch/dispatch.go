@@ -318,12 +318,12 @@ func (d *Dispatcher) Observe(stream Stream) (overtaken []int) {
 // to do. now is by any clock that never goes back.
 func (d *Dispatcher) Tick(now time.Time) Ticked {
 	d.inboxes.enqueueBatches()
-	firstCrowded := d.firstCrowded()
+	crowdedFrom := firstCrowded(d.owned, d.config.MaxOpen)
 	clock := assembly.Clock{Now: d.reader.clock, Blocked: d.blocked}
 	var ticked Ticked
 	var due []member
 	for sh := range d.owned {
-		position, crowded := sh.readUpTo(d.reader.position), sh.number >= firstCrowded
+		position, crowded := sh.readUpTo(d.reader.position), sh.number >= crowdedFrom
 		sh.stageOlderThan(d.config.CheckpointInterval, now, position)
 		if crowded {
 			sh.stageUpTo = max(sh.stageUpTo, position)
@@ -353,30 +353,6 @@ func (d *Dispatcher) Tick(now time.Time) Ticked {
 	d.retries.tick(due)
 	d.beginTries(now)
 	return ticked
-}
-
-// firstCrowded returns the shard with which more partitions are open than may be, counting in
-// order, or a number beyond the last. That one and those after it stage and close all of theirs.
-// Always picking the same shards lets the others work as if there were room; closing the oldest
-// partitions would, when extractors take turns, close each just before its next message.
-func (d *Dispatcher) firstCrowded() int {
-	known := 0 // Parked ones too, but without a look at each.
-	for sh := range d.owned {
-		known += len(sh.open)
-	}
-	if known <= d.config.MaxOpen {
-		return len(d.shards)
-	}
-	var s Summary
-	for sh := range d.owned {
-		for _, p := range sh.open {
-			s.count(p)
-		}
-		if s.Open > d.config.MaxOpen {
-			return sh.number
-		}
-	}
-	return len(d.shards)
 }
 
 // isWorthCommitting reports whether a shard that has been read up to a position should commit
