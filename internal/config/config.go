@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -59,10 +60,11 @@ type Config struct {
 	// ReplaceStore is the ID of a lost store, in whose folder a worker may start another.
 	ReplaceStore string `env:"SINK_REPLACE_STORE"`
 
-	CheckpointInterval Duration    `env:"SINK_CHECKPOINT_INTERVAL" envDefault:"30s"`
-	GapTimeout         Duration    `env:"SINK_GAP_TIMEOUT" envDefault:"60s"`
-	LeaseTimeout       Duration    `env:"SINK_LEASE_TIMEOUT" envDefault:"10s"`
-	Concurrency        concurrency `env:"SINK_CONCURRENCY" envDefault:"128"`
+	CheckpointInterval Duration `env:"SINK_CHECKPOINT_INTERVAL" envDefault:"30s"`
+	GapTimeout         Duration `env:"SINK_GAP_TIMEOUT" envDefault:"60s"`
+	LeaseTimeout       Duration `env:"SINK_LEASE_TIMEOUT" envDefault:"10s"`
+	// Concurrency has a default for each back end.
+	Concurrency concurrency `env:"SINK_CONCURRENCY"`
 	// HTTPAddr is empty if it was left to its default, DefaultHTTPAddr.
 	HTTPAddr   Address `env:"SINK_HTTP_ADDR"`
 	CPUProfile string  `env:"SINK_CPU_PROFILE"`
@@ -81,6 +83,7 @@ func Load(environ []string) (Config, error) {
 	cfg, err := env.ParseAsWithOptions[Config](env.Options{Environment: variables})
 	var all env.AggregateError
 	if !errors.As(err, &all) {
+		cfg.Concurrency = cmp.Or(cfg.Concurrency, cfg.defaultConcurrency())
 		return cfg, errors.Join(err, cfg.check())
 	}
 	for i, err := range all.Errors {
@@ -92,6 +95,15 @@ func Load(environ []string) (Config, error) {
 		}
 	}
 	return Config{}, errors.Join(all.Errors...)
+}
+
+// defaultConcurrency is higher on disk, where more partitions then share each sync. In a bucket
+// each takes a connection, and a request's memory.
+func (c Config) defaultConcurrency() concurrency {
+	if c.isObject() {
+		return 128
+	}
+	return 256
 }
 
 // check looks at the variables that depend on each other.

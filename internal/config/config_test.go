@@ -25,6 +25,14 @@ func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
 	}
 }
 
+func TestConcurrencyDefaultsByBackEnd(t *testing.T) {
+	for variable, want := range map[string]concurrency{"RAW_SINK=filesystem": 256, "RAW_SINK=object": 128, "SINK_CONCURRENCY=3": 3} {
+		if cfg, err := Load([]string{variable, "RAW_SINK_BUCKET=ads"}); err != nil || cfg.Concurrency != want {
+			t.Errorf("%s gives %d, %v", variable, cfg.Concurrency, err)
+		}
+	}
+}
+
 func TestTheBucketsSettingsReachTheStore(t *testing.T) {
 	cfg, err := Load([]string{"RAW_SINK_PATH_STYLE=false", "RAW_SINK_SSE=aws:kms", "RAW_SINK_SSE_KMS_KEY_ID=alias/raw", "RAW_SINK_STORAGE_CLASS=STANDARD_IA"})
 	got := cfg.Sink().S3

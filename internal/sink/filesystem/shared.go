@@ -10,6 +10,8 @@ import (
 const (
 	// crowd is how many files must be in the making for their syncs to be shared.
 	crowd = 8
+	// A crowd comes in waves, and sharing goes on through a lull between them.
+	lull = 100 * time.Millisecond
 	// A sync of the volume also waits for other programs' writes. After one that took
 	// slowSync, files are synced singly for a while.
 	slowSync  = 500 * time.Millisecond
@@ -33,6 +35,8 @@ type sharedSync struct {
 	// volume is nil if syncs are not shared.
 	volume volume
 	resume time.Time
+	// crowded is when there last was a crowd.
+	crowded time.Time
 	// running is the sync in progress, and next the one that will follow it.
 	running, next *round
 }
@@ -65,7 +69,11 @@ func (s *sharedSync) sync(f *os.File, singly func() error) error {
 func (s *sharedSync) join(f *os.File) *round {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.volume == nil || s.creating.Load() < crowd || time.Now().Before(s.resume) || !s.volume.holds(f) {
+	now := time.Now()
+	if s.creating.Load() >= crowd {
+		s.crowded = now
+	}
+	if s.volume == nil || now.Sub(s.crowded) > lull || now.Before(s.resume) || !s.volume.holds(f) {
 		return nil
 	}
 	if s.next != nil {

@@ -2,6 +2,7 @@ package filesystem
 
 import (
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -58,6 +59,21 @@ func TestACrowdSharesSyncsThatBeganAfterItsWrites(t *testing.T) {
 	if singly := writeConcurrently(t, v, 32); singly != 0 || v.syncs.Load() > 32 {
 		t.Errorf("%d syncs of the volume, and %d single ones", v.syncs.Load(), singly)
 	}
+}
+
+func TestSharingOutlastsALullAndEndsAfterIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s sharedSync
+		s.use(&fakeVolume{})
+		shares := func(creating int64, after time.Duration) bool {
+			time.Sleep(after)
+			s.creating.Store(creating)
+			return s.join(nil) != nil
+		}
+		if got := []bool{shares(1, 0), shares(crowd, 0), shares(1, lull/2), shares(1, lull)}; !slices.Equal(got, []bool{false, true, true, false}) {
+			t.Errorf("alone, in a crowd, in a lull and after it: %v", got)
+		}
+	})
 }
 
 func TestSyncsAreNotSharedByAFewOrAfterASlowOrFailedOne(t *testing.T) {
