@@ -12,16 +12,25 @@ import (
 func tuneGarbageCollector() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetGCPercent(400)
-		followLiveHeap()
+		followNeed()
 	}
 }
 
-// followLiveHeap sets the limit, now and after each collection. Tens of thousands of open
-// partitions need more than the usual one, under which the collector would never rest.
-func followLiveHeap() {
+// followNeed sets the limit, now and after each collection. Tens of thousands of open
+// partitions, or hundreds of requests at once, need more than the usual one, under which the
+// collector would never rest.
+func followNeed() {
 	const usual = 96 << 20
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetMemoryLimit(max(usual, int64(live[0].Value.Uint64()*7/5)))
-	runtime.AddCleanup(new([64]byte), func(struct{}) { followLiveHeap() }, struct{}{})
+	// The limit counts all of these, and not the live heap alone.
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
+		{Name: "/memory/classes/heap/unused:bytes"}, {Name: "/memory/classes/metadata/other:bytes"},
+	}
+	metrics.Read(samples)
+	var needed int64
+	for _, sample := range samples {
+		needed += int64(sample.Value.Uint64())
+	}
+	debug.SetMemoryLimit(max(usual, needed*9/8))
+	runtime.AddCleanup(new([64]byte), func(struct{}) { followNeed() }, struct{}{})
 }
