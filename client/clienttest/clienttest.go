@@ -84,7 +84,7 @@ func (s *System) startWorker(tb testing.TB, log *slog.Logger) {
 	check(tb, err)
 
 	worker, err := consumer.New(consumer.Config{
-		Assets: cfg.Assets(), Concurrency: int(cfg.Concurrency), Bounds: consumer.DefaultBounds,
+		Assets: cfg.Assets(), Concurrency: int(cfg.Concurrency), Bounds: consumer.DefaultBounds(cfg.Runners()),
 		CheckpointInterval: cfg.CheckpointInterval.Get(), GapTimeout: cfg.GapTimeout.Get(), LeaseTimeout: cfg.LeaseTimeout.Get(),
 	}, consumer.Parts{
 		Broker: consumer.NATS(b), DeadLetters: deadletter.New(b, store.Store()), Sink: store, StoreID: storeID, Scheduler: sched.System{},

@@ -124,7 +124,7 @@ func (a *app) newWorker(ctx context.Context, b *broker.Broker, s *sink.RawSink, 
 	return consumer.New(consumer.Config{
 		Assets: a.cfg.Assets(), Concurrency: int(a.cfg.Concurrency),
 		CheckpointInterval: a.cfg.CheckpointInterval.Get(), GapTimeout: a.cfg.GapTimeout.Get(), LeaseTimeout: a.cfg.LeaseTimeout.Get(),
-		Bounds: consumer.DefaultBounds,
+		Bounds: consumer.DefaultBounds(a.cfg.Runners()),
 	}, consumer.Parts{
 		Broker: consumer.NATS(b), DeadLetters: deadletter.New(b, s.Store()), Sink: s, StoreID: storeID, Scheduler: sched.System{},
 		Log: a.log, Traces: a.telemetry.Traces, Meters: meters,

@@ -101,9 +101,20 @@ func Load(environ []string) (Config, error) {
 // each takes a connection, and a request's memory.
 func (c Config) defaultConcurrency() concurrency {
 	if c.isObject() {
-		return 128
+		return 192
 	}
 	return 256
+}
+
+// Runners returns how many partitions a worker has at work, with those that wait for the broker
+// or for their place at the store. On disk they come in waves, one for each sync, and the next
+// wave must be ready. A bucket takes them one by one, and needs their memory for its requests.
+func (c Config) Runners() int {
+	waiting := int(c.Concurrency)
+	if c.isObject() {
+		waiting /= 3
+	}
+	return max(256, int(c.Concurrency)+waiting)
 }
 
 // check looks at the variables that depend on each other.

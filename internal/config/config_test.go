@@ -26,9 +26,19 @@ func TestDefaultsApplyToUnsetAndEmptyVariables(t *testing.T) {
 }
 
 func TestConcurrencyDefaultsByBackEnd(t *testing.T) {
-	for variable, want := range map[string]concurrency{"RAW_SINK=filesystem": 256, "RAW_SINK=object": 128, "SINK_CONCURRENCY=3": 3} {
+	for variable, want := range map[string]concurrency{"RAW_SINK=filesystem": 256, "RAW_SINK=object": 192, "SINK_CONCURRENCY=3": 3} {
 		if cfg, err := Load([]string{variable, "RAW_SINK_BUCKET=ads"}); err != nil || cfg.Concurrency != want {
 			t.Errorf("%s gives %d, %v", variable, cfg.Concurrency, err)
+		}
+	}
+}
+
+func TestThereAreRunnersForAnyConcurrency(t *testing.T) {
+	for variables, want := range map[string]int{
+		"RAW_SINK=filesystem": 512, "RAW_SINK=object": 256, "SINK_CONCURRENCY=3": 256, "RAW_SINK=object SINK_CONCURRENCY=900": 1200,
+	} {
+		if cfg, err := Load(strings.Fields(variables + " RAW_SINK_BUCKET=ads")); err != nil || cfg.Runners() != want {
+			t.Errorf("%s gives %d, %v", variables, cfg.Runners(), err)
 		}
 	}
 }

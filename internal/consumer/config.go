@@ -48,8 +48,10 @@ type Bounds struct {
 	Runners int
 }
 
-// DefaultBounds are those that docs/architecture.md gives. Tests reach smaller ones sooner.
-var DefaultBounds = Bounds{Inbox: 16 << 20, Held: 16 << 20, Open: 24 << 10, Runners: 512}
+// DefaultBounds returns those that docs/architecture.md gives. Tests reach smaller ones sooner.
+func DefaultBounds(runners int) Bounds {
+	return Bounds{Inbox: 16 << 20, Held: 16 << 20, Open: 24 << 10, Runners: runners}
+}
 
 // Parts are what a worker is built on.
 type Parts struct {

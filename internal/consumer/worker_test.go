@@ -45,7 +45,7 @@ type cluster struct {
 var testConfig = Config{
 	Assets:             broker.Assets{Replicas: 1, MaxBytes: 256 << 20, Shards: 4},
 	CheckpointInterval: 50 * time.Millisecond, GapTimeout: time.Minute, LeaseTimeout: 400 * time.Millisecond, Concurrency: 4,
-	Bounds: DefaultBounds,
+	Bounds: DefaultBounds(512),
 }
 
 var quiet = slog.New(slog.DiscardHandler)

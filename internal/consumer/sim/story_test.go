@@ -26,7 +26,7 @@ func play(t *testing.T, tell func(*story)) {
 		w := newWorld(seed, nil)
 		s := &story{T: t, world: w}
 		w.server.raw.capacity, w.latency = 1000, time.Millisecond
-		w.config.Bounds, w.limits.Disk = consumer.DefaultBounds, 0
+		w.config.Bounds, w.limits.Disk = consumer.DefaultBounds(512), 0
 		w.mishaps, w.stopped = func(*node) mishap { return noMishap }, func() { s.stops++ }
 		var stopExtractors context.CancelFunc
 		w.extractors, stopExtractors = context.WithCancel(t.Context())
