@@ -105,6 +105,9 @@ func (c *connection) Message(ctx context.Context, sequence uint64) (events.Messa
 
 func (c *connection) Trim(ctx context.Context, last uint64) error {
 	_, err := onRaw(ctx, c, fmt.Sprint("trim up to ", last), func(raw *rawStream) (bool, error) {
+		if former := c.server.displaced; former != nil && last >= former.origin {
+			return false, errNoStream // See trimRace.
+		}
 		for _, msg := range raw.messages {
 			if msg.Sequence <= last {
 				c.checker.lettingGo(msg)

@@ -153,6 +153,8 @@ type server struct {
 	state       *stateBucket
 	outputsLost bool
 	events      eventStream
+	// displaced is the RAW whose place a backup has just taken, or nil.
+	displaced *rawStream
 	// watchers are told of each change to RAW.
 	watchers []*watcher
 }

@@ -29,6 +29,11 @@ func (o *operator) backUp() {
 	}
 }
 
+// trimRace is how long after comparing a stream a worker may still purge it. Nothing can keep
+// that purge from a stream that has taken its place, which is why workers must be stopped for a
+// restore. The operator does not stop them, and is lucky in just this respect.
+const trimRace = 2 * time.Second
+
 // accident deletes the given assets and, if restore is set, brings their backups back a few
 // seconds later, over whatever workers have created meanwhile.
 func (o *operator) accident(raw, state, restore bool) {
@@ -48,9 +53,13 @@ func (o *operator) accident(raw, state, restore bool) {
 	o.busy = true
 	w.kernel.after(15*time.Second, func() { o.busy = false })
 	if restore {
-		w.kernel.after(w.kernel.between(2500*time.Millisecond, 4*time.Second), func() {
+		w.kernel.after(w.kernel.between(trimRace+500*time.Millisecond, 4*time.Second), func() {
 			w.journal.note("operator", "restores the backup")
 			w.mayStop = w.mayStop || raw
+			if raw {
+				s.displaced = s.raw
+				w.kernel.after(trimRace, func() { s.displaced = nil })
+			}
 			replace(rawBackup.clone(), stateBackup.clone())
 		})
 	}
