@@ -95,16 +95,9 @@ func (r *restored) files(t *testing.T) map[string]string {
 	return files
 }
 
-func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *testing.T) {
-	r := newRestored(t)
-	done, err := r.rescue(t.Context(), r.store, time.UnixMicro(1)) // The clock is no help.
-	must(t, err)
-	if want := (Rescued{Messages: 6, Renumbered: 4, Partitions: 1, Origin: 116}); done != want {
-		t.Errorf("got %+v, want %+v", done, want)
-	}
+func (r *restored) parked(t *testing.T) (got []string) {
 	log, err := parking.Open(t.Context(), r.store, sinktest.ID)
 	must(t, err)
-	var got []string
 	for _, after := range []uint64{0, 101} {
 		messages, err := log.After(t.Context(), after)
 		must(t, err)
@@ -112,8 +105,34 @@ func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *t
 			got = append(got, fmt.Sprintf("%d:%s", m.Sequence, m.Body))
 		}
 	}
-	if !slices.Equal(got, []string{"100:0", "101:1", "112:2", "114:4", "115:5"}) || !maps.Equal(r.letters, map[uint64]string{113: "3"}) {
+	return got
+}
+
+func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *testing.T) {
+	r := newRestored(t)
+	done, err := r.rescue(t.Context(), r.store, time.UnixMicro(1)) // The clock is no help.
+	must(t, err)
+	if want := (Rescued{Messages: 6, Renumbered: 4, Partitions: 1, Origin: 116}); done != want {
+		t.Errorf("got %+v, want %+v", done, want)
+	}
+	if got := r.parked(t); !slices.Equal(got, []string{"100:0", "101:1", "112:2", "114:4", "115:5"}) || !maps.Equal(r.letters, map[uint64]string{113: "3"}) {
 		t.Errorf("parked %q, and rejected %v", got, r.letters)
+	}
+}
+
+// The stream was lost, another took its place, and then a backup of the first was restored.
+// Its old rows must not follow those that the other has staged.
+func TestARescueLeavesWhatIsOlderThanALaterStreamBeforeIt(t *testing.T) {
+	r := newRestored(t)
+	r.store, r.messages[1].Time = memory.NewStore(time.Now), start.Add(time.Second)
+	must(t, Add(t.Context(), r.store, Entry{origin, r.messages[0].Mark()}))
+	must(t, Add(t.Context(), r.store, Entry{500, events.Mark{Sequence: 510, Time: start.Add(time.Minute)}}))
+	for range 2 {
+		done, err := r.rescue(t.Context(), r.store, time.UnixMicro(1))
+		must(t, err)
+		if got := r.parked(t); done.Renumbered != 4 || !slices.Equal(got, []string{"100:0", "101:1", "512:2", "514:4", "515:5"}) {
+			t.Errorf("it did %+v, and parked %q", done, got)
+		}
 	}
 }
 

@@ -15,10 +15,10 @@ import (
 // Rescue moves every message out of a stream whose sequences can no longer be trusted, so
 // that the stream can be replaced. Workers then handle them as they do any parked messages.
 //
-// Messages that workers may have handled keep their sequences, so handling them again has no
-// effect. Those that came after the last mark are in no segment or dead letter, and their
-// sequences may have belonged to others before the stream went back. They get new ones, above
-// all that were ever used.
+// Messages that are newer than every mark are in no segment or dead letter, and their sequences
+// may have belonged to others before the stream went back. They get new ones, above all that
+// were ever used. Older messages keep theirs, so that none takes effect twice, or after one
+// that a later stream has brought.
 type Rescue struct {
 	Store store.Store
 	// Origin names the stream, and Last is its last message. It must take no more.
@@ -38,7 +38,7 @@ type Rescued struct {
 // Run takes all the stream's messages, in order. now is by the clock that gives streams
 // their origins. After an error or a crash it may be run again, and writes the same files.
 func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, error], now time.Time) (Rescued, error) {
-	base, handled, err := r.plan(ctx, now)
+	base, marked, err := r.plan(ctx, now)
 	if err != nil {
 		return Rescued{}, err
 	}
@@ -49,7 +49,7 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 			return Rescued{}, err
 		}
 		done.Messages++
-		isNew := msg.Sequence > handled.Sequence || msg.Time.After(handled.Time)
+		isNew := msg.Time.After(marked)
 		if done.Renumbered == 0 && isNew {
 			// No file may span the jump, since messages that were parked earlier can lie within it.
 			if err := m.flush(ctx); err != nil {
@@ -74,34 +74,37 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 	return done, err
 }
 
-// plan returns the sequence above which messages are renumbered, and the point up to which
-// they may have been handled. The new sequences count as a stream of their own, whose entry
-// repeats the old one's last mark. That entry stops any worker that still has the old
+// plan returns the sequence above which messages are renumbered, and the time of the newest
+// mark of this stream or a later one. The new sequences count as a stream of their own, whose
+// entry repeats the old one's last mark. That entry stops any worker that still has the old
 // stream, and lets a second run find the first one's plan.
-func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, handled events.Mark, err error) {
+func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, marked time.Time, err error) {
 	entries, err := List(ctx, r.Store)
 	if err != nil {
-		return 0, handled, err
+		return 0, marked, err
+	}
+	var planned uint64
+	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
+		entries, planned = entries[:n-1], entries[n-1].Origin
+	}
+	if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin == r.Origin && e.Mark.Time.Unix() > 0 }) {
+		mark, err := r.inferMark(ctx)
+		if err != nil {
+			return 0, marked, err
+		}
+		marked = mark.Time
 	}
 	base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
 	for _, e := range entries {
-		if e.Origin == r.Origin {
-			handled.Sequence = e.Mark.Sequence
-			if e.Mark.Time.After(handled.Time) {
-				handled.Time = e.Mark.Time
-			}
+		if e.Origin >= r.Origin && e.Mark.Time.After(marked) {
+			marked = e.Mark.Time
 		}
 		base = max(base, e.Origin+1, e.Mark.Sequence+1)
 	}
-	if handled.Time.Unix() <= 0 {
-		if handled, err = r.inferMark(ctx); err != nil {
-			return 0, handled, err
-		}
+	if planned != 0 {
+		return planned, marked, nil
 	}
-	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
-		return entries[n-1].Origin, handled, nil
-	}
-	return base, handled, Add(ctx, r.Store, Entry{base, r.Last})
+	return base, marked, Add(ctx, r.Store, Entry{base, r.Last})
 }
 
 // inferMark is for a stream whose marks are lost, or that a release without them has read. No

@@ -93,6 +93,37 @@ func TestARestoredStreamIsNotTrimmedEvenOnceItHasCaughtUp(t *testing.T) {
 	})
 }
 
+func TestRowsOfABackupDoNotFollowThoseThatALaterStreamHasStaged(t *testing.T) {
+	play(t, func(s *story) {
+		n := s.worker(time.Second)
+		s.sendWhole(1)
+		s.await(s.checker.unsettled)
+		s.runFor(2 * time.Second)
+		n.process.freeze()
+		s.runFor(time.Second)
+		e := s.partition()
+		s.send(e, model.RowsAt(1, model.None, "a", "b"))
+		backup := s.server.raw.clone()
+
+		s.checker.losingMessages()
+		s.server.raw = nil
+		s.server.ensure()
+		n.process.thaw()
+		s.send(e, model.RowsAt(1, model.None, "c", "d"))
+		s.runFor(10 * time.Second)
+
+		s.checker.losingMessages()
+		s.server.raw, s.mayStop = backup, true
+		s.runFor(10 * time.Second)
+		(&operator{world: s.world}).recover()
+		s.send(e, model.EndAt(1, 4))
+		s.runFor(20 * time.Second)
+		if e.announced || len(s.server.raw.messages) > 0 {
+			s.Fatalf("%s has been finalized without its first rows in their place, or its end is not handled", e)
+		}
+	})
+}
+
 func TestRestoringTheStateDoesNotGiveAFormerOwnerItsShardBack(t *testing.T) {
 	play(t, func(s *story) {
 		e, former := s.partition(), s.worker(time.Hour)
