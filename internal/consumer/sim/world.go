@@ -142,10 +142,16 @@ func (w *world) runFor(d time.Duration) {
 
 // await fails the run unless pending, which says what is still to happen, comes to return "".
 func (w *world) await(pending func() string) {
-	deadline := w.kernel.now.Add(5 * time.Minute)
+	patience := 5 * time.Minute
+	// A worker whose clock is minutes ahead takes every file for old, and finds what a late
+	// writer left only in a thorough sweep.
+	if slices.ContainsFunc(w.nodes, func(n *node) bool { return n.process.clockError > 4*time.Minute }) {
+		patience += 120 * w.config.CheckpointInterval
+	}
+	deadline := w.kernel.now.Add(patience)
 	for w.journal.failure == nil && pending() != "" {
 		if w.kernel.now.After(deadline) {
-			w.journal.fail("five minutes after the last fault, %s", pending())
+			w.journal.fail("%s after the last fault, %s", patience, pending())
 		}
 		w.runFor(500 * time.Millisecond)
 	}
