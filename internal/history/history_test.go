@@ -82,7 +82,7 @@ func (r *restored) rescue(ctx context.Context, s store.Store, now time.Time) (Re
 		r.letters[letter.Sequence] = string(letter.Body)
 		return nil
 	}
-	return Rescue{Store: s, Origin: origin, Last: r.messages[5].Mark(), Reject: reject}.Run(ctx, r.read(), now)
+	return Rescue{Store: s, Origin: origin, Last: r.messages[5].Mark(), Now: start.Add(2 * time.Hour), Reject: reject}.Run(ctx, r.read(), now)
 }
 
 func (r *restored) files(t *testing.T) map[string]string {
@@ -133,6 +133,16 @@ func TestARescueLeavesWhatIsOlderThanALaterStreamBeforeIt(t *testing.T) {
 		if got := r.parked(t); done.Renumbered != 4 || !slices.Equal(got, []string{"100:0", "101:1", "512:2", "514:4", "515:5"}) {
 			t.Errorf("it did %+v, and parked %q", done, got)
 		}
+	}
+}
+
+func TestATimestampFromTheFutureMakesNoOldMessageNew(t *testing.T) {
+	r := newRestored(t)
+	r.messages[0].Time, r.messages[4].Time = start.AddDate(1, 0, 0), start.AddDate(1, 0, 0)
+	_, err := r.rescue(t.Context(), r.store, time.UnixMicro(1))
+	must(t, err)
+	if got := r.parked(t); !slices.Equal(got, []string{"100:0", "101:1", "112:2", "114:4", "115:5"}) {
+		t.Errorf("parked %q", got)
 	}
 }
 

@@ -24,6 +24,9 @@ type Rescue struct {
 	// Origin names the stream, and Last is its last message. It must take no more.
 	Origin uint64
 	Last   events.Mark
+	// Now is the broker's time. A timestamp well after it is of a clock that was wrong for a
+	// while, and does not make its message, and all that follow, new.
+	Now time.Time
 	// Reject stores a message that is for no partition as a dead letter.
 	Reject func(context.Context, events.DeadLetter) error
 }
@@ -49,7 +52,7 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 			return Rescued{}, err
 		}
 		done.Messages++
-		isNew := msg.Time.After(marked)
+		isNew := msg.Time.After(marked) && msg.Time.Before(r.Now.Add(time.Minute))
 		if done.Renumbered == 0 && isNew {
 			// No file may span the jump, since messages that were parked earlier can lie within it.
 			if err := m.flush(ctx); err != nil {
