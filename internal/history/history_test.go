@@ -136,8 +136,9 @@ func TestARescueLeavesWhatIsOlderThanALaterStreamBeforeIt(t *testing.T) {
 	}
 }
 
-func TestATimestampFromTheFutureMakesNoOldMessageNew(t *testing.T) {
+func TestTimestampsFromTheFutureMakeNoOldMessageNewAndNoNewOneOld(t *testing.T) {
 	r := newRestored(t)
+	must(t, Add(t.Context(), r.store, Entry{origin, events.Mark{Sequence: 105, Time: start.AddDate(1, 0, 0)}}))
 	r.messages[0].Time, r.messages[4].Time = start.AddDate(1, 0, 0), start.AddDate(1, 0, 0)
 	_, err := r.rescue(t.Context(), r.store, time.UnixMicro(1))
 	must(t, err)

@@ -24,8 +24,7 @@ type Rescue struct {
 	// Origin names the stream, and Last is its last message. It must take no more.
 	Origin uint64
 	Last   events.Mark
-	// Now is the broker's time. A timestamp well after it is of a clock that was wrong for a
-	// while, and does not make its message, and all that follow, new.
+	// Now is the broker's time.
 	Now time.Time
 	// Reject stores a message that is for no partition as a dead letter.
 	Reject func(context.Context, events.DeadLetter) error
@@ -52,7 +51,7 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 			return Rescued{}, err
 		}
 		done.Messages++
-		isNew := msg.Time.After(marked) && msg.Time.Before(r.Now.Add(time.Minute))
+		isNew := msg.Time.After(marked) && r.isCredible(msg.Time)
 		if done.Renumbered == 0 && isNew {
 			// No file may span the jump, since messages that were parked earlier can lie within it.
 			if err := m.flush(ctx); err != nil {
@@ -77,6 +76,10 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 	return done, err
 }
 
+// isCredible is false of a timestamp from a clock that was ahead for a while. It would have all
+// the messages after it pass for new, or in a mark all for old.
+func (r Rescue) isCredible(t time.Time) bool { return t.Before(r.Now.Add(time.Minute)) }
+
 // plan returns the sequence above which messages are renumbered, and the time of the newest
 // mark of this stream or a later one. The new sequences count as a stream of their own, whose
 // entry repeats the old one's last mark. That entry stops any worker that still has the old
@@ -98,8 +101,9 @@ func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, marked ti
 		marked = mark.Time
 	}
 	base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
-	for _, e := range entries {
-		if e.Origin >= r.Origin && e.Mark.Time.After(marked) {
+	for i, e := range entries {
+		// Nothing can stand in for the last mark, and to skip a message is safer than to repeat one.
+		if e.Origin >= r.Origin && e.Mark.Time.After(marked) && (r.isCredible(e.Mark.Time) || i == len(entries)-1) {
 			marked = e.Mark.Time
 		}
 		base = max(base, e.Origin+1, e.Mark.Sequence+1)
