@@ -147,6 +147,19 @@ func TestTimestampsFromTheFutureMakeNoOldMessageNewAndNoNewOneOld(t *testing.T) 
 	}
 }
 
+// The backup was taken of a stream that has been rescued since, and its successor has a mark.
+func TestWhatAnEarlierRescueHasParkedIsNotParkedTwice(t *testing.T) {
+	r := newRestored(t)
+	_, err := r.rescue(t.Context(), r.store, time.UnixMicro(1))
+	must(t, err)
+	must(t, Add(t.Context(), r.store, Entry{500, events.Mark{Sequence: 510, Time: start.Add(90 * time.Minute)}}))
+	_, err = r.rescue(t.Context(), r.store, time.UnixMicro(1))
+	must(t, err)
+	if got := r.parked(t); !slices.Equal(got, []string{"100:0", "101:1", "112:2", "114:4", "115:5"}) {
+		t.Errorf("parked %q", got)
+	}
+}
+
 func TestWithoutMarksARescueKeepsTheSequencesOfWhatIsParkedAlsoWhenItIsRunAgain(t *testing.T) {
 	r := newRestored(t)
 	clock := start // It is that of a bucket, which rounds down.

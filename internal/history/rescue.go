@@ -3,12 +3,10 @@ package history
 import (
 	"context"
 	"iter"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
-	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -40,18 +38,18 @@ type Rescued struct {
 // Run takes all the stream's messages, in order. now is by the clock that gives streams
 // their origins. After an error or a crash it may be run again, and writes the same files.
 func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, error], now time.Time) (Rescued, error) {
-	base, marked, err := r.plan(ctx, now)
+	p, err := r.plan(ctx, now)
 	if err != nil {
 		return Rescued{}, err
 	}
-	done := Rescued{Origin: base + 1}
-	m := mover{store: r.Store, pending: map[string][]events.Message{}, seen: map[string]bool{}}
+	done := Rescued{Origin: p.base + 1}
+	m := mover{store: r.Store, copiesAfter: p.copiesAfter, pending: map[string][]events.Message{}, seen: map[string]bool{}}
 	for msg, err := range messages {
 		if err != nil {
 			return Rescued{}, err
 		}
 		done.Messages++
-		isNew := msg.Time.After(marked) && r.isCredible(msg.Time)
+		isNew := msg.Time.After(p.marked) && r.isCredible(msg.Time)
 		if done.Renumbered == 0 && isNew {
 			// No file may span the jump, since messages that were parked earlier can lie within it.
 			if err := m.flush(ctx); err != nil {
@@ -80,38 +78,53 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 // the messages after it pass for new, or in a mark all for old.
 func (r Rescue) isCredible(t time.Time) bool { return t.Before(r.Now.Add(time.Minute)) }
 
-// plan returns the sequence above which messages are renumbered, and the time of the newest
-// mark of this stream or a later one. The new sequences count as a stream of their own, whose
-// entry repeats the old one's last mark. That entry stops any worker that still has the old
-// stream, and lets a second run find the first one's plan.
-func (r Rescue) plan(ctx context.Context, now time.Time) (base uint64, marked time.Time, err error) {
+// plan is what the marks say of a rescue.
+type plan struct {
+	// base is the sequence above which messages are renumbered, if they are newer than marked.
+	base   uint64
+	marked time.Time
+	// copiesAfter is the mover's.
+	copiesAfter uint64
+}
+
+// plan counts the new sequences as a stream of their own, whose entry repeats the old one's
+// last mark. That entry stops any worker that still has the old stream, and lets a second run
+// find the first one's plan.
+func (r Rescue) plan(ctx context.Context, now time.Time) (p plan, err error) {
 	entries, err := List(ctx, r.Store)
 	if err != nil {
-		return 0, marked, err
+		return p, err
 	}
-	var planned uint64
+	var begun uint64
 	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
-		entries, planned = entries[:n-1], entries[n-1].Origin
+		entries, begun = entries[:n-1], entries[n-1].Origin
 	}
 	if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin == r.Origin && e.Mark.Time.Unix() > 0 }) {
 		mark, err := r.inferMark(ctx)
 		if err != nil {
-			return 0, marked, err
+			return p, err
 		}
-		marked = mark.Time
+		p.marked = mark.Time
 	}
-	base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
+	p.base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
 	for i, e := range entries {
-		// Nothing can stand in for the last mark, and to skip a message is safer than to repeat one.
-		if e.Origin >= r.Origin && e.Mark.Time.After(marked) && (r.isCredible(e.Mark.Time) || i == len(entries)-1) {
-			marked = e.Mark.Time
+		p.base = max(p.base, e.Origin+1, e.Mark.Sequence+1)
+		if e.Origin < r.Origin {
+			continue
 		}
-		base = max(base, e.Origin+1, e.Mark.Sequence+1)
+		// Nothing can stand in for the last mark, and to skip a message is safer than to repeat one.
+		if e.Mark.Time.After(p.marked) && (r.isCredible(e.Mark.Time) || i == len(entries)-1) {
+			p.marked = e.Mark.Time
+		}
+		if e.Origin > r.Origin && e.Mark.Sequence < e.Origin { // Only a plan's entry is like that.
+			p.copiesAfter = r.Last.Sequence
+		}
 	}
-	if planned != 0 {
-		return planned, marked, nil
+	if begun != 0 {
+		p.base = begun
+		return p, nil
 	}
-	return base, marked, Add(ctx, r.Store, Entry{base, r.Last})
+	return p, Add(ctx, r.Store, Entry{p.base, r.Last})
 }
 
 // inferMark is for a stream whose marks are lost, or that a release without them has read. No
@@ -134,39 +147,4 @@ func (r Rescue) inferMark(ctx context.Context) (events.Mark, error) {
 		}
 	}
 	return mark, Add(ctx, r.Store, Entry{r.Origin, mark})
-}
-
-// mover parks messages in bulk, within a bound on memory.
-type mover struct {
-	store   store.Store
-	pending map[string][]events.Message
-	bytes   int64
-	seen    map[string]bool
-}
-
-func (m *mover) add(ctx context.Context, msg events.Message) error {
-	const budget = 32 << 20
-	m.pending[msg.Partition()] = append(m.pending[msg.Partition()], msg)
-	m.bytes += msg.Footprint()
-	if m.bytes < budget {
-		return nil
-	}
-	return m.flush(ctx)
-}
-
-func (m *mover) flush(ctx context.Context) error {
-	for _, subject := range slices.Sorted(maps.Keys(m.pending)) {
-		id, _, _ := events.ParseSubject(m.pending[subject][0].Subject) // Run has checked it.
-		log, err := parking.Open(ctx, m.store, id)
-		if err != nil {
-			return err
-		}
-		if err := log.Adopt(ctx, "its messages were rescued from a stream that had to be replaced", m.pending[subject]); err != nil {
-			return err
-		}
-		m.seen[subject] = true
-	}
-	clear(m.pending)
-	m.bytes = 0
-	return nil
 }
