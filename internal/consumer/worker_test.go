@@ -216,7 +216,7 @@ func TestAStuckPartitionLargerThanTheInboxesHoldsUpNoOther(t *testing.T) {
 		return call.Do()
 	})
 	c.start()
-	rows := make([]string, 3*DefaultBounds.Inbox/2/(512<<10))
+	rows := make([]string, 3*DefaultBounds(512).Inbox/2/(512<<10))
 	for i := range rows {
 		rows[i] = fmt.Sprint(i, strings.Repeat("x", 512<<10))
 		c.send("stuck", model.RowsAt(model.None, model.None, rows[i]))
