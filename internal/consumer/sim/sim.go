@@ -61,12 +61,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	w.journal.note("world", "the store is mended")
 	o.mend()
 	w.await(w.checker.unsettled)
-	w.await(func() string {
-		if files := w.checker.leftovers(); len(files) > 0 {
-			return files[0].Name + " is still there"
-		}
-		return ""
-	})
+	w.awaitSweep()
 	w.await(w.checker.unrecorded)
 	w.journal.trace = nil
 	w.shutDown(stopExtractors)

@@ -118,8 +118,8 @@ func TestRowsOfABackupDoNotFollowThoseThatALaterStreamHasStaged(t *testing.T) {
 		(&operator{world: s.world}).recover()
 		s.send(e, model.EndAt(1, 4))
 		s.runFor(20 * time.Second)
-		if e.announced || len(s.server.raw.messages) > 0 {
-			s.Fatalf("%s has been finalized without its first rows in their place, or its end is not handled", e)
+		if e.announced || e.setbacks == 0 {
+			s.Fatalf("%s has been finalized without its first rows in their place, or its end is not rejected", e)
 		}
 	})
 }

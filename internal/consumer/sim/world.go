@@ -141,13 +141,27 @@ func (w *world) runFor(d time.Duration) {
 }
 
 // await fails the run unless pending, which says what is still to happen, comes to return "".
-func (w *world) await(pending func() string) {
-	patience := 5 * time.Minute
+func (w *world) await(pending func() string) { w.awaitFor(usualPatience, pending) }
+
+const usualPatience = 5 * time.Minute
+
+// awaitSweep waits until finalized partitions have no staged files.
+func (w *world) awaitSweep() {
+	patience := usualPatience
 	// A worker whose clock is minutes ahead takes every file for old, and finds what a late
 	// writer left only in a thorough sweep.
 	if slices.ContainsFunc(w.nodes, func(n *node) bool { return n.process.clockError > 4*time.Minute }) {
 		patience += 120 * w.config.CheckpointInterval
 	}
+	w.awaitFor(patience, func() string {
+		if files := w.checker.leftovers(); len(files) > 0 {
+			return files[0].Name + " is still there"
+		}
+		return ""
+	})
+}
+
+func (w *world) awaitFor(patience time.Duration, pending func() string) {
 	deadline := w.kernel.now.Add(patience)
 	for w.journal.failure == nil && pending() != "" {
 		if w.kernel.now.After(deadline) {
