@@ -94,12 +94,12 @@ func (s System) replace(ctx context.Context, old broker.Outgoing) (Recovery, err
 	if err := s.checkStopped(ctx); err != nil {
 		return Recovery{}, err
 	}
-	now, err := s.Broker.Now(ctx)
+	closed, err := old.ClosedAt()
 	if err != nil {
 		return Recovery{}, err
 	}
 	files := s.Sink.Store()
-	rescue := history.Rescue{Store: files, Origin: old.Origin, Last: old.Last, Now: now, Reject: deadletter.New(s.Broker, files).PutDeadLetter}
+	rescue := history.Rescue{Store: files, Origin: old.Origin, Last: old.Last, Closed: closed, Reject: deadletter.New(s.Broker, files).PutDeadLetter}
 	rescued, err := rescue.Run(ctx, old.Read(ctx), time.Now())
 	if err != nil {
 		return Recovery{}, err

@@ -21,7 +21,9 @@ import (
 const (
 	// closedKey, in the metadata of RAW, means that Close has closed it. Its value is what
 	// deny_delete was before, since sealing turns that on.
-	closedKey     = "sinkworker.closed"
+	closedKey = "sinkworker.closed"
+	// closedAtKey has the time of that, by the clock that stamps the stream's messages.
+	closedAtKey   = "sinkworker.closed_at"
 	closedSubject = "sinkworker.closed"
 )
 
@@ -61,17 +63,27 @@ func (o Outgoing) Close(ctx context.Context) (Outgoing, error) {
 	if o.Closed {
 		return o, nil
 	}
-	if _, err := o.b.Raw(ctx); err != nil {
+	raw, err := o.b.Raw(ctx)
+	if err != nil {
 		return Outgoing{}, err // Its successor would have the same faults.
 	}
 	cfg := o.info.Config
-	cfg.Metadata = map[string]string{closedKey: strconv.FormatBool(cfg.DenyDelete)}
+	cfg.Metadata = map[string]string{closedKey: strconv.FormatBool(cfg.DenyDelete), closedAtKey: raw.Now.Format(time.RFC3339Nano)}
 	maps.Copy(cfg.Metadata, o.info.Config.Metadata)
 	cfg.Subjects, cfg.Sealed = []string{closedSubject}, true
 	if _, err := o.b.js.UpdateStream(oneRequest(ctx), cfg); err != nil {
 		return Outgoing{}, o.b.explainEdit(RawStream, err)
 	}
 	return o.b.Outgoing(ctx)
+}
+
+// ClosedAt returns the broker's time when the stream was closed.
+func (o Outgoing) ClosedAt() (time.Time, error) {
+	at, err := time.Parse(time.RFC3339Nano, o.info.Config.Metadata[closedAtKey])
+	if err != nil {
+		return at, fmt.Errorf("%s of stream %s: %w", closedAtKey, RawStream, err)
+	}
+	return at, nil
 }
 
 // explainEdit finds the cause of a request that got no answer. The broker answers a
@@ -116,6 +128,7 @@ func (o Outgoing) Successor(origin uint64) jetstream.StreamConfig {
 	cfg.Sealed, cfg.DenyPurge, cfg.DenyDelete = false, false, cfg.Metadata[closedKey] == "true"
 	cfg.Metadata = maps.Clone(cfg.Metadata)
 	delete(cfg.Metadata, closedKey)
+	delete(cfg.Metadata, closedAtKey)
 	return cfg
 }
 

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -82,7 +83,7 @@ func (r *restored) rescue(ctx context.Context, s store.Store, now time.Time) (Re
 		r.letters[letter.Sequence] = string(letter.Body)
 		return nil
 	}
-	return Rescue{Store: s, Origin: origin, Last: r.messages[5].Mark(), Now: start.Add(2 * time.Hour), Reject: reject}.Run(ctx, r.read(), now)
+	return Rescue{Store: s, Origin: origin, Last: r.messages[len(r.messages)-1].Mark(), Closed: start.Add(2 * time.Hour), Reject: reject}.Run(ctx, r.read(), now)
 }
 
 func (r *restored) files(t *testing.T) map[string]string {
@@ -98,14 +99,16 @@ func (r *restored) files(t *testing.T) map[string]string {
 func (r *restored) parked(t *testing.T) (got []string) {
 	log, err := parking.Open(t.Context(), r.store, sinktest.ID)
 	must(t, err)
-	for _, after := range []uint64{0, 101} {
+	for after := uint64(0); ; {
 		messages, err := log.After(t.Context(), after)
 		must(t, err)
+		if len(messages) == 0 {
+			return got
+		}
 		for _, m := range messages {
-			got = append(got, fmt.Sprintf("%d:%s", m.Sequence, m.Body))
+			got, after = append(got, fmt.Sprintf("%d:%s", m.Sequence, bytes.TrimSpace(m.Body))), m.Sequence
 		}
 	}
-	return got
 }
 
 func TestARescueRenumbersOnlyWhatCameAfterTheLastMarkAndAboveAllThatWasUsed(t *testing.T) {
@@ -205,6 +208,57 @@ func TestARescueThatIsRunAgainLaterWritesTheSameFiles(t *testing.T) {
 		must(t, err)
 		if got != want || !maps.Equal(r.files(t), clean.files(t)) || !maps.Equal(r.letters, clean.letters) {
 			t.Errorf("after %d creates it did %+v, and left %q", creates, got, slices.Sorted(maps.Keys(r.files(t))))
+		}
+	}
+}
+
+// The same backup is restored again, and an extractor adds to it. All the new messages have one timestamp.
+func TestARescueOfALongerStreamGoesOnWhereAnInterruptedOneStopped(t *testing.T) {
+	for creates, finished := 1, false; !finished; creates++ {
+		r := newRestored(t)
+		r.messages[2].Body = append(r.messages[2].Body, bytes.Repeat([]byte(" "), 32<<20)...) // It is parked before the rest is read.
+		_, err := r.rescue(t.Context(), &dying{r.store, creates}, start)
+		finished = !errors.Is(err, errDied)
+
+		more := r.messages[5]
+		more.Sequence, more.Time, more.Body = more.Sequence+1, more.Time.Add(time.Second), []byte("6")
+		r.messages = append(r.messages, more)
+		for range 2 {
+			_, err = r.rescue(t.Context(), r.store, start.Add(time.Hour))
+			must(t, err)
+			var order string
+			for _, m := range r.parked(t) {
+				order += m[len(m)-1:]
+			}
+			if order != "012456" {
+				t.Errorf("after %d creates it parked %q", creates, r.parked(t))
+			}
+		}
+	}
+}
+
+// Workers have taken the parked messages, and have read nothing from the new stream.
+func TestWhatAFinishedRescueHasRenumberedIsNotNewToTheNext(t *testing.T) {
+	r := newRestored(t)
+	_, err := r.rescue(t.Context(), r.store, start)
+	must(t, err)
+	r.messages = r.messages[:5]
+	if done, err := r.rescue(t.Context(), r.store, start.Add(time.Hour)); done.Renumbered != 0 || err != nil {
+		t.Errorf("got %+v, %v, want nothing renumbered", done, err)
+	}
+}
+
+// A mark without a time is what a worker leaves when a stream ends before an earlier release's checkpoint.
+func TestAMarkThatIsInferredFromAFastClockCountsInEveryRun(t *testing.T) {
+	r := newRestored(t)
+	r.store = memory.NewStore(func() time.Time { return start.Add(3 * time.Hour) })
+	must(t, Add(t.Context(), r.store, Entry{origin, events.Mark{Sequence: 110, Time: time.Unix(0, 0)}}))
+	log, err := parking.Open(t.Context(), r.store, sinktest.ID)
+	must(t, err)
+	must(t, log.Append(t.Context(), r.messages[:2]))
+	for range 2 {
+		if done, err := r.rescue(t.Context(), r.store, start); done.Renumbered != 0 || err != nil {
+			t.Errorf("got %+v, %v, want nothing renumbered", done, err)
 		}
 	}
 }

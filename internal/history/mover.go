@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"crypto/sha256"
 	"maps"
 	"slices"
 
@@ -12,9 +13,8 @@ import (
 
 // mover parks messages in bulk, within a bound on memory.
 type mover struct {
-	store store.Store
-	// copiesAfter is the stream's last sequence if there has been a rescue since it began, and otherwise 0.
-	copiesAfter uint64
+	store  store.Store
+	copies span
 
 	pending map[string][]events.Message
 	bytes   int64
@@ -52,19 +52,43 @@ func (m *mover) flush(ctx context.Context) error {
 	return nil
 }
 
+// span is the sequences between two others. Its zero value has none.
+type span struct{ after, before uint64 }
+
+// identity is what a message keeps when it is renumbered.
+type identity struct {
+	time    int64
+	subject string
+	body    [sha256.Size]byte
+}
+
+func identify(msg events.Message) identity {
+	return identity{msg.Time.UnixNano(), msg.Subject, sha256.Sum256(msg.Body)}
+}
+
 // withoutCopies drops the messages that the log has under the sequences of an earlier rescue.
 func (m *mover) withoutCopies(ctx context.Context, log *parking.Log, messages []events.Message) ([]events.Message, error) {
-	if m.copiesAfter == 0 || messages[0].Sequence > m.copiesAfter {
+	if m.copies == (span{}) {
 		return messages, nil
 	}
-	parked := map[int64]bool{} // By timestamp, which a message keeps.
-	for after := m.copiesAfter; ; {
+	parked := map[identity]int{}
+	for after := m.copies.after; after < m.copies.before; {
 		copies, err := log.After(ctx, after)
-		if err != nil || len(copies) == 0 {
-			return slices.DeleteFunc(messages, func(msg events.Message) bool { return parked[msg.Time.UnixNano()] }), err
+		if err != nil {
+			return nil, err
+		}
+		if len(copies) == 0 {
+			break
 		}
 		for _, msg := range copies {
-			after, parked[msg.Time.UnixNano()] = msg.Sequence, true
+			if after = msg.Sequence; after < m.copies.before {
+				parked[identify(msg)]++
+			}
 		}
 	}
+	return slices.DeleteFunc(messages, func(msg events.Message) bool {
+		id := identify(msg)
+		parked[id]--
+		return parked[id] >= 0
+	}), nil
 }

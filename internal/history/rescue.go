@@ -19,11 +19,11 @@ import (
 // that a later stream has brought.
 type Rescue struct {
 	Store store.Store
-	// Origin names the stream, and Last is its last message. It must take no more.
+	// Origin names the stream, and Last is its last message.
 	Origin uint64
 	Last   events.Mark
-	// Now is the broker's time.
-	Now time.Time
+	// Closed is the broker's time when the stream stopped taking messages.
+	Closed time.Time
 	// Reject stores a message that is for no partition as a dead letter.
 	Reject func(context.Context, events.DeadLetter) error
 }
@@ -43,7 +43,7 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 		return Rescued{}, err
 	}
 	done := Rescued{Origin: p.base + 1}
-	m := mover{store: r.Store, copiesAfter: p.copiesAfter, pending: map[string][]events.Message{}, seen: map[string]bool{}}
+	m := mover{store: r.Store, copies: p.copies, pending: map[string][]events.Message{}, seen: map[string]bool{}}
 	for msg, err := range messages {
 		if err != nil {
 			return Rescued{}, err
@@ -69,73 +69,82 @@ func (r Rescue) Run(ctx context.Context, messages iter.Seq2[events.Message, erro
 			return Rescued{}, err
 		}
 	}
-	err = m.flush(ctx)
+	if err := m.flush(ctx); err != nil {
+		return Rescued{}, err
+	}
 	done.Partitions = len(m.seen)
-	return done, err
+	// Workers may now handle these messages, so a later rescue must not take them for new.
+	return done, Add(ctx, r.Store, Entry{p.base, events.Mark{Sequence: done.Origin - 1, Time: r.Last.Time}})
 }
 
 // isCredible is false of a timestamp from a clock that was ahead for a while. It would have all
 // the messages after it pass for new, or in a mark all for old.
-func (r Rescue) isCredible(t time.Time) bool { return t.Before(r.Now.Add(time.Minute)) }
+func (r Rescue) isCredible(t time.Time) bool { return t.Before(r.Closed.Add(time.Minute)) }
 
 // plan is what the marks say of a rescue.
 type plan struct {
 	// base is the sequence above which messages are renumbered, if they are newer than marked.
 	base   uint64
 	marked time.Time
-	// copiesAfter is the mover's.
-	copiesAfter uint64
+	// copies is where earlier rescues may have parked this stream's messages.
+	copies span
 }
 
-// plan counts the new sequences as a stream of their own, whose entry repeats the old one's
-// last mark. That entry stops any worker that still has the old stream, and lets a second run
-// find the first one's plan.
+// isPlan is true of the entry with which a rescue begins. The new sequences count as a stream
+// of their own, and this entry of it repeats the old stream's last mark. It stops any worker
+// that still has the old stream, and lets a second run find the first one's plan.
+func isPlan(e Entry) bool { return e.Mark.Sequence < e.Origin }
+
+// isTimed is true of an entry which says that messages up to its time may have taken effect.
+func isTimed(e Entry) bool { return !isPlan(e) && e.Mark.Time.Unix() > 0 }
+
 func (r Rescue) plan(ctx context.Context, now time.Time) (p plan, err error) {
-	entries, err := List(ctx, r.Store)
+	entries, err := r.entries(ctx)
 	if err != nil {
 		return p, err
 	}
-	var begun uint64
-	if n := len(entries); n > 0 && entries[n-1].Origin > r.Origin && entries[n-1].Mark.Equal(r.Last) {
-		entries, begun = entries[:n-1], entries[n-1].Origin
+	latest := entries[len(entries)-1].Origin
+	begun := slices.IndexFunc(entries, func(e Entry) bool {
+		return e.Origin == latest && latest > r.Origin && isPlan(e) && e.Mark.Equal(r.Last)
+	})
+	if begun >= 0 {
+		p.base, entries = latest, entries[:begun]
+	} else {
+		p.base = max(uint64(now.UnixMicro()), r.Last.Sequence+1, latest+1, entries[len(entries)-1].Mark.Sequence+1)
 	}
-	if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin == r.Origin && e.Mark.Time.Unix() > 0 }) {
-		mark, err := r.inferMark(ctx)
-		if err != nil {
-			return p, err
-		}
-		p.marked = mark.Time
+	if slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin > r.Origin && isPlan(e) }) {
+		p.copies = span{after: r.Last.Sequence, before: p.base}
 	}
-	p.base = max(uint64(now.UnixMicro()), r.Last.Sequence+1)
-	for i, e := range entries {
-		p.base = max(p.base, e.Origin+1, e.Mark.Sequence+1)
-		if e.Origin < r.Origin {
-			continue
-		}
+	timed := slices.DeleteFunc(entries, func(e Entry) bool { return !isTimed(e) })
+	for i, e := range timed {
 		// Nothing can stand in for the last mark, and to skip a message is safer than to repeat one.
-		if e.Mark.Time.After(p.marked) && (r.isCredible(e.Mark.Time) || i == len(entries)-1) {
+		if e.Mark.Time.After(p.marked) && (r.isCredible(e.Mark.Time) || i == len(timed)-1) {
 			p.marked = e.Mark.Time
 		}
-		if e.Origin > r.Origin && e.Mark.Sequence < e.Origin { // Only a plan's entry is like that.
-			p.copiesAfter = r.Last.Sequence
-		}
-	}
-	if begun != 0 {
-		p.base = begun
-		return p, nil
 	}
 	return p, Add(ctx, r.Store, Entry{p.base, r.Last})
+}
+
+// entries returns those of this stream, which has at least one, and of later streams.
+func (r Rescue) entries(ctx context.Context) ([]Entry, error) {
+	entries, err := List(ctx, r.Store)
+	if err == nil && !slices.ContainsFunc(entries, func(e Entry) bool { return e.Origin == r.Origin && e.Mark.Time.Unix() > 0 }) {
+		if err = r.inferMark(ctx); err == nil {
+			entries, err = List(ctx, r.Store)
+		}
+	}
+	return slices.DeleteFunc(entries, func(e Entry) bool { return e.Origin < r.Origin }), err
 }
 
 // inferMark is for a stream whose marks are lost, or that a release without them has read. No
 // file has the effect of a message that is newer than the file. The mark is stored, since a
 // second run would find the files that the first has parked.
-func (r Rescue) inferMark(ctx context.Context) (events.Mark, error) {
+func (r Rescue) inferMark(ctx context.Context) error {
 	mark := events.Mark{Sequence: r.Last.Sequence, Time: time.Unix(1, 0)}
 	for _, dir := range []string{"_staging", store.PrivateDir + "/parked", store.PrivateDir + "/aborts"} {
 		for file, err := range r.Store.List(ctx, dir) {
 			if err != nil {
-				return mark, err
+				return err
 			}
 			written := file.Modified
 			if written.Nanosecond() == 0 {
@@ -146,5 +155,5 @@ func (r Rescue) inferMark(ctx context.Context) (events.Mark, error) {
 			}
 		}
 	}
-	return mark, Add(ctx, r.Store, Entry{r.Origin, mark})
+	return Add(ctx, r.Store, Entry{r.Origin, mark})
 }

@@ -73,7 +73,7 @@ func (o *operator) recover() {
 	}
 	rescue := history.Rescue{
 		Store: w.checker.store, Origin: s.raw.origin, Last: events.Mark{Sequence: s.raw.last(), Time: s.raw.state(s.now()).LastTime},
-		Now: s.now(), Reject: func(context.Context, events.DeadLetter) error { return nil },
+		Closed: s.now(), Reject: func(context.Context, events.DeadLetter) error { return nil },
 	}
 	rescued, err := rescue.Run(context.Background(), func(yield func(events.Message, error) bool) {
 		for _, msg := range s.raw.messages {
