@@ -217,6 +217,7 @@ func TestARescueOfALongerStreamGoesOnWhereAnInterruptedOneStopped(t *testing.T) 
 	for creates, finished := 1, false; !finished; creates++ {
 		r := newRestored(t)
 		r.messages[2].Body = append(r.messages[2].Body, bytes.Repeat([]byte(" "), 32<<20)...) // It is parked before the rest is read.
+		r.messages[2].Size = len(r.messages[2].Body)
 		_, err := r.rescue(t.Context(), &dying{r.store, creates}, start)
 		finished = !errors.Is(err, errDied)
 
