@@ -29,6 +29,8 @@ type assembler struct {
 	assembly assembly.Assembly
 	// blocked is the current turn's Clock.Blocked.
 	blocked time.Time
+	// fetchOver means that the last message was not rows.
+	fetchOver bool
 
 	guard    guard
 	files    files
@@ -92,6 +94,12 @@ func (a *assembler) run(ctx context.Context, t assembly.Turn) (assembly.Progress
 	a.guard.noteEarlier(t.Ticket)
 	a.blocked = t.Clock.Blocked
 	for i := range t.Messages {
+		if a.fetchOver && a.isFinalized() {
+			// An operator may have mended or removed the folder since the last fetch.
+			if err := a.open(ctx, t.MayRepeat); err != nil {
+				return assembly.Progress{}, err
+			}
+		}
 		if err := a.handle(ctx, &t.Messages[i]); err != nil {
 			return assembly.Progress{}, err
 		}
@@ -126,7 +134,7 @@ func (a *assembler) endTurn(ctx context.Context, t assembly.Turn) error {
 
 // open finds out where the partition stands.
 func (a *assembler) open(ctx context.Context, mayRepeat bool) error {
-	a.state = opened
+	a.state, a.assembly = opened, assembly.New(a.shared.config.GapTimeout)
 	staged, err := a.files.openWriter(ctx, mayRepeat)
 	switch {
 	case errors.Is(err, sink.ErrFinalized):
@@ -167,8 +175,8 @@ func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
 		return err
 	}
 	a.span.saw(msg.Header)
-	if msg.Kind != events.Rows {
-		a.late.close() // Any fetch that sent late rows is over.
+	if a.fetchOver = msg.Kind != events.Rows; a.fetchOver {
+		a.late.close()
 	}
 	err = a.performAll(ctx, a.assembly.Apply(current.input, a.blocked), &current)
 	a.shared.decoder.release(&current)

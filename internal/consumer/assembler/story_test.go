@@ -10,6 +10,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer/model"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/sinktest"
 )
 
 type reasons = map[uint64]events.Reason
@@ -257,6 +258,15 @@ func TestAPartitionWithUnreadableMetadataStallsNothing(t *testing.T) {
 	if got := r.rejected[2]; got.Reason != events.AlreadyFinalized || len(r.letters) != 2 || len(r.announced) != 0 {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func TestEachFetchIsJudgedByWhatTheFolderHoldsWhenItBegins(t *testing.T) {
+	r := newRig(t, []sent{rowsAt(1, 0, "a"), endAt(1, 1), rowsAt(2, 0, "b"), endAt(2, 1)})
+	r.put("metadata.json", "{")
+	r.turn(2, false)
+	r.must(r.disk.Delete(t.Context(), sinktest.ID.Path()+"/metadata.json"))
+	r.finish()
+	r.want(finalizedAs("b", reasons{1: events.AlreadyFinalized, 2: events.AlreadyFinalized}))
 }
 
 func TestAnEndThatCorrectsOnlyOtherFieldsReplacesOneThatWaits(t *testing.T) {
