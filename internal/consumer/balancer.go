@@ -45,18 +45,33 @@ func (b *balancer) run(ctx context.Context) error {
 	b.owners, ctx = sched.NewGroup(ctx, b.env.scheduler)
 	b.owners.Go(func() error {
 		defer b.leave(ctx)
-		timeout := b.env.config.LeaseTimeout
-		return b.env.rest.every(ctx, min(timeout/8, 400*time.Millisecond), timeout/4, func() error {
-			return b.env.brokerCalls.Retry(ctx, func() error {
+		for {
+			err := b.env.brokerCalls.Retry(ctx, func() error {
 				err := b.beat(ctx)
 				if err != nil {
 					b.env.rest.stir()
 				}
 				return err
 			})
-		})
+			if err != nil {
+				return err
+			}
+			if err := b.env.rest.pause(ctx, b.beatInterval(), b.env.config.LeaseTimeout/4); err != nil {
+				return err
+			}
+		}
 	})
 	return b.owners.Wait()
+}
+
+// beatInterval is the pause between beats, except at rest. The worker that trims learns the
+// checkpoints at its beats, so it hurries while the stream needs the room: once that is full,
+// good extractors are refused along with the one that filled it.
+func (b *balancer) beatInterval() time.Duration {
+	if b.env.needsRoom() && b.engine.doesChores() {
+		return b.env.config.tickInterval() / 2
+	}
+	return min(b.env.config.LeaseTimeout/8, 400*time.Millisecond)
 }
 
 func (b *balancer) leave(ctx context.Context) {

@@ -48,6 +48,9 @@ func (env *environment) everyTick(ctx context.Context, resting time.Duration, wo
 	return env.rest.every(ctx, env.config.tickInterval(), resting, work)
 }
 
+// needsRoom reports whether the stream was at least half full when it was last seen.
+func (env *environment) needsRoom() bool { return env.raw.Load().Usage >= 0.5 }
+
 // isFatal reports whether only an operator can cure err.
 func isFatal(err error) bool {
 	return errors.Is(err, broker.ErrUnusable) || errors.Is(err, lease.ErrCannotJoin)

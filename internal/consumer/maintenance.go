@@ -78,7 +78,7 @@ func (m maintenance) secure(ctx context.Context) error {
 	var next time.Time
 	return m.env.everyTick(ctx, m.env.config.longestRest(), func() error {
 		now := m.env.scheduler.Now()
-		if now.Before(next) && m.env.raw.Load().Usage < 0.5 {
+		if now.Before(next) && !m.env.needsRoom() {
 			return nil
 		}
 		witnessed, secured := m.evidence.marks()

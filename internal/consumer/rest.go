@@ -59,6 +59,7 @@ func (r *rest) every(ctx context.Context, awake, resting time.Duration, work fun
 	}
 }
 
+// pause is that between two calls of every.
 func (r *rest) pause(ctx context.Context, awake, resting time.Duration) error {
 	if r.current() == nil {
 		return sched.Sleep(ctx, r.scheduler, awake)

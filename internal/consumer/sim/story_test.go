@@ -216,3 +216,17 @@ func TestQueuedPartitionsShareTheirShardsRenewal(t *testing.T) {
 		}
 	})
 }
+
+func TestACrowdedStreamIsTrimmedSoonAfterItsCheckpointsAllow(t *testing.T) {
+	play(t, func(s *story) {
+		s.config.LeaseTimeout, s.server.raw.capacity = 10*time.Second, 100
+		s.worker(30 * time.Second)
+		s.runFor(s.kernel.between(5*time.Second, 6*time.Second))
+		s.sendWhole(45)
+		// One look at the stream, a tick and the commits; then a heartbeat, and one more look.
+		s.runFor(750 * time.Millisecond)
+		if held := len(s.server.raw.messages); held >= 50 {
+			s.Fatalf("the stream still holds %d of 90 messages", held)
+		}
+	})
+}
