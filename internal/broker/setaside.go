@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
 // SetAsideStream keeps the advisories with which the broker reports that a loader has
@@ -122,8 +124,8 @@ func (b *Broker) TakeSetAside(ctx context.Context, loader string) iter.Seq2[Take
 		}
 		info := consumer.CachedInfo()
 		defer func() { _ = b.js.DeleteConsumer(context.WithoutCancel(ctx), SetAsideStream, info.Name) }() // It also expires.
-		for range info.NumPending {
-			taken, err := takeAdvisory(ctx, consumer)
+		for before := range info.NumPending {
+			taken, err := takeAdvisory(ctx, consumer, before+1)
 			if !yield(taken, err) || err != nil {
 				return
 			}
@@ -131,12 +133,22 @@ func (b *Broker) TakeSetAside(ctx context.Context, loader string) iter.Seq2[Take
 	}
 }
 
-func takeAdvisory(ctx context.Context, consumer jetstream.Consumer) (TakenAdvisory, error) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	msg, err := consumer.Next(jetstream.FetchContext(ctx))
+// takeAdvisory returns a consumer's nth delivery. It pulls again after a failure, because the
+// first pull may come before the word of where a new consumer is. A cluster then refuses it,
+// and across a leaf node it gets no answer.
+func takeAdvisory(ctx context.Context, consumer jetstream.Consumer, nth uint64) (TakenAdvisory, error) {
+	var msg jetstream.Msg
+	err := retry.Policy{Tries: 8}.Do(ctx, func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		msg, err = consumer.Next(jetstream.FetchContext(ctx))
+		return err
+	})
 	if err != nil {
 		return TakenAdvisory{}, fmt.Errorf("stream %s: %w", SetAsideStream, err)
+	}
+	if meta, err := msg.Metadata(); err != nil || meta.Sequence.Consumer != nth {
+		return TakenAdvisory{}, fmt.Errorf("an entry of stream %s did not arrive, and is still there; run the command again", SetAsideStream)
 	}
 	taken := TakenAdvisory{Remove: func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)

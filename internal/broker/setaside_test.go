@@ -1,0 +1,93 @@
+package broker
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sinkworker/sinkworker/internal/testbed/rig"
+)
+
+const pullSubject = "$JS.API.CONSUMER.MSG.NEXT."
+
+// firstPullEditor is a connection that replaces some text in the first pull that it sends.
+type firstPullEditor struct {
+	net.Conn
+	from, to string
+	edited   bool
+}
+
+func (e *firstPullEditor) Dial(network, address string) (_ net.Conn, err error) {
+	e.Conn, err = net.Dial(network, address)
+	return e, err
+}
+
+func (e *firstPullEditor) Write(p []byte) (int, error) {
+	sent := p
+	if at := bytes.Index(p, []byte(pullSubject)); at >= 0 && !e.edited {
+		sent, e.edited = slices.Concat(p[:at], bytes.Replace(p[at:], []byte(e.from), []byte(e.to), 1)), true
+	}
+	_, err := e.Conn.Write(sent)
+	return len(p), err
+}
+
+func TestTakingWhatIsSetAsideWhenTheFirstPullGoesAstray(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		from, to string
+		want     []uint64
+		wantErr  string
+	}{
+		"refused, as in a cluster":          {from: pullSubject, to: "nobody.", want: []uint64{1, 2}},
+		"unanswered, as across a leaf node": {from: pullSubject, to: "astray.", want: []uint64{1, 2}},
+		"answered, and the answer lost":     {from: " _INBOX.", to: " astray.", wantErr: "run the command again"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, url := rig.Context(t), rig.New(t, rig.Options{}).Broker.URL()
+			nc, err := Connect(Config{URL: url}, t.Name(), slog.New(slog.DiscardHandler), nats.SetCustomDialer(&firstPullEditor{from: c.from, to: c.to}))
+			must(t, err)
+			defer nc.Close()
+			astray, err := nc.SubscribeSync("astray.>")
+			must(t, err)
+			b, err := New(nc)
+			must(t, err)
+			_, err = b.Ensure(ctx, testAssets)
+			must(t, err)
+			must(t, b.EnsureSetAside(ctx))
+			for sequence := 1; sequence <= 2; sequence++ {
+				_, err := b.js.Publish(ctx, advisorySubject("MSG_TERMINATED", "picky"), fmt.Appendf(nil, `{"stream_seq":%d}`, sequence))
+				must(t, err)
+			}
+
+			var got []uint64
+			var gotErr string
+			for taken, err := range b.TakeSetAside(ctx, "picky") {
+				if err != nil {
+					gotErr = err.Error()
+					break
+				}
+				got = append(got, taken.Sequence)
+				must(t, taken.Remove(ctx))
+			}
+			if !slices.Equal(got, c.want) || !strings.Contains(gotErr, c.wantErr) || (gotErr == "") != (c.wantErr == "") {
+				t.Errorf("took %v, with error %q; want %v and %q", got, gotErr, c.want, c.wantErr)
+			}
+			if n, _, err := astray.Pending(); err != nil || (n > 0) != strings.Contains(c.to, "astray") {
+				t.Errorf("%d messages went astray (%v)", n, err)
+			}
+			rig.Eventually(t, func() error {
+				if left, err := b.CountSetAside(ctx); err != nil || left["picky"] != uint64(2-len(c.want)) {
+					return fmt.Errorf("left are %v (%w)", left, err)
+				}
+				return nil
+			})
+		})
+	}
+}
