@@ -2,7 +2,6 @@ package s3_test
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -13,9 +12,7 @@ import (
 )
 
 func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
-	if !slices.Contains(s3test.Kinds(), s3test.MinIO) {
-		t.Skipf("only MinIO enforces policies; name it in %s", s3test.KindsVariable)
-	}
+	server := minIO(t)
 	page, err := os.ReadFile("../../../docs/object-storage.md")
 	if err != nil {
 		t.Fatal(err)
@@ -26,7 +23,7 @@ func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
 	// Whoever deletes partitions has the same policy, for one wider resource.
 	deleters := strings.Replace(policy, `"arn:aws:s3:::ads-raw/raw/_staging/*", `, `"arn:aws:s3:::ads-raw/raw/*", `, 1)
 	t.Run("delete", func(t *testing.T) {
-		r := rigUnder(t, deleters)
+		r := rigUnder(t, server, deleters)
 		r.mustCreate(name, []byte("rows"))
 		if err := r.Delete(t.Context(), name); err != nil {
 			t.Error(err)
@@ -34,7 +31,7 @@ func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
 		r.wantRecordsKept(t)
 	})
 
-	r := rigUnder(t, policy)
+	r := rigUnder(t, server, policy)
 	r.wantRecordsKept(t)
 	r.abandonUpload(key)
 	r.mustCreate(name, r.twoParts(1))
@@ -55,8 +52,7 @@ func (r *rig) wantRecordsKept(t *testing.T) {
 }
 
 // rigUnder returns a prepared store whose credentials have a policy.
-func rigUnder(t *testing.T, policy string) *rig {
-	server := s3test.Get(t, s3test.MinIO)
+func rigUnder(t *testing.T, server *s3test.Server, policy string) *rig {
 	r := newRig(t, server)
 	tokens := sts.New(sts.Options{BaseEndpoint: &server.Endpoint, Region: server.Region, Credentials: server.Client.Options().Credentials})
 	role, err := tokens.AssumeRole(t.Context(), &sts.AssumeRoleInput{
