@@ -77,7 +77,7 @@ func TestTakingWhatIsSetAsideWhenTheFirstPullGoesAstray(t *testing.T) {
 				must(t, taken.Remove(ctx))
 			}
 			if !slices.Equal(got, c.want) || !strings.Contains(gotErr, c.wantErr) || (gotErr == "") != (c.wantErr == "") {
-				t.Errorf("took %v, with error %q; want %v and %q", got, gotErr, c.want, c.wantErr)
+				t.Fatalf("took %v, with error %q; want %v and %q", got, gotErr, c.want, c.wantErr)
 			}
 			if n, _, err := astray.Pending(); err != nil || (n > 0) != strings.Contains(c.to, "astray") {
 				t.Errorf("%d messages went astray (%v)", n, err)
