@@ -24,6 +24,18 @@ func letUserRead(dir string) error {
 	return errors.Join(err, unix.Setxattr(dir, "system.posix_acl_default", acl, 0))
 }
 
+// otherGroup returns a group that is not this user's own: one that it belongs to, or else one
+// that only root can give a folder to.
+func otherGroup() int {
+	groups, _ := os.Getgroups()
+	for _, id := range groups {
+		if id != os.Getegid() {
+			return id
+		}
+	}
+	return 4242
+}
+
 func TestALinkedSpoolLooksLikeAWrittenFile(t *testing.T) {
 	for story, c := range map[string]struct {
 		arrange func(folder, scratch string) error
@@ -34,7 +46,7 @@ func TestALinkedSpoolLooksLikeAWrittenFile(t *testing.T) {
 		"scratch has a default ACL":    {func(_, scratch string) error { return letUserRead(scratch) }, false},
 		"both have it":                 {func(folder, scratch string) error { return errors.Join(letUserRead(folder), letUserRead(scratch)) }, true},
 		"the folder passes on a group": {func(folder, _ string) error {
-			return errors.Join(os.Chown(folder, -1, 4242), os.Chmod(folder, 0o775|os.ModeSetgid))
+			return errors.Join(os.Chown(folder, -1, otherGroup()), os.Chmod(folder, 0o775|os.ModeSetgid))
 		}, false},
 	} {
 		t.Run(story, func(t *testing.T) {
