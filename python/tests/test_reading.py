@@ -110,7 +110,7 @@ class FailingS3(http.server.BaseHTTPRequestHandler):
         elif bucket.startswith("other-tool?"):
             folder = {"": "google_ads/", "google_ads/": "google_ads/customer_id=2/"}.get(prefix_in(self.path))
             listed = f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>" if folder else ""
-            self.answer(200, f"<ListBucketResult>{listed}</ListBucketResult>".encode())
+            self.answer(200, f"<ListBucketResult>{listed}<IsTruncated>false</IsTruncated></ListBucketResult>".encode())
         elif bucket == "other-tool":
             self.answer(404, b"<Error><Code>NoSuchKey</Code></Error>")
         elif bucket not in ("ads", "busy"):

@@ -23,6 +23,7 @@ from ._settings import BucketSettings
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
     from types_boto3_s3 import S3Client
+    from types_boto3_s3.type_defs import ListObjectsV2OutputTypeDef, ListObjectsV2RequestTypeDef
 
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
@@ -52,19 +53,33 @@ class Bucket:
     def open(self, name: str) -> io.BufferedIOBase:
         return io.BufferedReader(_Download(self._s3, self._bucket, self._root + name), _BUFFER_BYTES)
 
-    def folders(self, parent: str) -> Iterator[str]:
+    def folders(self, parent: str) -> list[str]:
         prefix = f"{self._root}{parent}/" if parent else self._root
-        with _as_os_error(self._bucket, prefix):
-            paginator = self._s3().get_paginator("list_objects_v2")
-            for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
-                yield from (item["Prefix"].removeprefix(prefix).rstrip("/") for item in page.get("CommonPrefixes", []))
+        found = {item["Prefix"] for page in self._pages(prefix, "/") for item in page.get("CommonPrefixes", [])}
+        return sorted(folder.removeprefix(prefix).removesuffix("/") for folder in found)
 
-    def folders_with(self, parent: str, file: str) -> list[str]:
-        prefix = f"{self._root}{parent}/"
-        with _as_os_error(self._bucket, prefix):
-            pages = self._s3().get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
-            names = [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", [])]
-        return [folder for folder, _, rest in (name.partition("/") for name in names) if rest == file]
+    def files(self, parent: str) -> Iterator[str]:
+        previous: dict[str, None] = {}
+        for page in self._pages(f"{self._root}{parent}/", ""):
+            keys = dict.fromkeys(item["Key"] for item in page.get("Contents", []))
+            yield from (key.removeprefix(self._root) for key in keys if key not in previous)  # Pages may overlap.
+            previous = keys
+
+    def _pages(self, prefix: str, delimiter: str) -> Iterator["ListObjectsV2OutputTypeDef"]:
+        """Yield all pages of a listing. boto3's paginator takes one that breaks off for a whole one."""
+        request: ListObjectsV2RequestTypeDef = {"Bucket": self._bucket, "Prefix": prefix}
+        if delimiter:
+            request["Delimiter"] = delimiter
+        while True:
+            with _as_os_error(self._bucket, prefix):
+                page = self._s3().list_objects_v2(**request)
+            yield page
+            if page.get("IsTruncated") is False:
+                return
+            token = page.get("NextContinuationToken")
+            if not token or token == request.get("ContinuationToken"):
+                raise OSError(f"s3://{self._bucket}/{prefix}: the store's listing neither ends nor says how to go on")
+            request["ContinuationToken"] = token
 
     def _s3(self) -> "S3Client":
         """Return a client with the current keys. boto3 reads its files once, and agents rewrite them."""

@@ -1,12 +1,13 @@
 """The contract's PartitionReader."""
 
+import codecs
 import contextlib
 import gzip
 import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any, cast
 
 import zstandard
@@ -14,10 +15,11 @@ import zstandard
 from ._errors import DamagedError
 from ._metadata import check_stored
 from ._partition import PartitionID
-from ._store import Store
+from ._store import Store, check_present
 
 METADATA = "metadata.json"
 PAYLOADS = ("payload.jsonl", "payload.jsonl.gz", "payload.jsonl.zst")
+BLOCK_BYTES = 1 << 20
 
 
 class PartitionReader:
@@ -26,11 +28,7 @@ class PartitionReader:
     def __init__(self, store: Store, partition: PartitionID) -> None:
         self._store = store
         self._path = partition.path
-        try:
-            with store.open(f"{self._path}/{METADATA}") as file:
-                self._metadata = file.read()
-        except FileNotFoundError as error:
-            raise FileNotFoundError(f"partition {self._path} is missing or unfinished") from error
+        self._metadata = self._fetch_metadata()
         try:
             check_stored(partition, self.read_metadata())
         except (TypeError, ValueError) as error:
@@ -47,19 +45,39 @@ class PartitionReader:
         The count, size and digest are checked after the last row, and a mismatch is DamagedError. So commit a load
         only once the loop has ended.
         """
-        count = size = 0
-        sha256 = hashlib.sha256()
-        with self._open_payload() as lines:
-            for line in lines:
-                size += len(line)
-                sha256.update(line)
-                if not line.isspace():  # Other tools may leave blank lines.
-                    yield self._parse(line, count)
-                    count += 1
+        lines = (line for block in self.iter_payload_blocks() for line in io.BytesIO(block))
+        return (self._parse(line, index) for index, line in enumerate(lines))
+
+    def iter_payload_blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """Yield the rows unparsed, in blocks of about `size` bytes. Each line is a row, and ends with a newline.
+
+        The payload is checked after the last block, as by `iter_payload_rows`.
+        """
+        if size < 1:
+            raise ValueError(f"size is {size}; it must be at least 1")
         metadata = self.read_metadata()
-        for name, found in {"record_count": count, "payload_bytes": size, "payload_sha256": sha256.hexdigest()}.items():
+        count = length = 0
+        sha256 = hashlib.sha256()
+        with self._open_payload() as payload:
+            while block := payload.read(size) + payload.readline():
+                sha256.update(block)
+                rows = block if "sink" in metadata else _tidy(block)
+                length += len(block)
+                count += rows.count(b"\n")
+                if rows:
+                    yield rows
+        facts = {"record_count": count, "payload_bytes": length, "payload_sha256": sha256.hexdigest()}
+        for name, found in facts.items():
             if name in metadata and str(metadata[name]).lower() != str(found):
                 raise self._damage(f"{name} is {metadata[name]}, but the payload gives {found}")
+
+    def _fetch_metadata(self) -> bytes:
+        try:
+            with self._store.open(f"{self._path}/{METADATA}") as file:
+                return file.read()
+        except FileNotFoundError as error:
+            check_present(self._store)
+            raise FileNotFoundError(f"partition {self._path} is missing or unfinished") from error
 
     def _parse(self, line: bytes, index: int) -> dict[str, Any]:
         try:
@@ -71,7 +89,7 @@ class PartitionReader:
         return row
 
     @contextlib.contextmanager
-    def _open_payload(self) -> Iterator[Iterable[bytes]]:
+    def _open_payload(self) -> Iterator[io.BufferedIOBase]:
         name, file = self._find_payload()
         with file:
             try:
@@ -86,13 +104,20 @@ class PartitionReader:
         for name in sorted(PAYLOADS, key=lambda name: name != named):
             with contextlib.suppress(FileNotFoundError):
                 return name, self._store.open(f"{self._path}/{name}")
+        self._fetch_metadata()  # A deletion is no damage.
         raise self._damage(f"{PAYLOADS[0]} is missing")
 
     def _damage(self, what: str) -> DamagedError:
         return DamagedError(f"partition {self._path} is damaged: {what}")
 
 
-def _decompress(name: str, file: io.BufferedIOBase) -> Iterable[bytes]:
+def _tidy(block: bytes) -> bytes:
+    """Mend what only other tools write: a byte order mark, blank lines, CRLF and a last line without its end."""
+    lines = (line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n") for line in io.BytesIO(block))
+    return b"".join(line + b"\n" for line in lines if line)
+
+
+def _decompress(name: str, file: io.BufferedIOBase) -> io.BufferedIOBase:
     if name.endswith(".gz"):
         return gzip.GzipFile(fileobj=file, mode="rb")
     if name.endswith(".zst"):

@@ -11,17 +11,17 @@ from typing import final
 from . import aio
 from ._background import PerProcess, background
 from ._events import Delivery
-from ._partition import KeyLike, PartitionID, checked_key, is_valid_part, key_path
-from ._reader import METADATA, PartitionReader
+from ._partition import KeyLike
+from ._reading import Reading
 from ._retry import DEFAULT_TIMEOUT
 from ._settings import store_settings
-from ._store import Place, Store, check_present, open_store
+from ._store import Store, open_store
 from ._subscribe import serve_blocking
 from ._subscription import Subscription
 from ._writer import PartitionWriter
 
 
-class RawSink(abc.ABC):
+class RawSink(Reading):
     """Writes, opens and lists immutable partitions. It is safe across threads."""
 
     @abc.abstractmethod
@@ -30,19 +30,6 @@ class RawSink(abc.ABC):
 
         `attempt` must be higher than that of any earlier fetch. The default is the time in Unix milliseconds.
         """
-
-    def open_partition(self, partition_key: KeyLike, run_id: str) -> PartitionReader:
-        """Return a reader of a finalized partition. A missing or unfinished one is FileNotFoundError."""
-        return PartitionReader(self._store(), PartitionID.checked(partition_key, run_id))
-
-    def list_partitions(self, partition_key: KeyLike) -> list[str]:
-        """Return the run IDs of a key's finalized partitions, oldest first."""
-        folders = self._store().folders_with(key_path(checked_key(partition_key)), METADATA)
-        run_ids = (folder.removeprefix("run_id=") for folder in folders if folder.startswith("run_id="))
-        return sorted(run_id for run_id in run_ids if is_valid_part("run_id", run_id))
-
-    @abc.abstractmethod
-    def _store(self) -> Store: ...
 
 
 @final
@@ -64,24 +51,6 @@ class NatsRawSink(RawSink):
     def write_partition(self, partition_key: KeyLike, run_id: str, *, attempt: int | None = None) -> PartitionWriter:
         writer = background().run(self._clients.get().write_partition(partition_key, run_id, attempt=attempt))
         return PartitionWriter(writer, self)
-
-    def open_partition(self, partition_key: KeyLike, run_id: str) -> PartitionReader:
-        """Return a reader of a finalized partition.
-
-        A missing or unfinished one is FileNotFoundError, and a missing store another OSError.
-        """
-        try:
-            return super().open_partition(partition_key, run_id)
-        except FileNotFoundError:
-            check_present(self._store())
-            raise
-
-    def list_partitions(self, partition_key: KeyLike) -> list[str]:
-        """Return the run IDs of a key's finalized partitions, oldest first. A missing store is OSError."""
-        run_ids = super().list_partitions(partition_key)
-        if not run_ids:
-            check_present(self._store())
-        return run_ids
 
     def subscribe(
         self, subscription: Subscription, handler: Callable[[Delivery], object], *, stop: threading.Event | None = None
@@ -117,7 +86,7 @@ class NatsRawSink(RawSink):
     def __reduce__(self) -> tuple[type["NatsRawSink"], tuple[dict[str, str], float | None]]:
         return NatsRawSink, (self._environ, self._timeout)
 
-    def _store(self) -> Place:
+    def _store(self) -> Store:
         return self._stores.get()
 
 

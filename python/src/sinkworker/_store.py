@@ -2,70 +2,67 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 from ._errors import SettingsError
 from ._settings import BucketSettings, FolderSettings
 
-_ID_FILE = "_sinkworker/store.json"
+ID_FILE = "_sinkworker/store.json"
 
 
 class Store(Protocol):
-    """Its failures are OSError. Only a missing file is FileNotFoundError."""
-
-    def open(self, name: str) -> io.BufferedIOBase: ...
-
-    def folders_with(self, parent: str, file: str) -> list[str]:
-        """Return the names of the folders in `parent` that hold `file`."""
-
-
-class Place(Store, Protocol):
-    """A folder or a bucket in which the settings say that a store is."""
+    """Its failures are OSError. Only a missing file is FileNotFoundError, and a missing folder is an empty one."""
 
     location: str
 
-    def folders(self, parent: str) -> Iterator[str]:
-        """Yield the names of the folders in `parent`, which is "" for the root."""
+    def open(self, name: str) -> io.BufferedIOBase: ...
+
+    def folders(self, parent: str) -> Iterable[str]:
+        """List the folders in `parent`, which is "" for the root, by their own names."""
+
+    def files(self, parent: str) -> Iterable[str]:
+        """List the files anywhere below `parent`, by their whole names. Those of a folder come together."""
 
 
 class Folder:
     def __init__(self, root: str) -> None:
         self.location = root
-        self._root = Path(root)
 
     def open(self, name: str) -> io.BufferedIOBase:
-        return (self._root / name).open("rb")
+        return open(f"{self.location}/{name}", "rb")
 
-    def folders(self, parent: str) -> Iterator[str]:
-        with contextlib.suppress(FileNotFoundError):
-            yield from (entry.name for entry in (self._root / parent).iterdir() if entry.is_dir())
+    def folders(self, parent: str) -> Iterable[str]:
+        return [name for name, is_folder in self._entries(parent) if is_folder]
 
-    def folders_with(self, parent: str, file: str) -> list[str]:
+    def files(self, parent: str) -> Iterator[str]:
+        for name, is_folder in self._entries(parent):
+            if is_folder:
+                yield from self.files(f"{parent}/{name}")
+            else:
+                yield f"{parent}/{name}"
+
+    def _entries(self, parent: str) -> list[tuple[str, bool]]:
+        """Return a folder's names in order, each with whether it is a folder's. A broken link may be one."""
         try:
-            entries = list((self._root / parent).iterdir())
+            with os.scandir(f"{self.location}/{parent}") as entries:
+                return sorted((e.name, e.is_dir() or (e.is_symlink() and not e.is_file())) for e in entries)
         except FileNotFoundError:
+            for above in (Path(parent), *Path(parent).parents):
+                if (link := self.location / above).is_symlink() and not link.exists():
+                    raise OSError(f"the link {link} leads nowhere; mount its volume, or remove it") from None
             return []
-        return [entry.name for entry in entries if _exists(entry / file)]
 
 
-def _exists(path: Path) -> bool:
-    """Unlike Path.exists, never take a folder that cannot be read for an empty one."""
-    try:
-        path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
-
-
-def check_present(store: Place) -> None:
+def check_present(store: Store) -> None:
     """Raise OSError unless a worker has started on the store, or another tool has put partitions in it.
 
     A missing root, a bare mount point and a wrong prefix would otherwise pass for a store that lacks a partition.
     """
     with contextlib.suppress(FileNotFoundError, PermissionError):
-        store.open(_ID_FILE).close()
+        store.open(ID_FILE).close()
         return
     for source in store.folders(""):
         with contextlib.suppress(PermissionError):  # As for a volume's lost+found.
@@ -77,7 +74,7 @@ def check_present(store: Place) -> None:
     )
 
 
-def open_store(settings: FolderSettings | BucketSettings) -> Place:
+def open_store(settings: FolderSettings | BucketSettings) -> Store:
     if isinstance(settings, FolderSettings):
         return Folder(settings.root)
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import uuid
 from dataclasses import dataclass, field
 
 import zstandard
@@ -16,7 +17,7 @@ from ._partition import KeyLike, PartitionID, new_run_id
 from ._reader import METADATA, PAYLOADS
 from ._retry import Deadline
 from ._sink import RawSink
-from ._store import Store
+from ._store import ID_FILE, Store
 from ._writer import PartitionWriter
 
 __all__ = ["MemoryRawSink"]
@@ -45,14 +46,22 @@ class MemoryRawSink(RawSink):
 
 
 class _Files(dict[str, bytes]):
+    location = "memory:///"
+
+    def __init__(self) -> None:
+        super().__init__({ID_FILE: json.dumps({"version": 1, "id": uuid.uuid4().hex}).encode()})
+
     def open(self, name: str) -> io.BufferedIOBase:
         if name not in self:
             raise FileNotFoundError(name)
         return io.BytesIO(self[name])
 
-    def folders_with(self, parent: str, file: str) -> list[str]:
-        paths = (name.rsplit("/", 2) for name in list(self))
-        return [folder for above, folder, name in paths if (above, name) == (parent, file)]
+    def folders(self, parent: str) -> list[str]:
+        below = (name.removeprefix(parent).lstrip("/") for name in self.files(parent))
+        return sorted({name.partition("/")[0] for name in below})
+
+    def files(self, parent: str) -> list[str]:
+        return sorted(name for name in list(self) if not parent or name.startswith(f"{parent}/"))
 
 
 @dataclass
