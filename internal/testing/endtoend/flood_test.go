@@ -34,7 +34,7 @@ func (r *scene) floodWithGarbage(messages, size int) (sequences []uint64) {
 }
 
 func TestTenTimesTheBrokersDiskOfBadMessagesStopsNoOneAndEachLetterIsWhole(t *testing.T) {
-	skipIfShort(t)
+	rig.OfSize(t)
 	const disk, size, messages = 8 << 20, 640 << 10, 128
 	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		r := newSceneWith(t, rig.Options{Store: s, Shipped: true, ServerEnv: []string{fmt.Sprint("BROKER_MAX_STORE=", disk)}, Env: []string{
@@ -111,7 +111,7 @@ func TestLettersInTheStoreAreReplayedLikeAnyOthers(t *testing.T) {
 }
 
 func TestAFloodOfRejectionsCostsNoFinalizedEventAndAnExtractorStillHearsItsVerdict(t *testing.T) {
-	skipIfShort(t)
+	rig.OfSize(t)
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {

@@ -90,7 +90,7 @@ func (r *scene) awaitRecorded(entries int) {
 }
 
 func TestANightThatLacksSeventeenPartitions(t *testing.T) {
-	skipIfShort(t)
+	rig.OfSize(t)
 	r := newScene(t, onDisk(t), "SINK_CHECKPOINT_INTERVAL=1s", "SINK_LEASE_TIMEOUT=20s", "SINK_GAP_TIMEOUT="+never, "LOG_LEVEL=info")
 	for range 3 {
 		r.StartWorker()

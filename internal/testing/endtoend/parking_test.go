@@ -104,7 +104,7 @@ func TestAPartitionThatTheStoreRefusesWaitsAloneIsNamedAndCanBeDiscarded(t *test
 }
 
 func TestAThousandPartitionsThatTheStoreRefusesStopNoOther(t *testing.T) {
-	skipIfShort(t)
+	rig.OfSize(t)
 	rig.EachStore(t, func(t *testing.T, s stores.Store) {
 		const refused = 1024
 		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL=1s", "SINK_LEASE_TIMEOUT=10s")

@@ -27,7 +27,7 @@ func (r *scene) flood(n int, message func(part) *nats.Msg) {
 }
 
 func TestTenThousandOpenPartitionsWithFewDescriptorsAndARestart(t *testing.T) {
-	skipIfShort(t)
+	rig.OfSize(t)
 	const partitions, memory = 10_000, 256 << 20
 	r := newScene(t, onDisk(t), "SINK_SHARDS=64", "SINK_CHECKPOINT_INTERVAL=30s", "SINK_LEASE_TIMEOUT=10s", "LOG_LEVEL=info")
 	first := r.Launch(testbed.Command{MaxFiles: 256}).AwaitReady()

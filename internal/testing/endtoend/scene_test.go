@@ -3,7 +3,6 @@ package endtoend
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -22,13 +21,7 @@ const (
 	never = "1h"
 )
 
-func TestMain(m *testing.M) {
-	// The tests mostly wait, so run more at once than there are cores.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // scene is a rig with short timeouts, and what these tests send and expect.
 type scene struct {
@@ -91,9 +84,3 @@ func (r *scene) wantNoRejections() {
 	}
 }
 
-// skipIfShort is for the few tests of size, which take as long as all the others together.
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it is a test of size")
-	}
-}
