@@ -3,6 +3,8 @@ package broker
 import (
 	"context"
 	"time"
+
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // allowance hands out room in a stream that many workers write to, without asking the
@@ -10,8 +12,8 @@ import (
 // that workers who measure at the same moment do not together take much more than all.
 type allowance struct {
 	measure func(context.Context) (room int64, err error)
-	// turn guards the rest. Unlike a mutex, it can be waited for with a context.
-	turn     chan struct{}
+	// turn admits one caller at a time, and guards the rest.
+	turn     sched.Limiter
 	measured time.Time
 	// room is what was measured and claim this worker's part, both less what was taken since.
 	room, claim int64
@@ -24,17 +26,15 @@ const (
 )
 
 func newAllowance(measure func(context.Context) (int64, error)) allowance {
-	return allowance{measure: measure, turn: make(chan struct{}, 1)}
+	return allowance{measure: measure, turn: sched.NewLimiter(sched.System{}, 1)}
 }
 
 // take reports whether there is room for so many bytes, and counts them as used if so.
 func (a *allowance) take(ctx context.Context, bytes int64) (bool, error) {
-	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+	if err := a.turn.Acquire(ctx); err != nil {
+		return false, err
 	}
+	defer a.turn.Release()
 	if time.Since(a.measured) > allowanceLife || a.claim < bytes && bytes <= a.room {
 		room, err := a.measure(ctx)
 		if err != nil {
@@ -52,10 +52,8 @@ func (a *allowance) take(ctx context.Context, bytes int64) (bool, error) {
 
 // exhaust takes the news that the broker has refused a message for lack of room.
 func (a *allowance) exhaust(ctx context.Context) {
-	select {
-	case a.turn <- struct{}{}:
+	if a.turn.Acquire(ctx) == nil {
 		a.measured, a.room = time.Now(), 0
-		<-a.turn
-	case <-ctx.Done():
+		a.turn.Release()
 	}
 }

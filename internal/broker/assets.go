@@ -153,6 +153,15 @@ func (b *Broker) streamInfo(ctx context.Context, name string) (*jetstream.Stream
 	return stream.CachedInfo(), nil
 }
 
+// leadersInfo is streamInfo, but fails if a follower has answered, whose state may be old.
+func (b *Broker) leadersInfo(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	info, err := b.streamInfo(ctx, name)
+	if err == nil && info.Cluster != nil && info.Cluster.Leader == "" && info.Config.Replicas > 1 {
+		return nil, fmt.Errorf("stream %s has no leader", name)
+	}
+	return info, err
+}
+
 // openStream first asks whether an extractor or a loader may, since a forbidden request only times out.
 func (b *Broker) openStream(ctx context.Context, name string) (jetstream.Stream, error) {
 	if !b.Private() {

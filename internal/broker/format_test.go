@@ -49,15 +49,6 @@ func TestStateOfALaterFormatIsRefused(t *testing.T) {
 	}
 }
 
-func TestTheExpiryKeyOfFormat1IsRead(t *testing.T) {
-	b, _ := start(t)
-	publishSample(t, b, "$KV.RAW_STATE.expiry", "v1/expiry.json")
-	got, err := b.Expiry(t.Context())
-	if want := (Expiry{time.Date(2024, 6, 2, 5, 0, 0, 0, time.UTC), 4100, 1798171448258545}); err != nil || got != want {
-		t.Errorf("got %+v, %v", got, err)
-	}
-}
-
 func TestAShardOfFormat2IsRead(t *testing.T) {
 	b, _ := start(t)
 	publishSample(t, b, "$KV.RAW_STATE.shard.3", "v2/shard.json")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -20,12 +19,9 @@ import (
 
 // EventStream returns the state of RAW_EVENTS.
 func (b *Broker) EventStream(ctx context.Context) (events.Stream, error) {
-	info, err := b.streamInfo(ctx, EventsStream)
+	info, err := b.leadersInfo(ctx, EventsStream)
 	if err != nil {
 		return events.Stream{}, err
-	}
-	if info.Cluster != nil && info.Cluster.Leader == "" && info.Config.Replicas > 1 {
-		return events.Stream{}, fmt.Errorf("stream %s has no leader", EventsStream) // A follower answered.
 	}
 	stream := events.Stream{Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq}
 	if info.State.Msgs > 0 {
@@ -112,26 +108,16 @@ func (b *Broker) Queued(ctx context.Context, sel partition.Selector) ([]partitio
 }
 
 // subjectsInRaw returns the subjects that match a filter, without their shards.
-func (b *Broker) subjectsInRaw(ctx context.Context, filter string) ([]string, error) {
-	stream, err := b.openStream(ctx, RawStream)
-	if err != nil {
-		return nil, err
-	}
-	if !b.mayListSubjects(stream.CachedInfo()) {
+func (b *Broker) subjectsInRaw(ctx context.Context, filter string) (subjects []string, err error) {
+	listed, err := b.listSubjects(ctx, RawStream, filter)
+	if errors.Is(err, errNeedsConsumer) {
 		return b.scanSubjects(ctx, filter)
 	}
-	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
-	defer cancel()
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
-	if err != nil {
-		return nil, err
-	}
-	var subjects []string
-	for stored := range info.State.Subjects {
+	for stored := range listed {
 		_, subject := splitShard(stored)
 		subjects = append(subjects, subject)
 	}
-	return subjects, nil
+	return subjects, err
 }
 
 // LastMessage returns a partition's last message in RAW, or ErrNoMessage.

@@ -42,6 +42,20 @@ func (b *Broker) count(ctx context.Context, stream string, from uint64, filters 
 	return info.NumPending, b.js.DeleteConsumer(OneRequest(ctx), stream, info.Name)
 }
 
+// countBySubject costs by the number of subjects, where a consumer costs one request.
+func (b *Broker) countBySubject(ctx context.Context, stream string, filters []string) (total uint64, err error) {
+	for _, filter := range filters {
+		subjects, err := b.listSubjects(ctx, stream, filter)
+		if err != nil {
+			return 0, err
+		}
+		for _, messages := range subjects {
+			total += messages
+		}
+	}
+	return total, nil
+}
+
 // Stream is how much of the broker's disk an asset takes.
 type Stream struct {
 	Name string

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -28,13 +29,26 @@ func (b *Broker) acrossLeaf() bool {
 // fitsReply reports whether so many bytes pass a leaf node, with the JSON around them.
 func (b *Broker) fitsReply(bytes int64) bool { return bytes+4<<10 <= b.nc.MaxPayload() }
 
-// mayListSubjects reports whether a listing of a stream's subjects is safe to ask for.
-func (b *Broker) mayListSubjects(stream *jetstream.StreamInfo) bool {
+// listSubjects counts the messages on each subject that a filter takes, or returns errNeedsConsumer.
+func (b *Broker) listSubjects(ctx context.Context, name, filter string) (map[string]uint64, error) {
+	stream, err := b.openStream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
 	subjectBytes := int64(512)
-	if stream.Config.Name == DeadLettersStream {
+	if name == DeadLettersStream {
 		subjectBytes = 90
 	}
-	return !b.acrossLeaf() || b.fitsReply(int64(stream.State.NumSubjects)*subjectBytes)
+	if b.acrossLeaf() && !b.fitsReply(int64(stream.CachedInfo().State.NumSubjects)*subjectBytes) {
+		return nil, errNeedsConsumer
+	}
+	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
+	defer cancel()
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, fmt.Errorf("listing the subjects of %s: %w", name, Explain(err))
+	}
+	return info.State.Subjects, nil
 }
 
 // getRaw returns a message of RAW, of any size, or ErrNoMessage.

@@ -74,7 +74,7 @@ type Raw struct {
 // Raw returns the state of RAW. It fails with ErrUnusable if the stream's
 // settings could lose rows or stall.
 func (b *Broker) Raw(ctx context.Context) (Raw, error) {
-	info, err := b.streamInfo(ctx, RawStream)
+	info, err := b.leadersInfo(ctx, RawStream)
 	if err != nil {
 		return Raw{}, err
 	}
@@ -85,9 +85,6 @@ func (b *Broker) Raw(ctx context.Context) (Raw, error) {
 	shards, problems := checkRaw(cfg)
 	if problems != nil {
 		return Raw{}, fmt.Errorf("%w: stream %s could lose rows or stall: %s", ErrUnusable, RawStream, strings.Join(problems, "; "))
-	}
-	if info.Cluster != nil && info.Cluster.Leader == "" && cfg.Replicas > 1 {
-		return Raw{}, fmt.Errorf("stream %s has no leader", RawStream) // A follower answered.
 	}
 	raw := Raw{
 		Origin: cfg.FirstSeq, Shards: shards, First: state.FirstSeq, Last: state.LastSeq,

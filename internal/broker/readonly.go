@@ -3,13 +3,11 @@ package broker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // probeRequest asks for the deletion of a consumer that does not exist.
@@ -52,28 +50,4 @@ func (b *Broker) mayOnlyLook(ctx context.Context) bool {
 		b.rights.known, b.rights.readOnly = err == nil, forbidden
 	}
 	return b.rights.readOnly
-}
-
-// countBySubject costs by the number of subjects, where a consumer costs one request.
-func (b *Broker) countBySubject(ctx context.Context, name string, filters []string) (uint64, error) {
-	stream, err := b.openStream(ctx, name)
-	if err != nil {
-		return 0, err
-	}
-	if !b.mayListSubjects(stream.CachedInfo()) {
-		return 0, errNeedsConsumer
-	}
-	ctx, cancel := context.WithTimeout(ctx, TransferTimeout)
-	defer cancel()
-	var total uint64
-	for _, filter := range filters {
-		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
-		if err != nil {
-			return 0, fmt.Errorf("counting messages of %s: %w", name, Explain(err))
-		}
-		for _, messages := range info.State.Subjects {
-			total += messages
-		}
-	}
-	return total, nil
 }

@@ -66,7 +66,7 @@ func partitionFilter(id partition.ID) string { return shardPrefix + "*." + event
 
 // FindQuietPoint returns ErrBusy unless the partition is quiet now.
 func (b *Broker) FindQuietPoint(ctx context.Context, id partition.ID) (QuietPoint, error) {
-	stored, err := b.getRaw(ctx, getRequest{LastFor: partitionFilter(id)})
+	stored, err := b.LastMessage(ctx, id)
 	if errors.Is(err, ErrNoMessage) {
 		return QuietPoint{id, 0}, nil
 	} else if err != nil {
@@ -87,6 +87,20 @@ func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int
 		Header:  nats.Header{events.AttemptHeader: {strconv.FormatInt(attempt, 10)}, events.DiscardHeader: {"true"}},
 	}
 	return b.publishIfQuiet(ctx, quiet, msg)
+}
+
+// AbortAll sends an abort for every attempt at a partition, and returns its sequence.
+func (b *Broker) AbortAll(ctx context.Context, id partition.ID) (uint64, error) {
+	return b.publish(ctx, TransferTimeout, abortOfAll(id))
+}
+
+// AbortAllIfQuiet is AbortAll on the condition of AbortIfQuiet.
+func (b *Broker) AbortAllIfQuiet(ctx context.Context, quiet QuietPoint) error {
+	return b.publishIfQuiet(ctx, quiet, abortOfAll(quiet.id))
+}
+
+func abortOfAll(id partition.ID) *nats.Msg {
+	return &nats.Msg{Subject: events.Subject(id, events.Abort), Header: nats.Header{events.AttemptHeader: {fmt.Sprint(events.MaxNumber)}}}
 }
 
 func (b *Broker) publishIfQuiet(ctx context.Context, quiet QuietPoint, msg *nats.Msg) error {

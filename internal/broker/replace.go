@@ -41,12 +41,9 @@ type Outgoing struct {
 
 // Outgoing returns RAW, closed or not, or jetstream.ErrStreamNotFound.
 func (b *Broker) Outgoing(ctx context.Context) (Outgoing, error) {
-	info, err := b.streamInfo(ctx, RawStream)
+	info, err := b.leadersInfo(ctx, RawStream)
 	if err != nil {
 		return Outgoing{}, err
-	}
-	if info.Cluster != nil && info.Cluster.Leader == "" && info.Config.Replicas > 1 {
-		return Outgoing{}, fmt.Errorf("stream %s has no leader", RawStream) // A follower answered.
 	}
 	return Outgoing{
 		Origin: info.Config.FirstSeq, Messages: info.State.Msgs, Bytes: info.State.Bytes,

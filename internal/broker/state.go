@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -15,10 +14,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/lease"
 )
 
-// stateVersion is the format of RAW_STATE's values. Earlier ones have the same fields, and are
-// read as they are. A worker exits at a later one than its own.
-const stateVersion = 3
-
 // maxListed is the most keys that the broker lists in one request.
 const maxListed = 1024
 
@@ -27,58 +22,21 @@ const (
 	workerKeyPrefix = "worker."
 )
 
-func stateSubject(key string) string { return "$KV." + StateBucket + "." + key }
-
-// putSubject returns where a key is written. The broker stores it under stateSubject.
-func (b *Broker) putSubject(key string) string {
-	if b.domain == "" {
-		return stateSubject(key)
-	}
-	return b.apiSubject(stateSubject(key))
-}
-
-type versioned struct {
-	Version int `json:"version"`
-}
-
 // SwapShard writes a shard's state if its revision is still state.Revision, and
 // returns the new one. After an error the write may or may not have happened.
 func (b *Broker) SwapShard(ctx context.Context, shard int, state lease.Shard) (uint64, error) {
-	value, err := json.Marshal(struct {
-		versioned
-		lease.Shard
-	}{versioned{stateVersion}, state})
-	if err != nil {
-		return 0, err
-	}
-	msg := &nats.Msg{Subject: b.putSubject(shardKeyPrefix + strconv.Itoa(shard)), Data: value}
-	return b.publish(ctx, RequestTimeout, msg, jetstream.WithExpectLastSequencePerSubject(state.Revision))
+	return WriteKey(ctx, b, shardKeyPrefix+strconv.Itoa(shard), state, jetstream.WithExpectLastSequencePerSubject(state.Revision))
 }
 
 // Shard returns a shard's state as the bucket's leader has it.
-func (b *Broker) Shard(ctx context.Context, shard int) (lease.Shard, error) {
-	key := shardKeyPrefix + strconv.Itoa(shard)
-	stored, err := b.get(ctx, stateStream, getRequest{LastFor: stateSubject(key)})
-	if errors.Is(err, ErrNoMessage) {
-		return lease.Shard{}, nil
-	} else if err != nil {
-		return lease.Shard{}, err
-	}
-	state := lease.Shard{Stamp: lease.Stamp{Revision: stored.Sequence, Written: stored.Time}}
-	state.Outdated, err = decodeState(key, stored.Data, &state)
+func (b *Broker) Shard(ctx context.Context, shard int) (state lease.Shard, err error) {
+	state.Stamp, err = ReadKey(ctx, b, shardKeyPrefix+strconv.Itoa(shard), &state)
 	return state, err
 }
 
 // PutWorker writes a worker's heartbeat and returns its revision.
 func (b *Broker) PutWorker(ctx context.Context, state lease.Worker) (uint64, error) {
-	value, err := json.Marshal(struct {
-		versioned
-		lease.Worker
-	}{versioned{stateVersion}, state})
-	if err != nil {
-		return 0, err
-	}
-	return b.publish(ctx, RequestTimeout, &nats.Msg{Subject: b.putSubject(workerKeyPrefix + state.ID), Data: value})
+	return WriteKey(ctx, b, workerKeyPrefix+state.ID, state)
 }
 
 // ForgetWorker removes a worker's heartbeat, unless it has been written since.
@@ -118,7 +76,7 @@ func (b *Broker) State(ctx context.Context) (lease.Listing, error) {
 		case "413":
 			// Workers in a restart loop leave more heartbeats than a listing can hold.
 			// Those that are alive write theirs again at once.
-			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards - 2} // Two are for storeKey and expiryKey.
+			crowded := jetstream.StreamPurgeRequest{Subject: stateSubject(workerKeyPrefix + ">"), Keep: maxListed - MaxShards - 2} // Two are for the store and for expiry.
 			return lease.Listing{}, errors.Join(fmt.Errorf("%s has over %d keys", StateBucket, maxListed), b.purge(ctx, stateStream, crowded))
 		default:
 			return lease.Listing{}, fmt.Errorf("listing %s: %s %s", StateBucket, status, msg.Header.Get(descriptionHeader))
@@ -165,17 +123,4 @@ func addToListing(s lease.Listing, msg *nats.Msg) error {
 		s.Workers[id] = state
 	}
 	return err
-}
-
-// decodeState leaves state as it is if the key has been deleted.
-func decodeState[T lease.Shard | lease.Worker | StoreRecord | Expiry](key string, value []byte, state *T) (outdated bool, err error) {
-	if len(value) == 0 {
-		return false, nil
-	}
-	var format versioned
-	if err := json.Unmarshal(value, &format); err != nil || format.Version < 1 || format.Version > stateVersion {
-		return false, fmt.Errorf("%w: key %s of %s is not in a format up to %d; upgrade this program, or delete the key if no release wrote it",
-			ErrUnusable, key, StateBucket, stateVersion)
-	}
-	return format.Version < stateVersion, json.Unmarshal(value, state)
 }

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -35,27 +34,13 @@ type StoreRecord struct {
 // SwapStore records which store the workers write to, if the record's revision is still
 // store.Revision, and returns the new one.
 func (b *Broker) SwapStore(ctx context.Context, store StoreRecord) (uint64, error) {
-	value, err := json.Marshal(struct {
-		versioned
-		StoreRecord
-	}{versioned{stateVersion}, store})
-	if err != nil {
-		return 0, err
-	}
-	msg := &nats.Msg{Subject: b.putSubject(storeKey), Data: value}
-	return b.publish(ctx, RequestTimeout, msg, jetstream.WithExpectLastSequencePerSubject(store.Revision))
+	return WriteKey(ctx, b, storeKey, store, jetstream.WithExpectLastSequencePerSubject(store.Revision))
 }
 
 // Store returns what SwapStore recorded, which has no ID if it has not.
-func (b *Broker) Store(ctx context.Context) (StoreRecord, error) {
-	stored, err := b.get(ctx, stateStream, getRequest{LastFor: stateSubject(storeKey)})
-	if errors.Is(err, ErrNoMessage) {
-		return StoreRecord{}, nil
-	} else if err != nil {
-		return StoreRecord{}, err
-	}
-	store := StoreRecord{Revision: stored.Sequence}
-	store.Outdated, err = decodeState(storeKey, stored.Data, &store)
+func (b *Broker) Store(ctx context.Context) (store StoreRecord, err error) {
+	stamp, err := ReadKey(ctx, b, storeKey, &store)
+	store.Revision, store.Outdated = stamp.Revision, stamp.Outdated
 	return store, err
 }
 

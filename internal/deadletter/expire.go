@@ -23,9 +23,23 @@ const (
 	keptPerRound = 2000
 )
 
+// expiryKey is the key of RAW_STATE that has an expiry.
+const expiryKey = "expiry"
+
+// expiry is how far the workers have come in their pass.
+type expiry struct {
+	// Due is when a worker may next go on.
+	Due time.Time `json:"due"`
+	// Stream is the last position in RAW_DLQ that the pass has looked at, and Store the last
+	// sequence of a letter in the store.
+	Stream uint64 `json:"stream"`
+	Store  uint64 `json:"store"`
+}
+
 // expire does a round, if one is due. It returns when the next is due.
 func (l *Letters) expire(ctx context.Context, s *sink.RawSink, now time.Time, budget int) (time.Time, error) {
-	state, err := l.broker.Expiry(ctx)
+	var state expiry
+	_, err := broker.ReadKey(ctx, l.broker, expiryKey, &state)
 	// A time that is further off than any pause is from a wrong clock.
 	if wait := state.Due.Sub(now); err != nil || wait > 0 && wait < 2*passInterval {
 		return state.Due, err
@@ -38,13 +52,14 @@ func (l *Letters) expire(ctx context.Context, s *sink.RawSink, now time.Time, bu
 	if err == nil && r.budget > 0 {
 		state.Due, state.Stream, state.Store = now.Add(passInterval).UTC(), 0, 0
 	}
-	return state.Due, errors.Join(err, r.failure, l.broker.PutExpiry(ctx, state))
+	_, writeErr := broker.WriteKey(ctx, l.broker, expiryKey, state)
+	return state.Due, errors.Join(err, r.failure, writeErr)
 }
 
 type round struct {
 	letters *Letters
 	judge   judge
-	state   *broker.Expiry
+	state   *expiry
 	// budget is how many more letters it may keep.
 	budget int
 	// failure is the first that concerned a single letter, which then stays until the next pass.

@@ -103,3 +103,14 @@ func TestALetterThatWorkersOfTwoReleasesHaveStoredIsOneLetter(t *testing.T) {
 		t.Errorf("%v are left", left)
 	}
 }
+
+func TestTheExpiryKeyOfFormat1IsRead(t *testing.T) {
+	l, r := start(t, new(time.Now()))
+	_, err := r.JetStream().Publish(t.Context(), "$KV.RAW_STATE.expiry", sample(t, "expiry.json"))
+	rig.Check(t, err)
+	var got expiry
+	_, err = broker.ReadKey(t.Context(), l.broker, expiryKey, &got)
+	if want := (expiry{time.Date(2024, 6, 2, 5, 0, 0, 0, time.UTC), 4100, 1798171448258545}); err != nil || got != want {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
