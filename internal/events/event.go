@@ -92,6 +92,10 @@ type Deleted struct {
 	Reason string    `json:"reason"`
 	By     string    `json:"deleted_by"`
 	At     time.Time `json:"deleted_at"`
+	// PrunedFor is set if the deletion was a prune. It is the run that superseded the partition.
+	PrunedFor partition.RunID `json:"pruned_for,omitempty"`
+	// LatestRunID is the key's latest remaining run, or nil if it has none.
+	LatestRunID *partition.RunID `json:"latest_run_id"`
 }
 
 // Event is one event. Exactly one of Finalized, Rejected and Deleted is set.

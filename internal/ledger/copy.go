@@ -10,9 +10,9 @@ import (
 
 // This file is how a recorder copies RAW_EVENTS.
 
-// copyEvents records the events that the ledger has yet to take in. While there are none it
+// CopyEvents records the events that the ledger has yet to take in. While there are none it
 // makes no request of the store, but for a rare look at the chain.
-func (r *Recorder) copyEvents(ctx context.Context) error {
+func (r *Recorder) CopyEvents(ctx context.Context) error {
 	stream, err := r.events.EventStream(ctx)
 	if err != nil || r.seen.Load().Events.isEndOf(stream) && r.age(*r.looked.Load()) < quietFor {
 		return err

@@ -38,6 +38,8 @@ type Entry struct {
 	// By and Reason are those of a deletion.
 	By     string `json:"by,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// PrunedFor is set if the deletion was a prune. It is the key's latest run at the time.
+	PrunedFor partition.RunID `json:"pruned_for,omitempty"`
 }
 
 // Contents identifies what a finalized partition's two files hold.
@@ -55,7 +57,7 @@ func EntryOf(event events.Event) (Entry, bool) {
 	if f := event.Finalized; f != nil {
 		e = Entry{Action: Finalized, ID: f.ID, Time: event.Time, Contents: Contents{f.RecordCount, f.PayloadBytes, f.PayloadSHA256, f.MetadataSHA256}}
 	} else if d := event.Deleted; d != nil {
-		e = Entry{Action: Deleted, ID: d.ID, Time: d.At, By: d.By, Reason: d.Reason}
+		e = Entry{Action: Deleted, ID: d.ID, Time: d.At, By: d.By, Reason: d.Reason, PrunedFor: d.PrunedFor}
 	}
 	return e, e.Validate() == nil
 }

@@ -61,7 +61,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		return r.repeat(ctx, "could not add to the ledger", &r.copyFailing,
 			func() error {
 				defer scanDue.Send()
-				return r.copyEvents(ctx)
+				return r.CopyEvents(ctx)
 			},
 			// The other half is for a try that fails, or for another worker to take over.
 			func() error { return sched.Sleep(ctx, r.scheduler, r.interval/2) })
@@ -80,7 +80,7 @@ func (r *Recorder) Flush(ctx context.Context) {
 	const patience = 3 * time.Second
 	ctx, cancel := sched.WithTimeout(context.WithoutCancel(ctx), r.scheduler, patience)
 	defer cancel()
-	if err := r.copyEvents(ctx); err != nil {
+	if err := r.CopyEvents(ctx); err != nil {
 		r.log.WarnContext(ctx, "could not bring the ledger up to date; the next worker will", "error", err)
 	}
 }

@@ -93,7 +93,7 @@ func (s *scene) finalize(n int, edit ...func(*events.Finalized)) {
 }
 
 func (s *scene) settle() {
-	rig.Check(s.t, s.recorder.copyEvents(s.t.Context()))
+	rig.Check(s.t, s.recorder.CopyEvents(s.t.Context()))
 	rig.Check(s.t, s.recorder.scanIfDue(s.t.Context()))
 }
 
@@ -190,7 +190,7 @@ func TestTheNextOwnerFinishesAScanAndADamagedPartitionStopsNoOther(t *testing.T)
 	s.finalize(3)
 	s.held = nil
 	rig.Check(t, s.files.Create(ctx, example(1, 1).Path()+"/"+partition.MetadataFile, store.Bytes([]byte("{"))))
-	rig.Check(t, s.recorder.copyEvents(ctx))
+	rig.Check(t, s.recorder.CopyEvents(ctx))
 	killed := sinktest.Intercept(s.files, func(call sinktest.Call) error {
 		if call.Method == "Create" {
 			return context.Canceled
@@ -222,7 +222,7 @@ func TestAnOwnerThatWakesAfterItsScanDoesNotCallOffALaterOne(t *testing.T) {
 	s.finalize(3)
 	s.held = nil
 	frozen := s.recorder
-	rig.Check(t, frozen.copyEvents(ctx))
+	rig.Check(t, frozen.CopyEvents(ctx))
 	// It freezes when it has walked the store. Its successor scans too, and then finds more events lost.
 	var freeze sync.Once
 	frozen.writer = NewWriter(sinktest.Intercept(s.files, func(call sinktest.Call) error {
@@ -232,7 +232,7 @@ func TestAnOwnerThatWakesAfterItsScanDoesNotCallOffALaterOne(t *testing.T) {
 				s.settle()
 				s.finalize(2)
 				s.held = nil
-				rig.Check(t, s.recorder.copyEvents(ctx))
+				rig.Check(t, s.recorder.CopyEvents(ctx))
 			})
 		}
 		return call.Do()

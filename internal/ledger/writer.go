@@ -54,8 +54,13 @@ func (w *Writer) Append(ctx context.Context, entries []Entry) (added int, err er
 type update func(p *progress, number uint64) bool
 
 func (w *Writer) append(ctx context.Context, entries []Entry, change update) (added int, err error) {
+	return w.appendChosen(ctx, func(v *View) ([]Entry, error) { return v.news(ctx, entries) }, change)
+}
+
+// appendChosen adds what choose returns, in the file that directly follows the view it was given.
+func (w *Writer) appendChosen(ctx context.Context, choose func(*View) ([]Entry, error), change update) (added int, err error) {
 	err = w.withView(ctx, func(v *View) error {
-		fresh, err := v.news(ctx, entries)
+		fresh, err := choose(v)
 		if err != nil {
 			return err
 		}
@@ -159,7 +164,11 @@ func (v *View) news(ctx context.Context, entries []Entry) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	var fresh []Entry
+	return takeIn(latest, entries), nil
+}
+
+// takeIn updates the latest entry of each partition, and returns those of entries that changed one.
+func takeIn(latest map[partition.ID]Entry, entries []Entry) (fresh []Entry) {
 	for _, e := range entries {
 		known, isKnown := latest[e.ID]
 		if isKnown && (known.Action == Deleted || e.Action == Finalized) {
@@ -171,7 +180,7 @@ func (v *View) news(ctx context.Context, entries []Entry) ([]Entry, error) {
 		e.Time = e.Time.UTC().Truncate(time.Millisecond)
 		latest[e.ID], fresh = e, append(fresh, e)
 	}
-	return fresh, nil
+	return fresh
 }
 
 // View returns the whole ledger as it is now, after bringing the index up to date.

@@ -50,6 +50,8 @@ type Fact struct {
 	// Reason and Detail are a rejection's. A deletion has a Reason and By, and parking a Detail.
 	Reason, Detail, By string
 	Time               time.Time
+	// PrunedFor is that of a deletion's entry.
+	PrunedFor partition.RunID
 }
 
 // unknownRows is the Rows of a rejected message that did not say where it belongs.
@@ -106,7 +108,7 @@ func (all facts) judgeDeleted(w *Whereabouts) {
 	w.State = StateDeleted
 	for _, f := range all {
 		if f.Kind == Deleted {
-			w.Reason = cmp.Or(f.Reason, w.Reason)
+			w.Reason, w.PrunedFor = cmp.Or(f.Reason, w.Reason), cmp.Or(f.PrunedFor, w.PrunedFor)
 		}
 		if f.Kind == Deleted && f.By != "" {
 			w.Detail = fmt.Sprintf("by %s at %s", f.By, instant(f.Time))

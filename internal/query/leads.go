@@ -207,7 +207,7 @@ func (src sources) readEntries(ctx context.Context, sel partition.Selection, fou
 
 func factOf(e ledger.Entry) Fact {
 	if e.Action == ledger.Deleted {
-		return Fact{Kind: Deleted, Reason: e.Reason, By: e.By, Time: e.Time}
+		return Fact{Kind: Deleted, Reason: e.Reason, By: e.By, Time: e.Time, PrunedFor: e.PrunedFor}
 	}
 	return Fact{Kind: Recorded}
 }

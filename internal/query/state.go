@@ -33,6 +33,8 @@ type Whereabouts struct {
 	Detail string `json:"detail"`
 	// Deleting means that its deletion has begun and is unfinished.
 	Deleting bool `json:"deleting,omitempty"`
+	// PrunedFor is the run that superseded it, if its deletion was a prune.
+	PrunedFor partition.RunID `json:"pruned_for,omitempty"`
 }
 
 // Row is what a query has found of one partition.
