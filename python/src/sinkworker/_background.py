@@ -1,15 +1,21 @@
 """The thread on which the synchronous API runs the asyncio one.
 
-It answers the broker's pings while the caller blocks on something else. A forked child has no such thread, and starts
-its own.
+It is a thread of the operating system even under gevent. So it answers the broker's pings whatever the caller blocks
+on, and the caller never finds itself in an event loop. Handing it a job takes no lock and no executor, so that also
+works in a signal handler, and after the main thread has returned. A forked child starts a thread of its own.
 """
 
 import asyncio
-import concurrent.futures
+import collections
+import contextlib
+import contextvars
+import functools
+import itertools
 import os
 import selectors
+import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -21,7 +27,8 @@ class Background:
     def __init__(self) -> None:
         self.inherited = False
         """Whether this is a forked child's copy, which has no thread."""
-        self._starting = threading.Lock()
+        self._calls: collections.deque[Callable[[], object]] = collections.deque()
+        self._callers = itertools.count()
         self._selector: selectors.BaseSelector | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -29,16 +36,30 @@ class Background:
     def started(self) -> bool:
         return self._loop is not None
 
-    def submit(self, job: Coroutine[object, None, T]) -> concurrent.futures.Future[T]:
-        """Start a job, which sees the caller's context variables."""
-        return asyncio.run_coroutine_threadsafe(job, self._loop or self._start())
+    def submit(self, job: Coroutine[object, None, T]) -> Callable[[], None]:
+        """Start a job whose outcome nobody needs, and return a function that cancels it."""
+        return _Job(self, job, lambda: None).cancel
 
     def run(self, job: Coroutine[object, None, T]) -> T:
-        future = self.submit(job)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # In case of Ctrl-C.
+        """Return a job's result. If the caller is interrupted, as by Ctrl-C, the job is cancelled and awaited."""
+        with _signal() as (wake, sleep):
+            running = _Job(self, job, wake)
+            try:
+                sleep()
+            except BaseException:
+                running.cancel()
+                if not running.is_done:
+                    sleep()
+                raise
+        return running.result()
+
+    def call(self, function: Callable[[], object]) -> None:
+        """Have the thread call a function, after those that it was given before, with the caller's context variables."""
+        self._calls.append(functools.partial(contextvars.copy_context().run, function))
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(self._make_calls)
+        elif next(self._callers) == 0:
+            _start_system_thread(self._serve)
 
     def disown(self) -> None:
         """In a child, replace the parent's sockets, so that no finalizer can write to one or unregister it."""
@@ -48,13 +69,87 @@ class Background:
                 for key in self._selector.get_map().values():
                     os.dup2(nothing.fileno(), key.fd, inheritable=False)
 
-    def _start(self) -> asyncio.AbstractEventLoop:
-        with self._starting:
-            if self._loop is None:
-                self._selector = selectors.DefaultSelector()
-                self._loop = asyncio.SelectorEventLoop(self._selector)
-                threading.Thread(target=self._loop.run_forever, name="sinkworker", daemon=True).start()
-            return self._loop
+    def _serve(self) -> None:
+        self._selector = selectors.DefaultSelector()  # That of gevent belongs to the thread that makes it.
+        self._loop = asyncio.SelectorEventLoop(self._selector)
+        self._loop.call_soon(self._make_calls)
+        self._loop.run_forever()
+
+    def _make_calls(self) -> None:
+        while self._calls:
+            self._calls.popleft()()
+
+
+class _Job(Generic[T]):
+    def __init__(self, background: Background, job: Coroutine[object, None, T], wake: Callable[[], object]) -> None:
+        self.is_done = False
+        self._background = background
+        self._wake = wake
+        background.call(functools.partial(self._begin, job))
+
+    def cancel(self) -> None:
+        self._background.call(lambda: self._task.cancel())
+
+    def result(self) -> T:
+        try:
+            return self._task.result()
+        finally:
+            del self._task  # An exception refers to the frames that refer to this.
+
+    def _begin(self, job: Coroutine[object, None, T]) -> None:
+        self._task = asyncio.create_task(job)
+        self._task.add_done_callback(self._end)
+
+    def _end(self, task: "asyncio.Task[T]") -> None:
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log one that an interrupted caller has left.
+        self.is_done = True
+        self._wake()
+
+
+def _start_system_thread(function: Callable[[], None]) -> None:
+    if monkey := sys.modules.get("gevent.monkey"):
+        monkey.get_original("_thread", "start_new_thread")(function, ())
+    else:
+        threading.Thread(target=function, name="sinkworker", daemon=True).start()
+
+
+@contextlib.contextmanager
+def _signal() -> Iterator[tuple[Callable[[], object], Callable[[], object]]]:
+    """Yield a function for the background thread to wake the caller with, and one for the caller to sleep in."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("socket"):
+        import gevent.event
+
+        hub = gevent.get_hub()
+        if gevent.getcurrent() is not hub:  # A signal handler may run in the hub, which cannot let others run.
+            woken = gevent.event.Event()
+            with hub.loop.async_() as expectation:  # A hub that expects nothing would report a deadlock.
+                expectation.start(woken.set)
+                yield functools.partial(hub.loop.run_callback_threadsafe, woken.set), woken.wait
+            return
+    lock = monkey.get_original("_thread", "allocate_lock")() if monkey else threading.Lock()
+    lock.acquire()
+    yield lock.release, lock.acquire
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call a function that blocks. asyncio.to_thread would refuse once the main thread has returned."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[T] = loop.create_future()
+
+    def report(setter: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(lambda: outcome.cancelled() or setter())
+
+    def call() -> None:
+        try:
+            report(functools.partial(outcome.set_result, function()))
+        except Exception as error:  # noqa: BLE001 - The caller gets it.
+            report(functools.partial(outcome.set_exception, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), name="sinkworker", daemon=True).start()
+    return await outcome
 
 
 # The last is this process's. The others are its ancestors', kept so that their pending tasks are never collected.

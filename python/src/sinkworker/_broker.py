@@ -1,115 +1,101 @@
 """Requests to the broker. Each tries once, and raises UnavailableError if another try may help."""
 
 import asyncio
+import collections
 import contextlib
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable
 from typing import Any
 
-import nats.errors
-from nats.aio.client import Client as NATS
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
-
-from ._dial import dial
-from ._errors import SettingsError, UnavailableError
+from ._dial import Dialer
+from ._errors import Error, UnavailableError
+from ._link import Link, Msg
 from ._retry import Deadline, retry
 from ._settings import BrokerSettings
+
+log = logging.getLogger("sinkworker")
 
 REQUEST_TIMEOUT = 5.0
 DEFAULT_MAX_PAYLOAD = 1 << 20
 # A leaf node adds a header that names the account. Its hub closes the link if that passes max_payload.
 _LEAF_HEADER = 256
-_RECONNECT_PATIENCE = 2
+_REDIAL_PAUSE = 0.25
 
 
 class RefusedError(UnavailableError):
     """JetStream answered with an error."""
 
     def __init__(self, code: int, description: str) -> None:
-        super().__init__(f"{description} (error {code})")
+        super().__init__(code, description)
         self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.args[1]} (error {self.code})"
 
 
 class Broker:
-    """One connection, which opens when it is first needed."""
+    """One connection, which opens when it is first needed, and again when it is needed after a loss."""
 
     def __init__(self, settings: BrokerSettings) -> None:
         self._settings = settings
-        self._nc: NATS | None = None
-        self._patience: Deadline | None = None  # Runs while the connection is known to be lost.
-        self._dialing = asyncio.Lock()
+        self._dialer = Dialer(settings)
+        self._link: Link | None = None
+        self._dialing: asyncio.Task[Link | Error] | None = None
+        self._next_dial = Deadline(0)
         self._closed = False
 
     @property
     def max_payload(self) -> int:
-        limit = self._nc.max_payload if self._nc else DEFAULT_MAX_PAYLOAD
+        limit: int = self._link.info["max_payload"] if self._link else DEFAULT_MAX_PAYLOAD
         return limit - _LEAF_HEADER if self._settings.domain else limit
 
     async def reach(self, deadline: Deadline) -> None:
         """Open the connection. Until the broker has answered once, its address may be wrong, so that fails at once."""
-        if self._nc is None:
-            await self._open()
+        if self._link is None:
+            await self.connected()
         else:
-            await retry("connecting", deadline, self._open)
+            await retry("connecting", deadline, self.connected)
 
-    async def connected(self) -> NATS:
-        """Return the connection if it is up. Otherwise each try would leave a copy of its message in a buffer."""
-        nc = await self._open()
-        if not nc.is_connected:
-            raise UnavailableError(f"the connection to the broker is lost ({nc.last_error or 'reconnecting'})")
-        return nc
+    async def connected(self) -> Link:
+        """Return the connection. All who find it lost share one try to open another."""
+        self._check_open()
+        if self._link and not self._link.lost:
+            return self._link
+        if self._dialing is None or self._dialing.done():
+            self._dialing = asyncio.create_task(self._dial())
+        dialing = self._dialing
+        await asyncio.wait([dialing])
+        self._check_open()
+        outcome = dialing.result()
+        if isinstance(outcome, Link):
+            return outcome
+        # Settings that have worked may work again, as when a server has restarted without its users.
+        raise (UnavailableError if self._link else type(outcome))(str(outcome))
 
     async def close(self) -> None:
-        async with self._dialing:
-            self._closed = True
-            if self._nc is not None:
-                await _hang_up(self._nc)
-
-    async def _open(self) -> NATS:
-        """Return the connection, which may be reconnecting."""
-        async with self._dialing:
-            if self._closed:
-                raise RuntimeError("the client is closed")
-            if self._nc is None or self._is_stuck(self._nc):
-                stuck = self._nc
-                self._nc = await dial(self._settings)
-                self._patience = None
-                if stuck is not None:
-                    await _hang_up(stuck)
-            return self._nc
-
-    def _is_stuck(self, nc: NATS) -> bool:
-        """Report whether to stop relying on nats-py to reconnect.
-
-        It closes for good after most errors that a server reports. And before it tries another server it waits for its
-        writes to drain, which to a machine that has vanished they never do.
-        """
-        if nc.is_connected:
-            self._patience = None
-            return False
-        self._patience = self._patience or Deadline(_RECONNECT_PATIENCE)
-        return nc.is_closed or self._patience.passed
+        self._closed = True
+        if self._dialing:
+            self._dialing.cancel()
+            await asyncio.wait([self._dialing])
+        if self._link:
+            self._link.drop(ConnectionAbortedError("the client is closed"))
+            await asyncio.sleep(0)  # The socket closes in the loop's next turn.
 
     async def tell(self, subject: str, body: bytes, headers: dict[str, str] | None = None, reply: str = "") -> None:
         """Publish without waiting for an answer."""
-        nc = await self.connected()
-        with _as_unavailable():
-            await nc.publish(subject, body, reply, headers)
+        (await self.connected()).publish(subject, body, headers, reply)
 
     async def request(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> bytes:
-        nc = await self.connected()
-        try:
-            with _as_unavailable():
-                return (await nc.request(subject, body, REQUEST_TIMEOUT, headers=headers)).data
-        except UnavailableError:
-            self.check_permitted(subject)
-            raise
+        reply = await (await self.connected()).request(subject, body, headers)
+        if reply.headers.get("Status") == "503":
+            raise UnavailableError("no stream answers; if there is none yet, start a worker or run sinkworker init")
+        return reply.data
 
     def check_permitted(self, subject: str) -> None:
-        """Raise if a subject went unanswered because it is forbidden, which the server reports apart from any reply."""
-        if self._nc and f'violation for publish to "{subject}"'.lower() in str(self._nc.last_error).lower():
-            raise SettingsError(f"the broker does not let this user publish to {subject}; connect as one that may")
+        """Raise if what was told to a subject went unanswered because it is forbidden."""
+        if self._link:
+            self._link.check_permitted(subject)
 
     async def ask(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
         """Make a request that JetStream answers."""
@@ -129,6 +115,23 @@ class Broker:
         domain = self._settings.domain
         return f"$JS.{domain}.API.{endpoint}" if domain else f"$JS.API.{endpoint}"
 
+    async def _dial(self) -> Link | Error:
+        await asyncio.sleep(self._next_dial.cap(_REDIAL_PAUSE))
+        try:
+            link = await self._dialer.dial()
+        except Error as error:
+            return error
+        finally:
+            self._next_dial = Deadline(_REDIAL_PAUSE)
+        if self._link:
+            log.info("reconnected to the broker (%s)", self._link.lost)
+        self._link = link
+        return link
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+
 
 class Listener:
     """Collects the messages on a subject. It misses those that come while the connection is down."""
@@ -136,56 +139,37 @@ class Listener:
     def __init__(self, broker: Broker, subject: str) -> None:
         self.subject = subject
         self._broker = broker
-        self._messages: asyncio.Queue[Msg] = asyncio.Queue()
-        self._nc: NATS | None = None
-        self._subscription: Subscription | None = None
+        self._messages: collections.deque[Msg] = collections.deque()
+        self._arrival = asyncio.Event()
+        self._link: Link | None = None
+        self._unsubscribe: Callable[[], None] = lambda: None
 
     async def listen(self) -> None:
         """Subscribe, unless this connection already has."""
-        nc = await self._broker.connected()
-        if nc is not self._nc:
-            with _as_unavailable():
-                self._subscription = await nc.subscribe(self.subject, cb=self._messages.put)
-            self._nc = nc
+        link = await self._broker.connected()
+        if link is not self._link:
+            self._unsubscribe = link.subscribe(self.subject, self._deliver)
+            self._link = link
 
     async def next(self, deadline: Deadline) -> Msg | None:
-        """Return None if no message has come by the deadline."""
-        while self._messages.empty():
+        """Return None if no message has come by the deadline. Meanwhile it restores a lost connection."""
+        while not self._messages:
             if deadline.passed:
                 return None
-            with contextlib.suppress(asyncio.TimeoutError):
-                return await asyncio.wait_for(self._messages.get(), deadline.cap(60))
-        return self._messages.get_nowait()
+            self._arrival.clear()
+            alarm = asyncio.get_running_loop().call_later(deadline.cap(1), self._arrival.set)
+            try:
+                await self._arrival.wait()
+            finally:
+                alarm.cancel()
+            if not (self._messages or deadline.passed):
+                with contextlib.suppress(UnavailableError):
+                    await self.listen()
+        return self._messages.popleft()
 
     async def aclose(self) -> None:
-        if self._subscription is not None:
-            with contextlib.suppress(nats.errors.Error, OSError):  # It fails only with the connection.
-                await self._subscription.unsubscribe()
+        self._unsubscribe()
 
-
-_closing: set[asyncio.Task[None]] = set()
-
-
-async def _hang_up(nc: NATS) -> None:
-    """Close a connection. If its writes do not drain, that goes on in the background until TCP gives up."""
-
-    async def close() -> None:
-        with contextlib.suppress(OSError):
-            await nc.close()
-
-    task = asyncio.create_task(close())
-    _closing.add(task)
-    task.add_done_callback(_closing.discard)
-    await asyncio.wait([task], timeout=1)
-
-
-@contextlib.contextmanager
-def _as_unavailable() -> Iterator[None]:
-    try:
-        yield
-    except nats.errors.NoRespondersError:
-        raise UnavailableError(
-            "no stream answers; if there is none yet, start a worker or run sinkworker init"
-        ) from None
-    except (nats.errors.Error, OSError, asyncio.TimeoutError) as error:
-        raise UnavailableError(f"the broker does not answer ({error})") from None
+    def _deliver(self, msg: Msg) -> None:
+        self._messages.append(msg)
+        self._arrival.set()

@@ -1,135 +1,125 @@
-"""Opens a connection to NATS, with the credentials and TLS that the settings name."""
+"""Opens a connection to one of the broker's servers."""
 
-import base64
-import importlib.util
-import logging
-import re
+import asyncio
+import random
+import socket
 import ssl
-from collections.abc import Callable
-from pathlib import Path
 
-import nats.errors
-from nats.aio.client import Client as NATS
-
-from ._errors import SettingsError, UnavailableError
+from ._address import Address, parse_addresses
+from ._background import in_thread
+from ._credentials import Credentials
+from ._errors import Error, SettingsError, UnavailableError
+from ._link import PATIENCE, Link
 from ._settings import BrokerSettings
 
-log = logging.getLogger("sinkworker")
+_CONNECT_TIMEOUT = 2
+_HANDSHAKE_TIMEOUT = 5
+_LONGEST_PATIENCE = 400
+_CLIENT = {
+    "name": "sinkworker python client",
+    "lang": "python3",
+    "protocol": 1,
+    "verbose": False,
+    "headers": True,
+    "no_responders": True,
+}
+_REMEDIES = {
+    "maximum subscriptions": "raise max_subscriptions of the server, the account or the user",
+    "maximum connections": "raise the server's max_connections",
+    "maximum account active": "raise the account's max_connections",
+    "maximum control line": "raise the server's max_control_line to its default, 4096",
+    "permissions violation": "allow the user that subject, as deploy/nats/users.conf does",
+}
 
 
-async def dial(settings: BrokerSettings) -> NATS:
-    """Try each server. Once open, the connection is restored whenever it is lost."""
-    if not settings.urls:
-        raise SettingsError("NATS_URL is not set and NATS_EMBEDDED_ADDR is off; set NATS_URL, as nats://host:4222")
-    nc = NATS()
-    failures: list[Exception] = []
-    opened = False
+class Dialer:
+    def __init__(self, settings: BrokerSettings) -> None:
+        self._settings = settings
+        self._last: tuple[Address, Link] | None = None
 
-    async def on_error(error: Exception) -> None:
-        if opened:
-            log.log(logging.WARNING if nc.is_connected else logging.DEBUG, "the broker connection reports: %r", error)
-        else:
-            failures.append(error)
+    async def dial(self) -> Link:
+        """Try each server of the settings, and each that the last one named. That one has its turn last."""
+        named = parse_addresses(self._settings.urls)
+        credentials = Credentials(self._settings)
+        addresses, patience = random.sample(named, len(named)), PATIENCE
+        if self._last:
+            last, link = self._last
+            addresses += map(last.peer, link.info.get("connect_urls", ()))
+            addresses = [*dict.fromkeys(address for address in addresses if address != last), last]
+            if link.stalled:  # A proxy may take a message at once, and then pass it on slowly.
+                patience = min(2 * link.patience, _LONGEST_PATIENCE)
+        failures: list[Exception] = []
+        for address in addresses:
+            try:
+                link = await _connect(address, patience)
+                await self._shake_hands(link, address, credentials, named)
+            except (OSError, asyncio.TimeoutError) as failure:
+                failures.append(failure)
+            else:
+                self._last = address, link
+                return link
+        raise _explain(",".join(map(str, named)), failures)
 
-    async def on_reconnect() -> None:
-        log.info("reconnected to the broker")
+    async def _shake_hands(self, link: Link, address: Address, credentials: Credentials, named: list[Address]) -> None:
+        settings = self._settings
+        is_secure = bool(settings.ca or settings.cert or settings.tls_first)
+        is_secure |= any(other.scheme in ("tls", "wss") for other in named)
+        is_tls_first = is_secure and (settings.tls_first or address.is_websocket)
 
-    jwt, sign = _credentials(settings.creds) if settings.creds else (None, None)
-    seed = _read_secret("NATS_NKEY", settings.nkey, _SEED) if settings.nkey else None
-    try:
-        await nc.connect(
-            settings.urls,
-            name="sinkworker python client",
-            user=settings.user,
-            password=settings.password,
-            token=settings.token,
-            user_jwt_cb=jwt,
-            signature_cb=sign,
-            nkeys_seed_str=seed,
-            tls=_tls_context(settings),
-            tls_handshake_first=settings.tls_first,
-            connect_timeout=2,
-            flush_timeout=2,
-            max_reconnect_attempts=1,
-            reconnect_time_wait=0,
-            # A machine that vanishes sends no reset, so only pings notice.
-            ping_interval=2,
-            max_outstanding_pings=3,
-            error_cb=on_error,
-            reconnected_cb=on_reconnect,
-        )
-    except (nats.errors.Error, OSError):
-        raise _explain(settings, failures) from None
-    opened = True
-    # Given to connect, these would have it wait for ever on a wrong address or password.
-    nc.options.update(max_reconnect_attempts=-1, reconnect_time_wait=0.25)
-    return nc
+        async def steps() -> None:
+            if is_tls_first:
+                await link.start_tls(credentials.tls, address.tls_name)
+            if address.is_websocket:
+                from ._websocket import WebSocket
+
+                link.websocket = WebSocket(f"{'wss' if is_secure else 'ws'}://{address}{address.path}")
+            info = await link.greeting()
+            if not (is_tls_first or address.is_websocket) and (is_secure or info.get("tls_required")):
+                if not (info.get("tls_required") or info.get("tls_available")):
+                    raise ssl.SSLError(0, "the server does not offer it")
+                await link.start_tls(credentials.tls, address.tls_name)
+            await link.log_in({**_CLIENT, **credentials.login(address.login, info.get("nonce", ""))})
+
+        try:
+            await asyncio.wait_for(steps(), _HANDSHAKE_TIMEOUT)
+        except BaseException as error:
+            link.drop(ConnectionAbortedError())
+            if isinstance(error, UnavailableError) and link.lost:
+                raise link.lost from None
+            raise
 
 
-def _explain(settings: BrokerSettings, failures: list[Exception]) -> Exception:
-    if not failures:
-        return SettingsError("NATS_URL is not a list of URLs such as nats://host:4222, separated by commas")
-    where = ",".join(url.rpartition("@")[2] for url in settings.urls)  # Without any password.
+async def _connect(address: Address, patience: int) -> Link:
+    """Try each IP address of the host."""
+    loop = asyncio.get_running_loop()
+    found = await in_thread(lambda: socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM))
+    failure: Exception = ConnectionError(f"{address.host} has no address")
+    for *_, (ip, *_) in found:
+        try:
+            connecting = loop.create_connection(lambda: Link(patience), str(ip), address.port)
+            return (await asyncio.wait_for(connecting, _CONNECT_TIMEOUT))[1]
+        except asyncio.TimeoutError:
+            failure = ConnectionError("it does not take the connection")
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+def _explain(where: str, failures: list[Exception]) -> Error:
     for failure in failures:
-        if "authorization violation" in str(failure).lower():
+        text = str(failure).lower()
+        if "authorization violation" in text or "authentication" in text:
             return SettingsError(
                 f"the broker at {where} refuses the credentials; "
                 "check NATS_CREDS, NATS_NKEY, NATS_USER and NATS_PASSWORD, or NATS_TOKEN"
             )
-        if isinstance(failure, ssl.SSLError | nats.errors.SecureConnWantedError):
+        if isinstance(failure, ssl.SSLError):
             return SettingsError(
                 f"TLS with the broker at {where} failed: {failure}; "
                 "check NATS_CA, NATS_CERT, NATS_KEY and NATS_TLS_FIRST"
             )
+        for complaint, remedy in _REMEDIES.items():
+            if complaint in text:
+                return UnavailableError(f"the broker at {where} refuses the connection ({failure}); {remedy}")
     cause = str(failures[-1]) or "it is silent; if it expects TLS before its greeting, set NATS_TLS_FIRST=true"
     return UnavailableError(f"no NATS server answers at {where}: {cause}")
-
-
-def _tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
-    if not (settings.ca or settings.cert):
-        return None
-    try:
-        context = ssl.create_default_context(cafile=settings.ca)
-        if settings.cert:
-            context.load_cert_chain(settings.cert, settings.key)
-    except OSError as error:
-        raise SettingsError(f"NATS_CA, NATS_CERT and NATS_KEY must name readable PEM files: {error}") from None
-    return context
-
-
-_SEED = ("a user's seed", r"SU[A-Z2-7]{56}")
-_JWT = ("a user's JWT", r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
-
-
-def _credentials(path: str) -> tuple[Callable[[], bytes], Callable[[str], bytes]]:
-    """Return callbacks that read the file at each connection. nats-py's own never return from one without a JWT."""
-
-    def jwt() -> bytes:
-        return _read_secret("NATS_CREDS", path, _JWT).encode()
-
-    def sign(nonce: str) -> bytes:
-        import nkeys
-
-        seed = _read_secret("NATS_CREDS", path, _SEED)
-        return base64.b64encode(nkeys.from_seed(bytearray(seed.encode())).sign(nonce.encode()))
-
-    _read_secret("NATS_CREDS", path, _JWT)
-    _read_secret("NATS_CREDS", path, _SEED)
-    return jwt, sign
-
-
-class _UnreadableSecretError(SettingsError, nats.errors.Error):
-    """nats-py goes on reconnecting only after an error of its own kind."""
-
-
-def _read_secret(variable: str, path: str, secret: tuple[str, str]) -> str:
-    if importlib.util.find_spec("nkeys") is None:
-        raise SettingsError(f"{variable} needs the package nkeys; install sinkworker with its extra nkeys")
-    what, pattern = secret
-    try:
-        found = re.search(pattern, Path(path).read_text("utf-8"))
-    except (OSError, ValueError):
-        found = None  # The error would repeat the path, which may be the secret itself.
-    if not found:
-        raise _UnreadableSecretError(f"{variable} must name a readable file that holds {what}")
-    return found[0]

@@ -1,4 +1,11 @@
-"""What can go wrong. A bad argument is a plain TypeError or ValueError."""
+"""What can go wrong. A bad argument is a plain TypeError or ValueError.
+
+A task queue rebuilds an exception from its `args`, which it may have kept as JSON. So those are strings, numbers and
+lists.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 
 from ._partition import PartitionKey, key_path
 
@@ -31,7 +38,7 @@ class DamagedError(Error):
     """A partition's files disagree with its metadata."""
 
 
-class RejectedError(Error):
+class RejectedError(Error, RuntimeError):
     """A worker refused to finalize a partition.
 
     `reason` is one of the protocol's, such as "already_finalized". `detail` names the cause and the remedy, and
@@ -52,10 +59,10 @@ class RejectedError(Error):
 class IncompleteError(Error):
     """The timeout came before all the awaited partitions. `missing` has the keys of those that are not finalized."""
 
-    def __init__(self, run_id: str, missing: list[PartitionKey]) -> None:
-        super().__init__(run_id, missing)
+    def __init__(self, run_id: str, missing: Iterable[PartitionKey | Sequence[str]]) -> None:
         self.run_id = run_id
-        self.missing = missing
+        self.missing = [key if isinstance(key, PartitionKey) else PartitionKey(*key) for key in missing]
+        super().__init__(run_id, [astuple(key) for key in self.missing])
 
     def __str__(self) -> str:
         shown = ", ".join(key_path(key) for key in self.missing[:5])

@@ -7,11 +7,10 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from nats.aio.msg import Msg
-
 from ._broker import REQUEST_TIMEOUT, Broker, Listener, RefusedError
 from ._errors import PermanentError, SettingsError, UnavailableError
 from ._events import STREAM, Delivery, Finalized, parse_event, partition_of
+from ._link import Msg, new_inbox
 from ._retry import Deadline, retry
 from ._subscription import Subscription, filter_subject
 
@@ -90,14 +89,14 @@ class Loader:
             self._ack_wait = await self._attach()
         subject = self._broker.api_subject(f"CONSUMER.MSG.NEXT.{STREAM}.{self._subscription.name}")
         request = json.dumps({"batch": 1, "expires": _PULL_SECONDS * _NANOSECONDS}).encode()
-        inbox = (await self._broker.connected()).new_inbox()
+        inbox = new_inbox()
         async with contextlib.aclosing(Listener(self._broker, inbox)) as replies:
             await replies.listen()
             await self._broker.tell(subject, request, reply=inbox)
             msg = await replies.next(Deadline(REQUEST_TIMEOUT))
         if msg and msg.reply:
             return msg
-        status = (msg.headers if msg else None) or {}
+        status = msg.headers if msg else {}
         if status.get("Status") == "408":  # There is no event.
             return None
         self._ack_wait = None  # The consumer may have been deleted.
@@ -146,7 +145,7 @@ class Loader:
             with contextlib.suppress(UnavailableError):
                 await self._broker.tell(msg.reply, b"+TERM it is no finalized event")
             return None
-        taken = Taken(Delivery(**vars(event), deliveries=msg.metadata.num_delivered), msg.headers or {}, msg.reply)
+        taken = Taken(Delivery(**vars(event), deliveries=_deliveries(msg.reply)), msg.headers, msg.reply)
         self._held = (taken, asyncio.create_task(self._keep_alive(msg.reply)))
         return taken
 
@@ -179,6 +178,12 @@ class Loader:
             return False
         log.info("passing over %s, which has been deleted", event.path)
         return True
+
+
+def _deliveries(reply: str) -> int:
+    """Read the count from the subject of an acknowledgement, whose longer form also names a domain and an account."""
+    tokens = reply.split(".")
+    return int(tokens[4 if len(tokens) == 9 else 6])
 
 
 def _one_line(error: Exception) -> str:

@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from ._background import background
 from ._events import Delivery, partition_of
@@ -61,15 +60,31 @@ def serve_blocking(loaders: list[Loader], handler: Callable[[Delivery], object],
             await asyncio.sleep(0.1)
         _stop(loaders)
 
-    watching = background().submit(watch_stop())
+    failures: list[BaseException] = []
+
+    def serve_aside(loader: Loader) -> None:
+        try:
+            serve(loader)
+        except BaseException as failure:  # noqa: BLE001 - The calling thread raises it.
+            failures.append(failure)
+
+    # An executor would refuse to start them once the main thread has returned.
+    others = [
+        threading.Thread(target=contextvars.copy_context().run, args=(serve_aside, loader), name="sinkworker-loader")
+        for loader in loaders[1:]
+    ]
+    stop_watching = background().submit(watch_stop())
     try:
-        with ThreadPoolExecutor(len(loaders), "sinkworker-loader") as threads:
-            others = [threads.submit(contextvars.copy_context().run, serve, loader) for loader in loaders[1:]]
-            serve(loaders[0])
+        for other in others:
+            other.start()
+        serve(loaders[0])
     finally:
-        watching.cancel()
-    for other in others:
-        other.result()
+        _stop(loaders)
+        stop_watching()
+        for other in filter(threading.Thread.is_alive, others):
+            other.join()
+    if failures:
+        raise failures[0]
 
 
 def _call(handler: Callable[[Delivery], object], event: Delivery) -> None:

@@ -1,9 +1,11 @@
 """Waits for partitions to be finalized. Events make that quick, and the store makes it sure."""
 
 import asyncio
+import collections
 import contextlib
 import logging
 
+from ._background import in_thread
 from ._broker import Broker, Listener
 from ._errors import IncompleteError, UnavailableError
 from ._events import Finalized, parse_event
@@ -28,7 +30,12 @@ async def wait(broker: Broker, store: Store, keys: list[PartitionKey], run_id: s
             except UnavailableError as error:
                 log.warning("waiting without events, by looking in the store: %s", error)
             is_last_look = deadline.passed
-            missing = dict.fromkeys(await _absent(store, list(missing), run_id))
+            try:
+                await _strike_stored(store, missing, run_id)
+            except OSError as error:
+                if is_last_look:
+                    raise  # What is missing is not known.
+                log.warning("waiting for events, since the store does not answer: %s", error)
             if missing and is_last_look:
                 raise IncompleteError(run_id, list(missing))
             next_look = Deadline(deadline.cap(pause))
@@ -38,13 +45,23 @@ async def wait(broker: Broker, store: Store, keys: list[PartitionKey], run_id: s
             pause = min(2 * pause, 30)
 
 
-async def _absent(store: Store, keys: list[PartitionKey], run_id: str) -> list[PartitionKey]:
-    absent = []
-    for start in range(0, len(keys), _LOOKUPS_AT_ONCE):
-        some = keys[start : start + _LOOKUPS_AT_ONCE]
-        found = await asyncio.gather(*(asyncio.to_thread(_is_stored, store, PartitionID(key, run_id)) for key in some))
-        absent += [key for key, is_stored in zip(some, found, strict=True) if not is_stored]
-    return absent
+async def _strike_stored(store: Store, missing: dict[PartitionKey, None], run_id: str) -> None:
+    """Remove the keys that the store has. After a failure, those that were found before it are gone."""
+    unseen = collections.deque(missing)
+    found: list[PartitionKey] = []
+
+    def look() -> None:
+        with contextlib.suppress(IndexError):
+            while key := unseen.popleft():
+                if _is_stored(store, PartitionID(key, run_id)):
+                    found.append(key)
+
+    try:
+        await asyncio.gather(*(in_thread(look) for _ in range(min(len(missing), _LOOKUPS_AT_ONCE))))
+    finally:
+        unseen.clear()
+        for key in found.copy():
+            del missing[key]
 
 
 def _is_stored(store: Store, partition: PartitionID) -> bool:

@@ -3,12 +3,12 @@
 Reading a partition blocks, so do that with `sinkworker.create_raw_sink()` in `asyncio.to_thread`.
 """
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import final
 
 from ._async_writer import PartitionWriter
+from ._background import in_thread
 from ._broker import Broker
 from ._events import Delivery
 from ._loader import Loader
@@ -55,8 +55,10 @@ class Client:
     async def wait(self, partition_keys: Iterable[KeyLike], run_id: str, *, timeout: float | None) -> None:
         """Return once each key is finalized under `run_id`. See `NatsRawSink.wait`."""
         keys = [checked_key(key) for key in partition_keys]
+        if not keys:
+            raise ValueError("there are no keys to wait for; if they come from a generator, it may be used up")
         run_id = checked_part("run_id", run_id)
-        store = await asyncio.to_thread(open_store, store_settings(self._environ))
+        store = await in_thread(lambda: open_store(store_settings(self._environ)))
         await wait(self._broker, store, keys, run_id, Deadline(timeout))
 
     async def close(self) -> None:
