@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/iterate"
 )
 
 // Handle makes requests of one stream's leader. Features build their own requests on it.
@@ -56,6 +59,16 @@ func (h Handle) Scan(ctx context.Context, filter string, first, last uint64) ite
 			next = m.Sequence + 1
 		}
 	}
+}
+
+// Subjects returns the subjects that a filter takes, in no order. It reads no message, unless
+// their list is too long for a leaf node.
+func (h Handle) Subjects(ctx context.Context, filter string) ([]string, error) {
+	listed, err := h.b.listSubjects(ctx, h.name, filter)
+	if errors.Is(err, errNeedsConsumer) {
+		return iterate.Collect(iterate.OneByOne(h.Scan(ctx, filter, 1, End), func(m events.Stored) (string, error) { return m.Subject, nil }))
+	}
+	return slices.Collect(maps.Keys(listed)), err
 }
 
 // Count returns how many messages the filters take. No two of them may overlap.

@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -43,6 +44,8 @@ type place struct {
 	size   int64
 	stored time.Time
 }
+
+func bySequence(a, b place) int { return cmp.Compare(a.sequence, b.sequence) }
 
 func (p place) broken(reason events.Reason, subject, detail string) events.DeadLetter {
 	return events.DeadLetter{LetterSummary: events.LetterSummary{

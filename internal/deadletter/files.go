@@ -3,7 +3,6 @@ package deadletter
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -206,11 +205,11 @@ func (f files) search(ctx context.Context, search filing) iter.Seq2[place, error
 			if err != nil && !yield(place{}, err) {
 				return
 			}
-			if err == nil && (at.filing == unfiled || events.FilterMatches(string(search), string(at.filing))) {
+			if err == nil && search.takes(at.filing) {
 				found = append(found, at)
 			}
 		}
-		slices.SortFunc(found, func(a, b place) int { return cmp.Compare(a.sequence, b.sequence) })
+		slices.SortFunc(found, bySequence)
 		iterate.Each(found)(yield)
 	}
 }

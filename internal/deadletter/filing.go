@@ -57,6 +57,11 @@ func checksum(part string) string { return fmt.Sprintf("%08x", crc32.ChecksumIEE
 
 func (f filing) isSearch() bool { return strings.Contains(string(f), "*") }
 
+// takes reports whether a search must look at the letters with another filing.
+func (f filing) takes(other filing) bool {
+	return other == unfiled || events.FilterMatches(string(f), string(other))
+}
+
 // split returns the run's checksum, and the others.
 func (f filing) split() (run, key string) {
 	run, key, _ = strings.Cut(string(f), ".")

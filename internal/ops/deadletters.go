@@ -65,13 +65,13 @@ func (s System) checkWorkersStore(ctx context.Context) error {
 	return s.Sink.CheckPresent(ctx)
 }
 
-// ResolveLatest is [query.System.Latest], without the store if the letters must do without it.
+// ResolveLatest is [query.System.LatestOnRecord], without the store if the letters must do without it.
 func (d DeadLetters) ResolveLatest(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
 	system := query.System{Broker: d.system.Broker}
 	if d.NoStore == nil {
 		system.Sink = d.system.Sink
 	}
-	return system.Latest(ctx, sel)
+	return system.LatestOnRecord(ctx, sel)
 }
 
 // List yields the dead letters that filter picks, oldest first, and those in RAW_DLQ

@@ -17,13 +17,22 @@ import (
 // or rows that are queued, parked, staged or in a dead letter. If there is no such run it returns
 // sel as it is, which matches nothing.
 //
-// It is for a caller that goes on to walk the store, and so walks it too. Open finds the same run
-// at less cost.
+// It is for a caller that goes on to walk the store, and so walks it too.
 func (s System) Latest(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
+	return s.latestBy(ctx, sel, byListing)
+}
+
+// LatestOnRecord is Latest for any other caller. Like Open, it takes a large store's finalized
+// partitions from the ledger and the events.
+func (s System) LatestOnRecord(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
+	return s.latestBy(ctx, sel, planFor(sel))
+}
+
+func (s System) latestBy(ctx context.Context, sel partition.Selection, preferred plan) (partition.Selection, error) {
 	if err := sel.Validate(); err != nil || !sel.WantsLatest() {
 		return sel, err
 	}
-	q, err := s.open(ctx, sel, byListing, holders, nil)
+	q, err := s.open(ctx, sel, preferred, holders, nil)
 	if err != nil {
 		return sel, err
 	}
@@ -39,12 +48,21 @@ func (s System) Latest(ctx context.Context, sel partition.Selection) (partition.
 
 // latest resolves sel, given the leads on what is held of all runs.
 func (src sources) latest(ctx context.Context, sel partition.Selection, held leads, unchecked *gaps) (partition.Selection, error) {
+	runs := held.runs()
+	if src.mayReadLetters() {
+		unchecked.try(ctx, letters.what, func(ctx context.Context) error {
+			rejected, err := src.deadLetters().Runs(ctx, sel.AnyRun().Selector)
+			runs = append(runs, rejected...)
+			return err
+		})
+	}
+	slices.Sort(runs)
 	newest, err := src.newestFinalized(ctx, sel.AnyRun())
 	if err != nil {
 		return sel, err
 	}
 	// What is held of a newer run may be only the message that aborted or deleted it.
-	for _, run := range slices.Backward(held.runs()) {
+	for _, run := range slices.Backward(slices.Compact(runs)) {
 		if run <= newest {
 			break
 		}
@@ -52,7 +70,7 @@ func (src sources) latest(ctx context.Context, sel partition.Selection, held lea
 		for id, known := range held.within(sel.InRun(run).Matches) {
 			candidate[id] = &lead{slices.Clip(known.facts), known.parked, known.letters}
 		}
-		src.gather(ctx, []reader{ended, rejections}, sel.InRun(run), candidate, unchecked)
+		src.gather(ctx, []reader{letters, ended, rejections}, sel.InRun(run), candidate, unchecked)
 		for _, err := range iterate.Only(src.rows(ctx, iterate.Each[ledger.Entry](nil), candidate), func(row Row) bool { return row.left }) {
 			return sel.InRun(run), err
 		}

@@ -81,9 +81,9 @@ var (
 // missed. Finalized partitions are looked for after them all.
 var (
 	// holders tell of what is held now, at a cost that does not grow with history.
-	holders = []reader{queue, parkedOnes, staging, letters, deletions}
+	holders = []reader{queue, parkedOnes, staging, deletions}
 	// histories tell of what has happened, and so are asked about few runs.
-	histories = []reader{records, ended, rejections}
+	histories = []reader{letters, records, ended, rejections}
 )
 
 func (src sources) gather(ctx context.Context, readers []reader, sel partition.Selection, found leads, unchecked *gaps) {
@@ -247,12 +247,14 @@ func (s System) deadLetters() *deadletter.Letters {
 }
 
 func (src sources) readLetters(ctx context.Context, sel partition.Selection, found leads) error {
-	if src.Broker == nil || !src.Broker.Private() {
+	if !src.mayReadLetters() {
 		return nil
 	}
 	_, err := src.listLetters(ctx, sel, found)
 	return err
 }
+
+func (src sources) mayReadLetters() bool { return src.Broker != nil && src.Broker.Private() }
 
 // listLetters also returns the broken letters that may be any partition's.
 func (s System) listLetters(ctx context.Context, sel partition.Selection, found leads) (anyones []events.LetterSummary, err error) {

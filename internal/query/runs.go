@@ -117,7 +117,7 @@ func (s System) rowsOfNewest(ctx context.Context, sel partition.Selection, newes
 	if isNarrow(sel) {
 		preferred = byListing
 	}
-	q, err := s.open(ctx, sel, preferred, holders, []reader{records, rejections})
+	q, err := s.open(ctx, sel, preferred, holders, []reader{letters, records, rejections})
 	if err != nil {
 		return nil, nil, err
 	}
