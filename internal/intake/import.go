@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/client"
@@ -62,16 +60,14 @@ func Import(ctx context.Context, s *sink.Site, req ImportRequest) iter.Seq2[Impo
 			yield(Imported{}, err)
 			return
 		}
-		for imported, err := range iterate.Overlap(ctx, importFolders(ctx, source, sel), func(ctx context.Context, f query.Sighting) (Imported, error) {
-			return importOne(ctx, s, req, f)
-		}) {
-			if !yield(imported, err) || err != nil {
-				return
-			}
-		}
-		iterate.OneByOne(query.ListUnfinished(ctx, source, sel), func(u sink.Staged) (Imported, error) {
+		folders := iterate.Only(query.Sightings(ctx, source, sel), func(f query.Sighting) bool {
+			return f.Problem != nil || slices.ContainsFunc(f.Files, query.IsPartitionFile)
+		})
+		stored := iterate.Overlap(ctx, folders, func(ctx context.Context, f query.Sighting) (Imported, error) { return importOne(ctx, s, req, f) })
+		staged := iterate.OneByOne(query.ListUnfinished(ctx, source, sel), func(u sink.Staged) (Imported, error) {
 			return Imported{u.ID.Path(), ImportUnfinished, "it has only staged rows"}, nil
-		})(yield)
+		})
+		iterate.Concat(stored, staged)(yield)
 	}
 }
 
@@ -86,14 +82,6 @@ func openImport(ctx context.Context, s *sink.Site, req ImportRequest) (*sink.Sit
 	}
 	sel, err := query.System{Sink: source}.Latest(ctx, req.Selection)
 	return source, sel, err
-}
-
-func importFolders(ctx context.Context, source *sink.Site, sel partition.Selection) iter.Seq2[query.Sighting, error] {
-	isPartitions := func(file sink.File) bool {
-		name := path.Base(file.Name)
-		return name == partition.MetadataFile || strings.HasPrefix(name, partition.PayloadFile)
-	}
-	return iterate.Only(query.Sightings(ctx, source, sel), func(f query.Sighting) bool { return f.Problem != nil || slices.ContainsFunc(f.Files, isPartitions) })
 }
 
 func importOne(ctx context.Context, s *sink.Site, req ImportRequest, f query.Sighting) (Imported, error) {

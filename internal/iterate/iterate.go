@@ -88,21 +88,31 @@ func Only[Item any](items iter.Seq2[Item, error], keep func(Item) bool) iter.Seq
 	}
 }
 
-// Flatten yields the items of each batch in turn, and any error.
-func Flatten[Item any](batches iter.Seq2[[]Item, error]) iter.Seq2[Item, error] {
-	return func(yield func(Item, error) bool) {
-		for batch, err := range batches {
+// Expand yields all that expand gives for each item in turn.
+func Expand[Item, Result any](items iter.Seq2[Item, error], expand func(Item) iter.Seq2[Result, error]) iter.Seq2[Result, error] {
+	return func(yield func(Result, error) bool) {
+		for item, err := range items {
 			if err != nil {
-				yield(*new(Item), err)
+				yield(*new(Result), err)
 				return
 			}
-			for _, item := range batch {
-				if !yield(item, nil) {
+			for result, err := range expand(item) {
+				if !yield(result, err) || err != nil {
 					return
 				}
 			}
 		}
 	}
+}
+
+// Flatten yields the items of each batch in turn.
+func Flatten[Item any](batches iter.Seq2[[]Item, error]) iter.Seq2[Item, error] {
+	return Expand(batches, Each)
+}
+
+// Concat yields the items of each sequence in turn.
+func Concat[Item any](parts ...iter.Seq2[Item, error]) iter.Seq2[Item, error] {
+	return Expand(Each(parts), func(part iter.Seq2[Item, error]) iter.Seq2[Item, error] { return part })
 }
 
 // Collect returns the items, or the first error.

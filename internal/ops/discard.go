@@ -75,15 +75,11 @@ func (s System) Discard(ctx context.Context, req DiscardRequest) iter.Seq2[Disca
 		}
 		checkClaimed := sync.OnceValue(func() error { return claim.CheckTaken(ctx, s.Broker, s.Sink) })
 		inStore := map[partition.ID]bool{}
-		for d, err := range iterate.OneByOne(query.ListWaiting(ctx, s.Sink, req.Selection), func(u query.Incomplete) (Discarded, error) {
+		waiting := iterate.OneByOne(query.ListWaiting(ctx, s.Sink, req.Selection), func(u query.Incomplete) (Discarded, error) {
 			inStore[u.ID] = true
 			return s.discardOne(ctx, req, raw, u, checkClaimed)
-		}) {
-			if !yield(d, err) || err != nil {
-				return
-			}
-		}
-		iterate.Only(iterate.Each(queued), func(d Discarded) bool { return !inStore[d.ID] })(yield)
+		})
+		iterate.Concat(waiting, iterate.Only(iterate.Each(queued), func(d Discarded) bool { return !inStore[d.ID] }))(yield)
 	}
 }
 

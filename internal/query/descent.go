@@ -38,19 +38,7 @@ func (d descent) sightings(ctx context.Context) iter.Seq2[Sighting, error] {
 		// These listings are many and short, so they run ahead and are held whole.
 		return iterate.Flatten(iterate.Overlap(ctx, found, func(ctx context.Context, b branch) ([]Sighting, error) { return iterate.Collect(d.below(ctx, b)) }))
 	}
-	return func(yield func(Sighting, error) bool) {
-		for b, err := range found {
-			if err != nil {
-				yield(Sighting{}, err)
-				return
-			}
-			for seen, err := range d.below(ctx, b) {
-				if !yield(seen, err) || err != nil {
-					return
-				}
-			}
-		}
-	}
+	return iterate.Expand(found, func(b branch) iter.Seq2[Sighting, error] { return d.below(ctx, b) })
 }
 
 // depth returns the last level that narrows the key, or -1 if none does. Below that, one
@@ -113,7 +101,7 @@ func (d descent) misnamedBelow(ctx context.Context, dir string) (found []branch,
 		case errors.Is(err, sink.ErrUnreadable): // As lost+found is, which holds nothing of ours.
 		case err != nil:
 			return nil, err
-		case folder != last && isPartitionFile(file) && mayPick(d.sel, folder):
+		case folder != last && IsPartitionFile(file) && mayPick(d.sel, folder):
 			last, found = folder, append(found, branch{deadEnd: new(misnamed(sink.Folder{Path: folder}))})
 		}
 	}
@@ -150,7 +138,7 @@ func (d descent) below(ctx context.Context, b branch) iter.Seq2[Sighting, error]
 				seen.Problem, err, wanted = err, nil, mayPick(d.sel, folder.Path)
 			case folder.ID != partition.ID{}:
 				wanted = d.sel.Matches(folder.ID)
-			case slices.ContainsFunc(folder.Files, isPartitionFile):
+			case slices.ContainsFunc(folder.Files, IsPartitionFile):
 				seen, wanted = misnamed(folder), mayPick(d.sel, folder.Path)
 			}
 			if (wanted || err != nil) && !yield(seen, err) || err != nil {

@@ -65,8 +65,8 @@ type Incomplete struct {
 	Last uint64 `json:"-"`
 }
 
-func staged(u sink.Staged) Incomplete {
-	return Incomplete{Location: partition.Locate(u.ID), State: "staged", Attempt: &u.Attempt, Rows: &u.Rows, Bytes: u.Bytes, Written: u.LastStaged.UTC()}
+func staged(u sink.Staged) (Incomplete, error) {
+	return Incomplete{Location: partition.Locate(u.ID), State: "staged", Attempt: &u.Attempt, Rows: &u.Rows, Bytes: u.Bytes, Written: u.LastStaged.UTC()}, nil
 }
 
 // listWaiting yields the parked partitions that sel picks, and then the others of unfinished. It
@@ -82,18 +82,11 @@ func listWaiting(ctx context.Context, s *sink.Site, sel partition.Selection, unf
 			hasLog[log.Describe().ID] = true
 		}
 		logs = slices.DeleteFunc(logs, func(log *parking.Log) bool { return log.Describe().Dropped })
-		for p, err := range iterate.Overlap(ctx, iterate.Each(logs), func(ctx context.Context, log *parking.Log) (Incomplete, error) {
+		parked := iterate.Overlap(ctx, iterate.Each(logs), func(ctx context.Context, log *parking.Log) (Incomplete, error) {
 			return describeParked(ctx, s, log), ctx.Err()
-		}) {
-			if !yield(p, err) || err != nil {
-				return
-			}
-		}
-		for u, err := range iterate.Only(unfinished, func(u sink.Staged) bool { return !hasLog[u.ID] }) {
-			if !yield(staged(u), err) || err != nil {
-				return
-			}
-		}
+		})
+		others := iterate.Only(unfinished, func(u sink.Staged) bool { return !hasLog[u.ID] })
+		iterate.Concat(parked, iterate.OneByOne(others, staged))(yield)
 	}
 }
 

@@ -123,8 +123,8 @@ func Exactly(id partition.ID) partition.Selection {
 	return partition.Selection{Selector: partition.Selector(id.Parts())}
 }
 
-// isPartitionFile reports whether a file is named as a payload, compressed or not, or as metadata.
-func isPartitionFile(file sink.File) bool {
+// IsPartitionFile reports whether a file is named as a payload, compressed or not, or as metadata.
+func IsPartitionFile(file sink.File) bool {
 	return path.Base(file.Name) == partition.MetadataFile || isPayload(file)
 }
 

@@ -53,10 +53,7 @@ func (s *Store) abort(ctx context.Context, target openUpload) error {
 		}
 	}
 	for _, id := range ids {
-		err := s.retry(ctx, func() error {
-			_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: &target.key, UploadId: &id})
-			return translate(err)
-		})
+		_, err := call(ctx, s, s.client.AbortMultipartUpload, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: &target.key, UploadId: &id})
 		if err != nil && !hasCode(err, "NoSuchUpload") {
 			return err
 		}
@@ -67,11 +64,7 @@ func (s *Store) abort(ctx context.Context, target openUpload) error {
 // uploadsTo returns the IDs of up to 1,000 open uploads to key. It asks by the
 // whole key, the only prefix that MinIO understands.
 func (s *Store) uploadsTo(ctx context.Context, key string) ([]string, error) {
-	var page *s3.ListMultipartUploadsOutput
-	err := s.retry(ctx, func() (err error) {
-		page, err = s.client.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{Bucket: &s.bucket, Prefix: &key})
-		return translate(err)
-	})
+	page, err := call(ctx, s, s.client.ListMultipartUploads, &s3.ListMultipartUploadsInput{Bucket: &s.bucket, Prefix: &key})
 	if hasCode(err, "NoSuchUpload") {
 		return nil, nil
 	}

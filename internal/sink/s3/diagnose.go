@@ -82,8 +82,8 @@ func (s *Store) diagnoseNetwork(err *networkError) error {
 // instance metadata service, whose silence means that nothing is configured; any
 // other service in it may be down for the moment.
 func noCredentials(err error) error {
-	call, called := errors.AsType[*smithy.OperationError](err)
-	if called && call.Service() == "ec2imds" {
+	operation, called := errors.AsType[*smithy.OperationError](err)
+	if called && operation.Service() == "ec2imds" {
 		return unusable("no credentials found; set %s, or a source in the AWS SDK's chain", keyVariables)
 	}
 	_, unreachable := errors.AsType[*url.Error](err)

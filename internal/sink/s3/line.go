@@ -13,24 +13,22 @@ import (
 // the store's limit: a caller who waits here sends nothing else, and the others go on.
 type line struct {
 	pauses retry.Policy
-	front  chan struct{}
+	front  sched.Limiter
 	// unserved counts those let go since the store last served any request.
 	unserved atomic.Int64
 }
 
 func newLine(pauses retry.Policy) *line {
-	return &line{pauses: pauses, front: make(chan struct{}, 1)}
+	return &line{pauses: pauses, front: sched.NewLimiter(sched.System{}, 1)}
 }
 
 // wait returns when it is the caller's turn.
 func (l *line) wait(ctx context.Context) error {
-	select {
-	case l.front <- struct{}{}:
-		defer func() { <-l.front }()
-		return sched.Sleep(ctx, sched.System{}, l.pauses.Pause(int(l.unserved.Add(1))))
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := l.front.Acquire(ctx); err != nil {
+		return err
 	}
+	defer l.front.Release()
+	return sched.Sleep(ctx, sched.System{}, l.pauses.Pause(int(l.unserved.Add(1))))
 }
 
 func (l *line) noteServed() { l.unserved.Store(0) }

@@ -67,11 +67,7 @@ func (s *Store) pages(ctx context.Context, dir string, delimiter *string) iter.S
 	return func(yield func(*s3.ListObjectsV2Output, error) bool) {
 		input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: aws.String(s.folder(dir)), Delimiter: delimiter}
 		for {
-			var page *s3.ListObjectsV2Output
-			err := s.retry(ctx, func() (err error) {
-				page, err = s.client.ListObjectsV2(ctx, input)
-				return translate(err)
-			})
+			page, err := call(ctx, s, s.client.ListObjectsV2, input)
 			if err != nil {
 				yield(nil, s.about("list", dir, err))
 				return

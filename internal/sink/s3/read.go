@@ -19,11 +19,7 @@ var errCannotResume = errors.New("the connection broke, and the store did not se
 // Open streams a file for as long as ctx lasts. When the connection breaks or
 // stalls, the reader asks for the rest on another.
 func (s *Store) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	var object *s3.GetObjectOutput
-	err := s.retry(ctx, func() (err error) {
-		object, err = s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
-		return translate(err)
-	})
+	object, err := call(ctx, s, s.client.GetObject, &s3.GetObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
 	// The status would not do: a missing bucket is a 404 too.
 	if hasCode(err, "NoSuchKey") {
 		err = store.ErrNotFound

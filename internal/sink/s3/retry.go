@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
@@ -56,6 +58,15 @@ func (s *Store) retry(ctx context.Context, try func() error) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// call is retry for one operation of the SDK's client.
+func call[In, Out any](ctx context.Context, s *Store, operation func(context.Context, In, ...func(*s3.Options)) (Out, error), in In) (out Out, err error) {
+	err = s.retry(ctx, func() (err error) {
+		out, err = operation(ctx, in)
+		return translate(err)
+	})
+	return out, err
 }
 
 // withGrace returns a context that ends graceTime after ctx does.

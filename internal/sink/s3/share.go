@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // share keeps this process to its part of the connections that a store allows one address. When
@@ -14,7 +16,8 @@ import (
 type share struct {
 	step time.Duration
 	// front is held by the dial whose turn is next, which closed wakes.
-	front, closed chan struct{}
+	front  chan struct{}
+	closed sched.Signal
 
 	mu sync.Mutex
 	// open counts the connections, those being dialed too. The store has answered on working
@@ -26,7 +29,7 @@ type share struct {
 }
 
 func newShare(step time.Duration) *share {
-	return &share{step: step, front: make(chan struct{}, 1), closed: make(chan struct{}, 1)}
+	return &share{step: step, front: make(chan struct{}, 1), closed: sched.NewSignal()}
 }
 
 // allows needs the lock.
@@ -88,10 +91,7 @@ func (s *share) release(wasWorking bool) {
 	if wasWorking {
 		s.working--
 	}
-	select {
-	case s.closed <- struct{}{}:
-	default:
-	}
+	s.closed.Send()
 }
 
 // turnedAway notes that a new connection got no answer, and tells whether the store is

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+
+	"github.com/sinkworker/sinkworker/internal/iterate"
 )
 
 // This file is what users of a Store do with its calls again and again.
@@ -34,14 +36,7 @@ func ReadFile(ctx context.Context, s Store, name string) ([]byte, error) {
 
 // ListAll returns the files at any depth below dir, or the listing's first error.
 func ListAll(ctx context.Context, s Store, dir string) ([]File, error) {
-	var files []File
-	for file, err := range s.List(ctx, dir) {
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, file)
-	}
-	return files, nil
+	return iterate.Collect(s.List(ctx, dir))
 }
 
 // Ping returns nil if the store answers.
