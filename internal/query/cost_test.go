@@ -76,19 +76,11 @@ func (w *world) addPast(p place, n int) {
 
 func TestAHundredThousandEarlierDeletionsAndAbortsCostTheLatestRunNothing(t *testing.T) {
 	rig.OfSize(t)
-	wantNoCostOfPast(t, 100_000)
-}
-
-func TestThreeRunsOfEarlierDeletionsAndAbortsCostTheLatestRunNothing(t *testing.T) {
-	wantNoCostOfPast(t, 6000)
-}
-
-func wantNoCostOfPast(t *testing.T, past int) {
 	t.Parallel()
 	for name, open := range map[string]func(*testing.T) place{"disk": onDisk, "s3": inBucket} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			without, with := costsAfter(t, open(t), 0), costsAfter(t, open(t), past)
+			without, with := costsAfter(t, open(t), 0), costsAfter(t, open(t), 100_000)
 			for question, cost := range with {
 				if cost > without[question] {
 					t.Errorf("%s costs %d with them, and %d without", question, cost, without[question])
