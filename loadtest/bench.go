@@ -25,6 +25,9 @@ Scenarios:
   drain      One worker empties a full broker. The limit is the slower of (a) reading
              the stream and discarding it and (b) writing the same files from memory,
              with one sync at the end.
+  publish    The command, with a file of 450 MB, until the verdict.
+  import     The command, with 10,000 small partitions, until the last verdict.
+  announce   The command, in a store of 10,000 partitions.
   memory     Time and peak memory under 256 file descriptors, as loads grow tenfold.
   delay      Small partitions a second, with S3 storage delayed 50 ms a request.
   scale-out  Four workers against one, with that delay and capped concurrency.
@@ -47,7 +50,7 @@ Scenarios:
 	flags.IntVar(&opts.Runs, "runs", 3, "runs behind each median")
 	flags.Float64Var(&opts.Scale, "scale", 1, "multiplies the size of every load")
 	noBaseline := flags.Bool("no-baseline", false, "skip the row-by-row consumer")
-	flags.StringVar(&opts.Against, "against", "", "a `commit`, or a program's path: another worker that takes turns at draining")
+	flags.StringVar(&opts.Against, "against", "", "a `commit`, or a program's path: another release that takes turns at drain, publish, import and announce")
 	flags.StringVar(&opts.ProfileDir, "cpu-profile", "", "`folder` for a CPU profile of each worker")
 	flags.StringArrayVar(&opts.Env, "env", nil, "`NAME=value` for the workers; may be repeated")
 	flags.DurationVar(&opts.Timeout, "timeout", 30*time.Minute, "time after which a scenario has failed")

@@ -15,10 +15,12 @@ import (
 type backlog struct {
 	load
 	dir string
+	// binary is the program that made the streams and will drain them, as in setup.
+	binary string
 }
 
 // withBacklog fills a broker, without syncs to save time, and calls use.
-func (b *bench) withBacklog(ctx context.Context, l load, use func(backlog) error) error {
+func (b *bench) withBacklog(ctx context.Context, l load, binary string, use func(backlog) error) error {
 	dir, err := os.MkdirTemp(b.dir, "backlog-")
 	if err != nil {
 		return err
@@ -28,14 +30,14 @@ func (b *bench) withBacklog(ctx context.Context, l load, use func(backlog) error
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.fill(ctx, broker, l), broker.Stop(ctx)); err != nil {
+	if err := errors.Join(b.fill(ctx, broker, binary, l), broker.Stop(ctx)); err != nil {
 		return err
 	}
-	return use(backlog{load: l, dir: dir})
+	return use(backlog{l, dir, binary})
 }
 
-func (b *bench) fill(ctx context.Context, broker *testbed.Broker, l load) error {
-	if err := broker.Init(ctx, b.Env...); err != nil {
+func (b *bench) fill(ctx context.Context, broker *testbed.Broker, binary string, l load) error {
+	if err := broker.InitWith(ctx, binary, b.Env...); err != nil {
 		return err
 	}
 	js, err := observe.Connect(broker.URL())
@@ -54,7 +56,7 @@ type drainage struct {
 
 // drain times one worker from its start to the last event, and checks what it wrote.
 func (b *bench) drain(ctx context.Context, full backlog, s setup) (d drainage, err error) {
-	s.backlog = full.dir
+	s.backlog, s.binary = full.dir, full.binary
 	err = b.withSite(ctx, s, func(at *site) error {
 		began := time.Now()
 		worker, err := at.startWorker()
@@ -76,7 +78,7 @@ func (b *bench) drain(ctx context.Context, full backlog, s setup) (d drainage, e
 
 // drainRuns fills a broker with l and drains it once for each run.
 func (b *bench) drainRuns(ctx context.Context, l load, s setup) (runs drainages, err error) {
-	err = b.withBacklog(ctx, l, func(full backlog) error {
+	err = b.withBacklog(ctx, l, "", func(full backlog) error {
 		for range b.Runs {
 			d, err := b.drain(ctx, full, s)
 			if err != nil {

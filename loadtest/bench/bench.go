@@ -5,7 +5,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -29,7 +28,7 @@ type Options struct {
 	// Scale multiplies the size of every load.
 	Scale    float64
 	Baseline bool
-	// Against, when set, is another worker that takes turns in the drain scenario:
+	// Against, when set, is another worker that takes turns at draining and at the commands:
 	// the path of a program, or else a commit of this clone.
 	Against string
 	// ProfileDir, when set, receives a CPU profile of each worker.
@@ -47,6 +46,9 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{"drain", (*bench).drainScenario},
+	{"publish", (*bench).publishScenario},
+	{"import", (*bench).importScenario},
+	{"announce", (*bench).announceScenario},
 	{"memory", (*bench).memoryScenario},
 	{"delay", (*bench).delayScenario},
 	{"scale-out", (*bench).scaleOutScenario},
@@ -124,14 +126,14 @@ func (o Options) validate() error {
 		if !slices.Contains(Scenarios(), name) {
 			return fmt.Errorf("unknown scenario %q; choose from %v", name, Scenarios())
 		}
+		if inTurns := []string{"drain", "publish", "import", "announce"}; o.Against != "" && !slices.Contains(inTurns, name) {
+			return fmt.Errorf("only the scenarios %v can be run --against another program", inTurns)
+		}
 	}
 	for _, name := range o.Workloads {
 		if !slices.Contains(Workloads(), name) {
 			return fmt.Errorf("unknown workload %q; choose from %v", name, Workloads())
 		}
-	}
-	if o.Against != "" && !slices.Equal(o.Scenarios, []string{"drain"}) {
-		return errors.New("only the drain scenario can be run --against another worker")
 	}
 	if o.Runs < 1 || o.Scale <= 0 {
 		return fmt.Errorf("runs (%d) and scale (%g) must be above zero", o.Runs, o.Scale)

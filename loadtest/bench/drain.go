@@ -35,19 +35,30 @@ func (b *bench) drainScenario(ctx context.Context) error {
 		if !slices.Contains(b.Workloads, w.name) {
 			continue
 		}
-		err := b.withBacklog(ctx, w.load(b), func(full backlog) error {
-			for _, backend := range b.Backends {
-				if err := b.compare(ctx, full, setup{name: w.name, backend: backend}); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if err != nil {
+		if err := b.drainWorkload(ctx, w); err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
 	}
 	return nil
+}
+
+// drainWorkload gives each worker a backlog of its own, since a release refuses a later one's streams.
+func (b *bench) drainWorkload(ctx context.Context, w workload) error {
+	l := w.load(b)
+	return b.withBacklog(ctx, l, "", func(full backlog) error {
+		onEachBackend := func(others backlog) error {
+			for _, backend := range b.Backends {
+				if err := b.compare(ctx, full, others, setup{name: w.name, backend: backend}); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		if b.other == "" {
+			return onEachBackend(backlog{})
+		}
+		return b.withBacklog(ctx, l, b.other, onEachBackend)
+	})
 }
 
 // rival does some or all of a worker's job at a site, in this process.
@@ -57,10 +68,8 @@ type rival struct {
 	runs  timings
 }
 
-// compare has the worker and its rivals take turns, each at a new site, so that
-// a machine whose speed drifts affects them alike. The order is random, since a run is
-// faster after one that has just freed memory.
-func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
+// compare has the worker and its rivals take turns, each at a new site.
+func (b *bench) compare(ctx context.Context, full, others backlog, s setup) error {
 	b.heading(s, full.about)
 	read := &rival{label: "limit (a): read", run: readAndDiscard}
 	write := &rival{label: "limit (b): write", run: writeFromMemory}
@@ -70,7 +79,7 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 	}
 
 	s.backlog = full.dir
-	turnOf := func(s setup, runs *drainages) func() error {
+	turnOf := func(full backlog, s setup, runs *drainages) func() error {
 		return func() error {
 			d, err := b.drain(ctx, full, s)
 			*runs = append(*runs, d)
@@ -78,21 +87,17 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 		}
 	}
 	var worker, other drainages
-	turns := []func() error{turnOf(s, &worker)}
+	turns := []func() error{turnOf(full, s, &worker)}
 	if b.other != "" {
 		withOther := s
-		withOther.name, withOther.binary = s.name+"-other", b.other
-		turns = append(turns, turnOf(withOther, &other))
+		withOther.name += "-other"
+		turns = append(turns, turnOf(others, withOther, &other))
 	}
 	for _, r := range rivals {
 		turns = append(turns, func() error { return b.timeRival(ctx, r, s, full.load) })
 	}
-	for range b.Runs {
-		for _, i := range rand.Perm(len(turns)) {
-			if err := turns[i](); err != nil {
-				return err
-			}
-		}
+	if err := b.inTurns(turns...); err != nil {
+		return err
 	}
 
 	for _, r := range rivals {
@@ -106,6 +111,19 @@ func (b *bench) compare(ctx context.Context, full backlog, s setup) error {
 		b.speed("other worker", other.elapsed(), full.load)
 		b.figure("other worker's usage", other.usage())
 		b.figure("worker against other", elapsed.against(other.elapsed()))
+	}
+	return nil
+}
+
+// inTurns makes each measurement once for each run, so that a machine whose speed drifts affects
+// them alike. The order is random, since a run is faster after one that has just freed memory.
+func (b *bench) inTurns(turns ...func() error) error {
+	for range b.Runs {
+		for _, i := range rand.Perm(len(turns)) {
+			if err := turns[i](); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

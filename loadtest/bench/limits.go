@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
+	"github.com/sinkworker/sinkworker/loadtest/check"
 	"github.com/sinkworker/sinkworker/loadtest/observe"
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
@@ -67,16 +68,10 @@ func consumeAll(ctx context.Context, js jetstream.JetStream, config jetstream.Co
 func writeFromMemory(ctx context.Context, at *site, l load) (time.Duration, error) {
 	all := make([]files, len(l.Partitions))
 	for i, p := range l.Partitions {
-		digest, size := p.Report.Digest()
-		metadata, err := json.Marshal(wire.Metadata{
-			ID: p.Attempt.ID, ExtractedAt: time.Now().UTC().Format(time.RFC3339),
-			SchemaVersion: wire.SchemaVersion, APIVersion: wire.APIVersion, QueryHash: wire.QueryHash,
-			Totals: wire.Totals{RecordCount: p.Report.Rows, PayloadBytes: size, PayloadSHA256: digest},
-		})
-		if err != nil {
+		var err error
+		if all[i], err = filesOf(p); err != nil {
 			return 0, err
 		}
-		all[i] = files{folder: p.Attempt.ID.Path(), payload: p.Report.Payload(), metadata: metadata}
 	}
 
 	write := durableWriter(at.storage)
@@ -95,6 +90,16 @@ func writeFromMemory(ctx context.Context, at *site, l load) (time.Duration, erro
 		syscall.Sync()
 	}
 	return time.Since(began), err
+}
+
+func filesOf(p check.Partition) (files, error) {
+	digest, size := p.Report.Digest()
+	metadata, err := json.Marshal(wire.Metadata{
+		ID: p.Attempt.ID, ExtractedAt: time.Now().UTC().Format(time.RFC3339),
+		SchemaVersion: wire.SchemaVersion, APIVersion: wire.APIVersion, QueryHash: wire.QueryHash,
+		Totals: wire.Totals{RecordCount: p.Report.Rows, PayloadBytes: size, PayloadSHA256: digest},
+	})
+	return files{folder: p.Attempt.ID.Path(), payload: p.Report.Payload(), metadata: metadata}, err
 }
 
 func writeUnsynced(dir string, f files) error {

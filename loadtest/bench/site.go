@@ -81,7 +81,7 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	}
 	defer at.broker.Close()
 	if s.backlog == "" {
-		if err := at.broker.Init(ctx, at.env...); err != nil {
+		if err := at.broker.InitWith(ctx, s.binary, at.env...); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
+// AnyAttempt stands for the number of an attempt that a command has taken from the clock.
+const AnyAttempt = -1
+
 func (c *Checker) checkPartition(ctx context.Context, p Partition, result *Result) error {
 	id := p.Attempt.ID
 	files, err := takeSnapshot(ctx, c.store, id)
@@ -53,6 +56,9 @@ func (c *Checker) checkPartition(ctx context.Context, p Partition, result *Resul
 	}
 	for _, event := range c.finalized[id] {
 		want.ID = c.finalized[id][0].ID
+		if p.Attempt.Number == AnyAttempt {
+			want.Data.Attempt = c.finalized[id][0].Data.Attempt
+		}
 		if event != want || event.ID == "" {
 			result.note(EventsWrong, 1, fmt.Sprintf("got %+v, want %+v", event, want))
 		}

@@ -21,8 +21,11 @@ func StartSinkworker(c Command) (*Process, error) {
 }
 
 // Init runs `sinkworker init`, which creates the streams.
-func (b *Broker) Init(ctx context.Context, env ...string) error {
-	process, err := StartSinkworker(Command{Args: []string{"init"}, Env: slices.Concat(b.Env(WorkerUser), env)})
+func (b *Broker) Init(ctx context.Context, env ...string) error { return b.InitWith(ctx, "", env...) }
+
+// InitWith is Init by the program at a path.
+func (b *Broker) InitWith(ctx context.Context, program string, env ...string) error {
+	process, err := StartSinkworker(Command{Path: program, Args: []string{"init"}, Env: slices.Concat(b.Env(WorkerUser), env)})
 	if err != nil {
 		return err
 	}
