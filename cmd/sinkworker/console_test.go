@@ -61,7 +61,7 @@ func TestProgressShowsOnlyLongWorkOnATerminal(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var stderr strings.Builder
-				p := (&console{stderr: &stderr, watched: test.watched}).countItems("verifying", 10)
+				p := (&console{stderr: &stderr, watched: test.watched}).count("verifying", 10)
 				p.done.Add(4)
 				time.Sleep(test.takes) // The clock is synctest's.
 				p.stop()

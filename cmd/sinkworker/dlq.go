@@ -69,11 +69,10 @@ func (a *app) changeLetters(cmd *cobra.Command, verb string, work func(context.C
 			choice.named, err = choice.namedSequences(cmd.Flags().Args(), verb)
 			return err
 		},
-		open: a.openLetters,
-		work: func(ctx context.Context, letters ops.DeadLetters, sel partition.Selection) (err error) {
-			if choice.filter.Selection, err = a.latestOfLetters(ctx, letters, sel); err != nil {
-				return err
-			}
+		open:   a.openLetters,
+		latest: a.latestOfLetters,
+		work: func(ctx context.Context, letters ops.DeadLetters, sel partition.Selection) error {
+			choice.filter.Selection = sel
 			return work(ctx, letters, choice)
 		},
 	}.command(a, cmd)

@@ -29,17 +29,16 @@ func (a *app) dlqLsCommand() *cobra.Command {
 	addLetterFlags(cmd, &opts.filter)
 	cmd.Flags().BoolVarP(&opts.long, "long", "l", false, "add the cause and the remedy")
 	return runner[ops.DeadLetters]{
-		open: a.openLetters,
+		open:   a.openLetters,
+		latest: a.latestOfLetters,
 		work: func(ctx context.Context, letters ops.DeadLetters, sel partition.Selection) error {
 			return a.listLetters(ctx, letters, sel, opts)
 		},
 	}.command(a, cmd)
 }
 
-func (a *app) listLetters(ctx context.Context, letters ops.DeadLetters, sel partition.Selection, opts dlqLsOptions) (err error) {
-	if opts.filter.Selection, err = a.latestOfLetters(ctx, letters, sel); err != nil {
-		return err
-	}
+func (a *app) listLetters(ctx context.Context, letters ops.DeadLetters, sel partition.Selection, opts dlqLsOptions) error {
+	opts.filter.Selection = sel
 	const format = "%-16v  %-20s  %-17s  %9s  %s"
 	heading := fmt.Sprintf(format, "SEQUENCE", "RECEIVED", "REASON", "SIZE", "SUBJECT")
 	listed, err := printRows(a, table{activity: "listing", heading: heading}, letters.List(ctx, opts.filter), func(summary events.LetterSummary) row {

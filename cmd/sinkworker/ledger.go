@@ -93,17 +93,13 @@ func (a *app) ledgerLsCommand() *cobra.Command {
 		Long:    "Print the selected entries in the order in which they were recorded. It reads the\nwhole chain, and does not check it.",
 		Example: "  sinkworker ledger ls --customer-id 1234567890 --json",
 	}
-	return runner[*sink.Site]{open: a.openToRead, work: a.ledgerLs}.command(a, cmd)
+	return runner[*sink.Site]{open: a.openToRead, latest: a.resolveLatest, work: a.ledgerLs}.command(a, cmd)
 }
 
-func (a *app) ledgerLs(ctx context.Context, s *sink.Site, asked partition.Selection) error {
-	sel, err := a.resolveLatest(ctx, s, asked)
-	if err != nil {
-		return err
-	}
+func (a *app) ledgerLs(ctx context.Context, s *sink.Site, sel partition.Selection) error {
 	const format = "%-20s  %-9s  %10v  %9s  %s"
 	heading := fmt.Sprintf(format, "TIME", "ACTION", "ROWS", "SIZE", "PATH")
-	_, err = printRows(a, table{activity: "listing", heading: heading}, audit.Entries(ctx, s, sel), func(e ledger.Entry) row {
+	_, err := printRows(a, table{activity: "listing", heading: heading}, audit.Entries(ctx, s, sel), func(e ledger.Entry) row {
 		line := fmt.Sprintf(format, timestamp(e.Time), e.Action, e.RecordCount, compactSize(e.PayloadBytes), e.Path())
 		if e.Action == ledger.Deleted {
 			line += fmt.Sprintf("  by %s: %s", e.By, e.Reason)

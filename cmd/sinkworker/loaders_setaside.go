@@ -12,6 +12,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/ops"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/query"
 )
 
 func nameAndPrefix(cmd *cobra.Command, args []string) error {
@@ -41,7 +42,7 @@ func (a *app) openForLatest(ctx context.Context, sel partition.Selection) (parti
 	if err != nil {
 		return sel, err
 	}
-	return a.resolveLatest(ctx, system.Sink, sel)
+	return a.resolveLatestBy(ctx, query.System.LatestOnRecord, system.Sink, sel)
 }
 
 func (a *app) loadersShowCommand() *cobra.Command {
@@ -88,7 +89,7 @@ partition is dropped. One that cannot be made stays, and makes the exit status 1
 }
 
 func (a *app) retryLoader(ctx context.Context, system ops.System, sel partition.Selection, to loaders.Recipient) error {
-	sel, err := a.resolveLatest(ctx, system.Sink, sel)
+	sel, err := a.resolveLatestBy(ctx, query.System.LatestOnRecord, system.Sink, sel)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,8 @@ func (a *app) lsCommand() *cobra.Command {
 			}
 			return nil
 		},
-		open: a.openToRead,
+		open:   a.openToRead,
+		latest: a.resolveLatest,
 		work: func(ctx context.Context, s *sink.Site, sel partition.Selection) error {
 			return a.ls(ctx, s, sel, opts)
 		},
@@ -48,11 +49,7 @@ first staged after SINK_CHECKPOINT_INTERVAL.`,
 	return cmd
 }
 
-func (a *app) ls(ctx context.Context, s *sink.Site, sel partition.Selection, opts lsOptions) error {
-	sel, err := a.resolveLatest(ctx, s, sel)
-	if err != nil {
-		return err
-	}
+func (a *app) ls(ctx context.Context, s *sink.Site, sel partition.Selection, opts lsOptions) (err error) {
 	var listed int
 	switch {
 	case opts.incomplete:

@@ -44,10 +44,6 @@ func (p *progress) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (c *console) countItems(activity string, total int64) *progress {
-	return c.count(activity, total)
-}
-
 func (c *console) countBytes(activity string, total int64) *progress {
 	return c.count(activity, total, progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true))
 }

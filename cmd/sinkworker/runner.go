@@ -20,7 +20,9 @@ type runner[S any] struct {
 	// check, if set, refuses a command line before anything is opened.
 	check func(partition.Selection) error
 	open  func(context.Context) (S, error)
-	work  func(context.Context, S, partition.Selection) error
+	// latest, if set, finds the run that --run-id latest stands for, before the work begins.
+	latest func(context.Context, S, partition.Selection) (partition.Selection, error)
+	work   func(context.Context, S, partition.Selection) error
 }
 
 // command gives cmd the selecting flags, --json and its action. Unless cmd says otherwise, its
@@ -42,6 +44,9 @@ func (r runner[S]) command(a *app, cmd *cobra.Command) *cobra.Command {
 			return err
 		}
 		opened, err := r.open(ctx)
+		if err == nil && r.latest != nil {
+			sel, err = r.latest(ctx, opened, sel)
+		}
 		if err != nil {
 			return err
 		}
@@ -92,7 +97,7 @@ func printRows[R any](a *app, t table, results iter.Seq2[R, error], show func(R)
 	if !a.mustFinish {
 		total = unlessPiped(total)
 	}
-	count := a.out.countItems(t.activity, total)
+	count := a.out.count(t.activity, total)
 	defer count.stop()
 	for result, err := range results {
 		if err != nil {

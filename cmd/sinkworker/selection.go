@@ -80,6 +80,13 @@ func errWhoseHyphens(id string) error {
 // resolveLatest finds the run that --run-id latest stands for. It asks the broker too, if one
 // answers and s is its workers' store, so that every command finds the same.
 func (a *app) resolveLatest(ctx context.Context, s *sink.Site, sel partition.Selection) (partition.Selection, error) {
+	return a.resolveLatestBy(ctx, query.System.Latest, s, sel)
+}
+
+// latestRule is query.System.Latest or, for a command that does not walk the store, LatestOnRecord.
+type latestRule func(query.System, context.Context, partition.Selection) (partition.Selection, error)
+
+func (a *app) resolveLatestBy(ctx context.Context, find latestRule, s *sink.Site, sel partition.Selection) (partition.Selection, error) {
 	if !sel.WantsLatest() {
 		return sel, nil
 	}
@@ -91,7 +98,7 @@ func (a *app) resolveLatest(ctx context.Context, s *sink.Site, sel partition.Sel
 			system.Broker = b
 		}
 	}
-	resolved, err := system.Latest(ctx, sel)
+	resolved, err := find(system, ctx, sel)
 	a.noteLatest(sel, resolved)
 	return resolved, err
 }

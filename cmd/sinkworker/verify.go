@@ -37,19 +37,16 @@ partition that the ledger lacks is unrecorded; neither is damage.`,
 		return nil
 	})
 	return runner[*sink.Site]{
-		job:  true,
-		open: a.openToRead,
+		job:    true,
+		open:   a.openToRead,
+		latest: a.resolveLatest,
 		work: func(ctx context.Context, s *sink.Site, sel partition.Selection) error {
 			return a.verify(ctx, s, sel, head)
 		},
 	}.command(a, cmd)
 }
 
-func (a *app) verify(ctx context.Context, s *sink.Site, asked partition.Selection, head string) error {
-	sel, err := a.resolveLatest(ctx, s, asked)
-	if err != nil {
-		return err
-	}
+func (a *app) verify(ctx context.Context, s *sink.Site, sel partition.Selection, head string) error {
 	tally := map[audit.Soundness]int{}
 	unrecorded := 0
 	verified, err := printRows(a, table{activity: "verifying"}, audit.Verify(ctx, s, audit.Request{Selection: sel, Head: head}), func(f audit.Finding) row {

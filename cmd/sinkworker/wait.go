@@ -89,7 +89,7 @@ func (a *app) wait(ctx context.Context, system query.System, req query.WaitReque
 			if req.Selection.WantsLatest() {
 				a.noteLatest(req.Selection, req.Selection.InRun(w.Run))
 			}
-			finalized = a.out.countItems("finalized", int64(w.Expected))
+			finalized = a.out.count("finalized", int64(w.Expected))
 		}
 		finalized.done.Store(int64(w.Finalized))
 		for _, u := range w.Unchecked {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/query"
 )
 
 type watchOptions struct {
@@ -120,7 +121,7 @@ func (a *app) resolveLatestToWatch(ctx context.Context, sel partition.Selection)
 	if err != nil {
 		return sel, err
 	}
-	sel, err = a.resolveLatest(ctx, s, sel)
+	sel, err = a.resolveLatestBy(ctx, query.System.LatestOnRecord, s, sel)
 	if err == nil && sel.WantsLatest() {
 		err = errNoMatch(s)
 	}

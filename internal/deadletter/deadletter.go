@@ -13,6 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/retry"
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -29,23 +30,21 @@ type Letters struct {
 	broker *broker.Broker
 	stream stream
 	files  files
-	puts   chan struct{}
+	puts   sched.Limiter
 }
 
 // New returns the dead letters of a broker and of its workers' store.
 // With a nil store they are only those in RAW_DLQ, and none may be put.
 func New(b *broker.Broker, s store.Store) *Letters {
-	return &Letters{broker: b, stream: stream{chunks{b}}, files: files{s}, puts: make(chan struct{}, concurrentPuts)}
+	return &Letters{broker: b, stream: stream{chunks{b}}, files: files{s}, puts: sched.NewLimiter(sched.System{}, concurrentPuts)}
 }
 
 // PutDeadLetter returns nil once the letter is durable. It may be repeated.
 func (l *Letters) PutDeadLetter(ctx context.Context, letter events.DeadLetter) error {
-	select {
-	case l.puts <- struct{}{}:
-		defer func() { <-l.puts }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := l.puts.Acquire(ctx); err != nil {
+		return err
 	}
+	defer l.puts.Release()
 	if err := l.stream.put(ctx, letter); !errors.Is(err, broker.ErrNoRoom) {
 		return err
 	}

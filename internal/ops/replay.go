@@ -128,21 +128,16 @@ func (d DeadLetters) Replay(ctx context.Context, plan ReplayPlan) iter.Seq2[Repl
 	if err := d.system.Broker.CheckMayChange(ctx); err != nil {
 		return iterate.Failure[Replayed](err)
 	}
-	return func(yield func(Replayed, error) bool) {
-		for _, planned := range plan.letters {
-			if err := ctx.Err(); err != nil {
-				yield(Replayed{}, err)
-				return
-			}
-			replayed, err := d.replayOne(context.WithoutCancel(ctx), planned)
-			if errors.Is(err, deadletter.ErrBroken) {
-				continue
-			}
-			if !yield(replayed, err) || err != nil {
-				return
-			}
+	return iterate.Flatten(iterate.OneByOne(iterate.Each(plan.letters), func(planned events.LetterSummary) ([]Replayed, error) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
 		}
-	}
+		replayed, err := d.replayOne(context.WithoutCancel(ctx), planned)
+		if errors.Is(err, deadletter.ErrBroken) {
+			return nil, nil
+		}
+		return []Replayed{replayed}, err
+	}))
 }
 
 func (d DeadLetters) replayOne(ctx context.Context, planned events.LetterSummary) (Replayed, error) {

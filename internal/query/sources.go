@@ -173,12 +173,7 @@ func (src sources) settled(ctx context.Context, sel partition.Selection) iter.Se
 			yield(ledger.Entry{}, err)
 			return
 		}
-		for e, err := range src.entries(ctx, sel) {
-			if !yield(e, err) || err != nil {
-				return
-			}
-		}
-		iterate.Each(recent)(yield)
+		iterate.Concat(src.entries(ctx, sel), iterate.Each(recent))(yield)
 	}
 }
 
