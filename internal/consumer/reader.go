@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/consumer/dispatch"
 	"github.com/sinkworker/sinkworker/internal/events"
@@ -133,6 +134,11 @@ func (r reader) deliver(ctx context.Context, feed Feed) error {
 		if len(batch) > 0 {
 			r.evidence.witness(batch[len(batch)-1].Mark())
 		}
+		// A deletion sends each shard an abort, which stands for all of its partitions there. So the
+		// sink must hear of it before it opens a partition for any later message.
+		if slices.ContainsFunc(batch, mayTellOfDeletion) {
+			r.env.sink.NoteDeletion()
+		}
 		position := feed.Position()
 		if witnessed, _ := r.evidence.marks(); position > witnessed.Sequence {
 			// A heartbeat has moved the position, and has no timestamp, so ask the broker for one.
@@ -151,4 +157,8 @@ func (r reader) deliver(ctx context.Context, feed Feed) error {
 		}
 		clear(batch)
 	}
+}
+
+func mayTellOfDeletion(msg events.Message) bool {
+	return msg.Kind == events.Abort && msg.Parsed.Attempt == events.MaxNumber
 }

@@ -226,7 +226,7 @@ func (s System) removeFiles(ctx context.Context, id partition.ID) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.Sink.RemoveDeleted(ctx, id)
+	err = s.Sink.RemoveDeleted(ctx, id)
 	return err
 }
 

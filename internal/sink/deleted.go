@@ -3,8 +3,10 @@ package sink
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink/spool"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -18,47 +20,85 @@ func (s *RawSink) IsDeleted(ctx context.Context, id partition.ID) (bool, error) 
 }
 
 // RemoveDeleted removes the files and the staged rows of a partition that has a deletion's
-// ending, and returns how many files that was. It refuses any other.
-func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) (int, error) {
+// ending. It refuses any other.
+func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) error {
 	st, err := s.findStaging(ctx, id)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if !st.ended.Deleted {
-		return 0, errors.New("the partition has not been deleted")
+		return errors.New("the partition has not been deleted")
 	}
 	// Staged rows go first, since a worker may have no right to delete the rest.
-	staged := st.names()
-	if err := s.deleteForGood(ctx, stagingDir(id), staged); err != nil {
-		return 0, err
+	if err := s.deleteForGood(ctx, st.names(), stagingDir(id)); err != nil {
+		return err
 	}
-	stored, err := store.ListAll(ctx, s.store, id.Path())
+	folder, err := s.listFolder(ctx, id)
 	if err != nil {
-		return 0, err
+		return err
+	}
+	return s.RemoveFolders(ctx, folder)
+}
+
+// RemoveFolders removes the folders of many partitions at the price of one, given their files.
+// The caller must have written their deletions' endings.
+func (s *RawSink) RemoveFolders(ctx context.Context, folders ...Folder) error {
+	var dirs, metadata, rest []string
+	for _, folder := range folders {
+		dirs = append(dirs, folder.Path)
+		for _, file := range folder.Files {
+			if name := folder.Path + "/" + file.Name; file.Name == partition.MetadataFile {
+				metadata = append(metadata, name)
+			} else {
+				rest = append(rest, name)
+			}
+		}
+		if len(folder.Files) == 0 { // An earlier try may have died before the folder itself went.
+			rest = append(rest, folder.Path+"/"+partition.PayloadFile)
+		}
 	}
 	// The metadata goes first, and for good: a store may delete names in any order, a crash may
 	// bring any back, and no reader may find a finalized partition without its payload.
-	var metadata, rest []string
-	for _, file := range stored {
-		if file.Name == id.Path()+"/"+partition.MetadataFile {
-			metadata = append(metadata, file.Name)
-		} else {
-			rest = append(rest, file.Name)
-		}
+	if err := s.deleteForGood(ctx, metadata, dirs...); err != nil {
+		return err
 	}
-	if err := s.deleteForGood(ctx, id.Path(), metadata); err != nil {
-		return 0, err
-	}
-	return len(staged) + len(stored), s.deleteForGood(ctx, id.Path(), rest)
+	return s.deleteForGood(ctx, rest, dirs...)
 }
 
-// deleteForGood deletes files of dir so that no crash brings them back, nor any that an earlier
+// deleteForGood deletes files of dirs so that no crash brings them back, nor any that an earlier
 // try has deleted.
-func (s *RawSink) deleteForGood(ctx context.Context, dir string, names []string) error {
+func (s *RawSink) deleteForGood(ctx context.Context, names []string, dirs ...string) error {
 	if err := s.store.Delete(ctx, names...); err != nil {
 		return err
 	}
-	return s.store.Sync(ctx, dir)
+	return s.store.Sync(ctx, dirs...)
+}
+
+// WithStaging returns the partitions that have any file in staging, or whose folder there cannot be listed.
+func (s *RawSink) WithStaging(ctx context.Context, sel partition.Selector) (ids []partition.ID, err error) {
+	for st, err := range s.stagings(ctx, sel) {
+		if err != nil && !errors.Is(err, ErrUnreadable) {
+			return nil, err
+		}
+		ids = append(ids, st.id)
+	}
+	return ids, nil
+}
+
+func labelOf(id partition.ID) spool.Label { return spool.Label(hashOf(id)) }
+
+// EraseScratch removes what dead and frozen workers have left of partitions in the scratch that
+// this process shares with them, and the half-written files that are older than a time. A writer
+// that still needs one only does its work again.
+func (s *RawSink) EraseScratch(ctx context.Context, ids []partition.ID, before time.Time) error {
+	labels := map[spool.Label]bool{}
+	for _, id := range ids {
+		labels[labelOf(id)] = true
+	}
+	if err := errors.Join(s.volume.Erase(labels), s.sweepTemp(ctx, before)); err != nil {
+		return err
+	}
+	return s.store.Sync(ctx, store.TempDir)
 }
 
 // DoubtWhen gives the writer a way to ask whether its caller has been out of touch for so
@@ -82,7 +122,7 @@ func (w *PartitionWriter) refuseIfDeleted(ctx context.Context, doubt bool) error
 
 // removeLeftovers removes what a late writer added to a deleted partition, if it may.
 func (s *RawSink) removeLeftovers(ctx context.Context, id partition.ID) {
-	if _, err := s.RemoveDeleted(ctx, id); err != nil && ctx.Err() == nil {
+	if err := s.RemoveDeleted(ctx, id); err != nil && ctx.Err() == nil {
 		s.warnings.warn(id.Path(), "could not remove the files of a deleted partition; run sinkworker delete on it again", "partition", id, "error", err)
 	}
 }

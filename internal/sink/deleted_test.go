@@ -27,8 +27,7 @@ func oneRow(t *testing.T, s *sink.RawSink) *sink.PartitionWriter {
 
 func deleteIt(t *testing.T, s *sink.RawSink) {
 	rig.Check(t, s.Endings().Delete(t.Context(), sinktest.ID))
-	_, err := s.RemoveDeleted(t.Context(), sinktest.ID)
-	rig.Check(t, err)
+	rig.Check(t, s.RemoveDeleted(t.Context(), sinktest.ID))
 }
 
 func wantOnlyTheEnding(t *testing.T, files store.Store) {
@@ -74,7 +73,7 @@ func TestNothingUndoesADeletion(t *testing.T) {
 	s := sink.New(files, sink.Options{Volume: memory.NewVolume()})
 	open := oneRow(t, s)
 	rig.Check(t, open.Checkpoint(ctx, 1, nil))
-	if _, err := s.RemoveDeleted(ctx, sinktest.ID); err == nil {
+	if err := s.RemoveDeleted(ctx, sinktest.ID); err == nil {
 		t.Fatal("a partition without the ending was removed")
 	}
 	deleteIt(t, s)

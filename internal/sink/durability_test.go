@@ -99,7 +99,7 @@ func TestAPowerCutDuringADeletionLeavesNoMetadataWithoutItsPayloadAndOneAfterItL
 			rig.Check(t, errors.Join(err, sinkOn(disk).Endings().Delete(t.Context(), sinktest.ID)))
 
 			left := calls
-			_, err = sinkOn(sinktest.Intercept(disk, func(call sinktest.Call) error {
+			err = sinkOn(sinktest.Intercept(disk, func(call sinktest.Call) error {
 				if left--; left < 0 {
 					return sinktest.ErrDied
 				}

@@ -28,7 +28,7 @@ type rowIndex struct {
 const rowHashSize = 8
 
 func (s *RawSink) newRowIndex(source rowSource) *rowIndex {
-	return &rowIndex{source: source, hashes: s.scratch.New()}
+	return &rowIndex{source: source, hashes: s.scratch.New(0)}
 }
 
 func (x *rowIndex) rows() int64 { return x.hashes.Size() / rowHashSize }

@@ -51,7 +51,7 @@ func (s *RawSink) writeSegment(ctx context.Context, id partition.ID, seg segment
 		_, err := frame.Write(append(header, '\n'))
 		return err
 	}
-	return store.IgnoreExists(s.createFrom(ctx, stagingDir(id)+"/"+seg.name(), s.scratch.New(), func(file io.Writer) error {
+	return store.IgnoreExists(s.createFrom(ctx, stagingDir(id)+"/"+seg.name(), s.scratch.New(labelOf(id)), func(file io.Writer) error {
 		if err := s.encode(ctx, codec.Zstd, file, writeHeader); err != nil {
 			return err
 		}

@@ -89,6 +89,8 @@ type RawSink struct {
 	streams  sched.Limiter
 	warnings warnings
 	traced   tracedSet
+	// deletions counts the calls of NoteDeletion.
+	deletions atomic.Uint64
 	// ignoresCase is what Prepare found out about the store's names.
 	ignoresCase atomic.Bool
 }

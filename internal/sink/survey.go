@@ -18,11 +18,15 @@ import (
 // cannot lose one.
 type tracedSet [1 << 14]atomic.Uint64
 
-// bit ignores case, as the store may.
-func (s *tracedSet) bit(id partition.ID) (word *atomic.Uint64, mask uint64) {
+// hashOf ignores case, as the store may.
+func hashOf(id partition.ID) uint64 {
 	hash := fnv.New64a()
 	hash.Write([]byte(strings.ToLower(id.FlatPath())))
-	sum := hash.Sum64()
+	return hash.Sum64()
+}
+
+func (s *tracedSet) bit(id partition.ID) (word *atomic.Uint64, mask uint64) {
+	sum := hashOf(id)
 	return &s[sum/64%uint64(len(s))], 1 << (sum % 64)
 }
 
@@ -54,6 +58,8 @@ type Survey struct {
 
 	mu   sync.Mutex
 	runs map[partition.RunID]*runSurvey
+	// deletions is how many the sink had been told of when runs was last empty.
+	deletions uint64
 }
 
 // runSurvey is one look at a run's endings.
@@ -61,6 +67,8 @@ type runSurvey struct {
 	// turn admits one goroutine at a time, and guards the rest.
 	turn          sched.Limiter
 	tried, failed bool
+	// hasLists means that many of the run's partitions are deleted, and the survey has not read which.
+	hasLists bool
 }
 
 // Survey lists all of staging. The endings of a run are listed when it is first asked about.
@@ -76,6 +84,10 @@ func (s *RawSink) Survey(ctx context.Context) (*Survey, error) {
 // Distrust keeps every survey from vouching for a partition that someone else may stage or delete.
 func (s *RawSink) Distrust(id partition.ID) { s.traced.add(id) }
 
+// NoteDeletion has every survey look at each run's endings again, before it next vouches for a
+// partition of that run.
+func (s *RawSink) NoteDeletion() { s.deletions.Add(1) }
+
 // VouchesFor reports whether the partition is known to have neither staging nor an ending.
 func (v *Survey) VouchesFor(ctx context.Context, id partition.ID) bool {
 	run := v.run(id.RunID)
@@ -84,12 +96,13 @@ func (v *Survey) VouchesFor(ctx context.Context, id partition.ID) bool {
 	}
 	defer run.turn.Release()
 	if !run.tried {
-		run.tried, run.failed = true, v.listEndings(ctx, id.RunID) != nil
+		run.tried = true
+		run.failed = v.listEndings(ctx, id.RunID, run) != nil
 		if run.failed {
 			v.forget(id.RunID) // Those who wait do without it, and the next to come tries again.
 		}
 	}
-	return !run.failed && !v.sink.traced.has(id)
+	return !run.failed && !run.hasLists && !v.sink.traced.has(id)
 }
 
 // WritePartition is that of RawSink, for a partition that the survey vouches for.
@@ -104,9 +117,11 @@ func (v *Survey) WritePartition(ctx context.Context, id partition.ID) (*Partitio
 	return w, nil
 }
 
-func (v *Survey) listEndings(ctx context.Context, run partition.RunID) error {
-	for e, err := range v.sink.endings.List(ctx, partition.Selector{partition.Run: string(run)}, endings.Abort, endings.Deletion) {
-		if err := v.sink.traced.addListed(e.ID, err); err != nil {
+func (v *Survey) listEndings(ctx context.Context, id partition.RunID, run *runSurvey) error {
+	for e, err := range v.sink.endings.Glance(ctx, partition.Selector{partition.Run: string(id)}, endings.Abort, endings.Deletion) {
+		if e.IsList() {
+			run.hasLists = true
+		} else if err := v.sink.traced.addListed(e.ID, err); err != nil {
 			return err
 		}
 	}
@@ -118,6 +133,10 @@ func (v *Survey) run(id partition.RunID) *runSurvey {
 	const mostRuns = 4096
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if deletions := v.sink.deletions.Load(); deletions != v.deletions {
+		v.deletions = deletions
+		clear(v.runs)
+	}
 	if v.runs[id] == nil {
 		if len(v.runs) == mostRuns {
 			clear(v.runs)

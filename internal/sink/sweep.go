@@ -91,7 +91,8 @@ func (s *RawSink) Sweep(ctx context.Context, since time.Time) (Swept, error) {
 	if err := s.sweepDeleted(ctx, since); err != nil {
 		return Swept{}, err
 	}
-	return swept, s.isolate(ctx, store.TempDir, s.sweepTemp(ctx))
+	const abandonedAfter = time.Hour
+	return swept, s.isolate(ctx, store.TempDir, s.sweepTemp(ctx, s.scheduler.Now().Add(-abandonedAfter)))
 }
 
 // sample is some of the partitions that it has been given, each with the same chance.
@@ -155,10 +156,9 @@ func (s *RawSink) sweepDeleted(ctx context.Context, since time.Time) error {
 	return nil
 }
 
-func (s *RawSink) sweepTemp(ctx context.Context) error {
-	const abandonedAfter = time.Hour
+func (s *RawSink) sweepTemp(ctx context.Context, before time.Time) error {
 	files, err := store.ListAll(ctx, s.store, store.TempDir)
-	files = slices.DeleteFunc(files, func(file File) bool { return s.scheduler.Now().Sub(file.Modified) < abandonedAfter })
+	files = slices.DeleteFunc(files, func(file File) bool { return file.Modified.After(before) })
 	for _, file := range files {
 		err = errors.Join(err, s.store.Delete(ctx, file.Name))
 	}

@@ -52,10 +52,11 @@ var newline = []byte{'\n'}
 
 // newRowSpool returns a spool for a partition's rows.
 func (s *RawSink) newRowSpool() *spool.Spool {
+	var id partition.ID
 	if s.compression.Compresses() {
-		return s.scratch.New()
+		return s.scratch.New(labelOf(id))
 	}
-	return s.scratch.NewPayload()
+	return s.scratch.NewPayload(labelOf(id))
 }
 
 // Attempt returns the attempt that the rows belong to.

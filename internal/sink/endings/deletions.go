@@ -16,32 +16,74 @@ import (
 // This file keeps two short lists of the deletions that still call for work, so that no one has
 // to search all runs for them.
 
-// deletingRoot has an empty file for each partition whose deletion is under way.
-const deletingRoot = store.PrivateDir + "/deleting/v1/"
+const (
+	// notesRoot has a note for each batch of deletions that is under way, with a line for each partition.
+	notesRoot = deletingRoot + "/v2/"
+	// oldNotesRoot has an empty file for each partition that an earlier release had begun to delete.
+	oldNotesRoot = deletingRoot + "/v1/"
+	deletingRoot = store.PrivateDir + "/deleting"
+)
 
-// BeginDeletion notes that the partition is about to be deleted. It stops no writer.
-func (t *Tree) BeginDeletion(ctx context.Context, id partition.ID) error {
-	if err := id.Validate(); err != nil {
+// BeginDeletion notes that partitions are about to be deleted. It stops no writer.
+func (t *Tree) BeginDeletion(ctx context.Context, ids ...partition.ID) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	content, err := encodeLines(ids)
+	if err != nil {
 		return err
 	}
-	return store.CreateOnce(ctx, t.store, deletingRoot+id.FlatPath(), nil)
+	return store.CreateOnce(ctx, t.store, notesRoot+digest(content), content)
 }
 
-// EndDeletion notes that nothing is left to do of the partition's deletion.
-func (t *Tree) EndDeletion(ctx context.Context, id partition.ID) error {
-	return t.store.Delete(ctx, deletingRoot+id.FlatPath())
+// EndDeletion notes that nothing is left to do of the partitions' deletions, whoever began them.
+// After a crash or a race a deletion may seem unfinished again, and is only finished once more.
+func (t *Tree) EndDeletion(ctx context.Context, ids ...partition.ID) error {
+	ended := map[partition.ID]bool{}
+	for _, id := range ids {
+		ended[id] = true
+	}
+	return t.readNotes(ctx, func(name string, noted []partition.ID) error {
+		left := slices.DeleteFunc(slices.Clone(noted), func(id partition.ID) bool { return ended[id] })
+		if len(left) > 0 && len(left) == len(noted) {
+			return nil
+		}
+		if err := t.BeginDeletion(ctx, left...); err != nil {
+			return err
+		}
+		return t.store.Delete(ctx, name)
+	})
 }
 
-// Deleting returns the partitions whose deletion has begun and not ended.
-func (t *Tree) Deleting(ctx context.Context) ([]partition.ID, error) {
-	files, err := store.ListAll(ctx, t.store, strings.TrimSuffix(deletingRoot, "/"))
-	var ids []partition.ID
+// Deleting returns the partitions whose deletion has begun and not ended, some perhaps twice.
+func (t *Tree) Deleting(ctx context.Context) (ids []partition.ID, err error) {
+	err = t.readNotes(ctx, func(_ string, noted []partition.ID) error {
+		ids = append(ids, noted...)
+		return nil
+	})
+	return ids, err
+}
+
+// readNotes passes over a damaged line. The ledger and the files still show that deletion.
+func (t *Tree) readNotes(ctx context.Context, use func(name string, noted []partition.ID) error) error {
+	files, err := store.ListAll(ctx, t.store, deletingRoot)
+	if err != nil {
+		return err
+	}
 	for _, file := range files {
-		if id, ours := partition.ParseFlatPath(strings.TrimPrefix(file.Name, deletingRoot)); ours {
-			ids = append(ids, id)
+		var content []byte
+		if flat, isOld := strings.CutPrefix(file.Name, oldNotesRoot); isOld {
+			content = []byte(flat)
+		} else if !strings.HasPrefix(file.Name, notesRoot) {
+			continue
+		} else if content, err = store.ReadFile(ctx, t.store, file.Name); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		if err := use(file.Name, decodeLines(content, partition.Selector{})); err != nil {
+			return err
 		}
 	}
-	return ids, err
+	return nil
 }
 
 const (
@@ -71,9 +113,17 @@ func (t *Tree) Watched(ctx context.Context, since time.Time) iter.Seq2[Ending, e
 			return
 		}
 		for _, run := range runs {
-			for e, err := range t.List(ctx, partition.Selector{partition.Run: run}, Deletion) {
-				watched := !e.Time.Before(since) && t.isWatched(e.Time)
-				if (watched || err != nil) && !yield(e, err) {
+			sel := partition.Selector{partition.Run: run}
+			watched := func(yield func(Ending, error) bool) {
+				for e, err := range t.Glance(ctx, sel, Deletion) {
+					pruned := e.IsList() && e.list.suffix == prunedSuffix
+					if (err != nil || !pruned && !e.Time.Before(since) && t.isWatched(e.Time)) && !yield(e, err) {
+						return
+					}
+				}
+			}
+			for e, err := range t.readLists(ctx, sel, watched) {
+				if !yield(e, err) {
 					return
 				}
 			}

@@ -1,6 +1,6 @@
 // Package endings keeps what says that a partition's messages, up to some position, count for
-// nothing: aborts, discards and deletions. Each is an empty file that is written once and never
-// removed. They are filed by run, so that no work on one run pays for the history of the others.
+// nothing: aborts, discards and deletions. Each is an empty file, or a line in a list of deletions,
+// that is written once and never removed. They are filed by run, so that no work on one run pays for the history of the others.
 package endings
 
 import (
@@ -45,7 +45,12 @@ type Ending struct {
 
 	// file is where it was found.
 	file string
+	// list is set if it stands for a whole list of deletions. Its ID then has only the run.
+	list *list
 }
+
+// IsList reports whether it stands for a list of deletions that has not been read.
+func (e Ending) IsList() bool { return e.list != nil }
 
 // Root holds the endings, as <kind>s/<run>/<source>.<customer>/<query>.<date>/<position>[_<time>].<kind>.
 // The time, in Unix nanoseconds, is there only if the ending is older than its file.
@@ -86,8 +91,12 @@ type layout struct {
 }
 
 func (k Kind) layout() layout {
+	dir := k.folder
+	if k == Deletion { // Its lists lie directly in the run's folder.
+		dir = func(sel partition.Selector) string { return path.Join(k.root(), sel[partition.Run]) }
+	}
 	return layout{
-		root: k.root(), dir: k.folder, depth: 3, ending: k.parse,
+		root: k.root(), dir: dir, depth: 3, ending: k.parse,
 		id: func(levels []string) (partition.ID, bool) {
 			return partition.ParseFlatPath(levels[1] + "/" + levels[2] + "." + levels[0])
 		},

@@ -39,11 +39,6 @@ func (t *Tree) Discard(ctx context.Context, id partition.ID, position uint64) er
 	return t.add(ctx, Ending{ID: id, Kind: Discard, Position: position})
 }
 
-// Delete keeps every later writer from the partition, for good. It removes no file.
-func (t *Tree) Delete(ctx context.Context, id partition.ID) error {
-	return t.add(ctx, Ending{ID: id, Kind: Deletion, Position: lastPosition})
-}
-
 func (t *Tree) add(ctx context.Context, e Ending) error {
 	if err := e.ID.Validate(); err != nil {
 		return err
@@ -59,6 +54,11 @@ func (t *Tree) add(ctx context.Context, e Ending) error {
 // sel names it, and otherwise all. The caller may go on past store.ErrUnreadable, which comes with
 // the ID of the partition whose folder it is about, if any.
 func (t *Tree) List(ctx context.Context, sel partition.Selector, kinds ...Kind) iter.Seq2[Ending, error] {
+	return t.readLists(ctx, sel, t.Glance(ctx, sel, kinds...))
+}
+
+// Glance is List without reading any list of deletions. It yields one Ending for each that may matter.
+func (t *Tree) Glance(ctx context.Context, sel partition.Selector, kinds ...Kind) iter.Seq2[Ending, error] {
 	kinds = orAll(kinds)
 	// An ending is copied before it leaves its old place, so this order cannot miss it.
 	listings := []iter.Seq2[Ending, error]{t.listOld(ctx, sel, kinds)}
@@ -89,6 +89,12 @@ func endsListing(err error) bool { return err != nil && !errors.Is(err, store.Er
 func (t *Tree) listIn(ctx context.Context, l layout, sel partition.Selector) iter.Seq2[Ending, error] {
 	return func(yield func(Ending, error) bool) {
 		for file, err := range t.store.List(ctx, l.dir(sel)) {
+			if e, isList := parseList(file); isList && err == nil {
+				if e.list.mayHold(sel) && !yield(e, nil) {
+					return
+				}
+				continue
+			}
 			levels := strings.Split(strings.TrimPrefix(file.Name, l.root+"/"), "/")
 			if len(levels) < l.depth || endsListing(err) {
 				if err != nil && !yield(Ending{}, err) {

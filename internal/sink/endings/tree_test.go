@@ -139,7 +139,7 @@ func TestEndingsAndDeletionsAreWrittenInFormat1(t *testing.T) {
 	rig.Check(t, errors.Join(
 		tree.Abort(ctx, idOf("1", monday), 7), tree.Abort(ctx, idOf("2", tuesday), 3), tree.Discard(ctx, idOf("2", tuesday), 4),
 		tree.BeginDeletion(ctx, doomed), tree.Delete(ctx, doomed), tree.Delete(ctx, doomed)))
-	wantFiles(t, disk, append(sample, "_sinkworker/watch/v1/"+tuesday+"_28625000", "_sinkworker/deleting/v1/ads.3/clicks.2024-06-01."+tuesday)...)
+	wantFiles(t, disk, append(sample, "_sinkworker/watch/v1/"+tuesday+"_28625000", "_sinkworker/deleting/v2/39eaa60c7c6aa87baad065716edf0e08")...)
 	if got, err := tree.Deleting(ctx); err != nil || !slices.Equal(got, []partition.ID{doomed}) {
 		t.Errorf("the deletions under way are %v, %v", got, err)
 	}

@@ -19,10 +19,10 @@ import (
 // Create implements store.Store. It syncs the file, its folder and every parent
 // that is not known to be durable.
 func (s *Store) Create(ctx context.Context, name string, body store.Body) error {
-	if err := cmp.Or(ctx.Err(), s.knownLoss(), s.checkPrepared()); err != nil {
+	if err := cmp.Or(ctx.Err(), s.knownLoss(), s.checkPrepared(), s.checkOwner()); err != nil {
 		return err
 	}
-	err := s.place(name, body)
+	err := s.placeEvenIfFull(name, body)
 	if errors.Is(err, store.ErrExists) {
 		return cmp.Or(s.Sync(ctx, path.Dir(name)), err)
 	} else if err != nil {

@@ -13,8 +13,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -28,8 +32,10 @@ type Store struct {
 	cannotLink atomic.Bool
 	// unnamed means that the volume can create a file before its name.
 	unnamed atomic.Bool
-	durable folderSet
-	shared  sharedSync
+	// sharesOwner means that what this process creates has been seen to be the workers' too.
+	sharesOwner atomic.Bool
+	durable     folderSet
+	shared      sharedSync
 	// loss is why no sync can be believed any more, or nil.
 	loss atomic.Pointer[error]
 }
@@ -72,10 +78,13 @@ func (s *Store) prepare(ctx context.Context) error {
 	}
 	s.identity.CompareAndSwap(nil, &identity{root: info})
 	s.shareSyncs(openVolume(s.root))
+	// A worker must start on a full disk too, since it is what drops discarded rows. The probe
+	// has content, so that it leaves some room behind.
 	probe := tempName()
-	if err := s.Create(ctx, probe, store.Bytes(nil)); err != nil {
+	if err := s.withReserve(func() error { return s.Create(ctx, probe, store.Bytes([]byte("probe"))) }); err != nil {
 		return err
 	}
+	s.fillReserve()
 	if err := os.Remove(s.path(probe)); err != nil {
 		return err
 	}
@@ -122,6 +131,16 @@ func (s *Store) Delete(ctx context.Context, names ...string) error {
 	if err := s.checkPrepared(); err != nil {
 		return err
 	}
+	const share, atOnce = 256, 8
+	var shares errgroup.Group
+	shares.SetLimit(atOnce)
+	for some := range slices.Chunk(names, share) {
+		shares.Go(func() error { return s.deleteInTurn(ctx, some) })
+	}
+	return shares.Wait()
+}
+
+func (s *Store) deleteInTurn(ctx context.Context, names []string) error {
 	for i, name := range names {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -137,7 +156,7 @@ func (s *Store) Delete(ctx context.Context, names ...string) error {
 		lastInDir := i == len(names)-1 || path.Dir(names[i+1]) != dir
 		if lastInDir && dir != store.TempDir && strings.Contains(dir, "/") {
 			s.durable.remove(dir)
-			_ = os.Remove(s.path(dir)) // This fails while the folder has files.
+			_ = syscall.Rmdir(s.path(dir)) // This fails while the folder has files.
 		}
 	}
 	return nil

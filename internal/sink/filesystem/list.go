@@ -38,6 +38,9 @@ func (s *Store) walk(ctx context.Context, dir string, yield func(store.File, err
 		if name == "lost+found" {
 			continue // The root of a volume has it, and only the superuser may look inside.
 		}
+		if name == reserveFile {
+			continue // It is room, and no file of the store.
+		}
 		info, err := os.Stat(s.path(name))
 		switch {
 		case errors.Is(err, fs.ErrNotExist):

@@ -18,3 +18,9 @@ func checkKernelsErrors(string) error { return nil }
 func lacksJournal(string) bool { return false }
 
 func syncVolumeOf(*os.File) error { return errors.ErrUnsupported }
+
+func syncsWhole(string) bool { return false }
+
+func volumeSpace(string) (total, free int64) { return 0, 0 }
+
+func allocate(*os.File, int64) error { return errors.ErrUnsupported }

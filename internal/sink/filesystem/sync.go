@@ -28,7 +28,39 @@ func (s *Store) syncName(f *os.File, dir string) error {
 
 // Sync implements store.Store. Contents were synced before they were linked, so only names
 // can be at risk.
-func (s *Store) Sync(ctx context.Context, dir string) error {
+func (s *Store) Sync(ctx context.Context, dirs ...string) error {
+	if len(dirs) >= crowd && ctx.Err() == nil && s.isOneVolume(dirs) {
+		return cmp.Or(s.syncPath(s.root, syncVolumeOf), s.Sound(), s.CheckRoot())
+	}
+	for _, dir := range dirs {
+		if err := s.syncOne(ctx, dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isOneVolume reports whether one sync of the root's volume covers dirs. Those may be gone, so it
+// goes by the folders two levels up, of which there are also fewer.
+func (s *Store) isOneVolume(dirs []string) bool {
+	root, err := os.Stat(s.root)
+	if err != nil || !syncsWhole(s.root) {
+		return false
+	}
+	last := ""
+	for _, dir := range dirs {
+		if dir = path.Dir(path.Dir(dir)); dir == last {
+			continue
+		}
+		last = dir
+		if info, err := os.Stat(s.path(dir)); err == nil && device(info) != device(root) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Store) syncOne(ctx context.Context, dir string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -18,16 +18,22 @@ type linuxVolume struct {
 	device uint64
 }
 
-// openVolume returns the volume of a folder, or nil unless its syncfs is known to be as
-// good as fsync: on ext4 and XFS, and from Linux 5.8, which made it report failures.
-func openVolume(folder string) volume {
+// syncsWhole reports whether the syncfs of a folder's volume is known to be as good as fsync: on
+// ext4 and XFS, and from Linux 5.8, which made it report failures.
+func syncsWhole(folder string) bool {
 	var system unix.Utsname
 	var fs unix.Statfs_t
 	if errors.Join(unix.Uname(&system), unix.Statfs(folder, &fs)) != nil || fs.Type != unix.EXT4_SUPER_MAGIC && fs.Type != unix.XFS_SUPER_MAGIC {
-		return nil
+		return false
 	}
 	var major, minor int
-	if _, err := fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor); err != nil || major < 5 || major == 5 && minor < 8 {
+	_, err := fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return err == nil && (major > 5 || major == 5 && minor >= 8)
+}
+
+// openVolume returns the volume of a folder, or nil unless syncsWhole.
+func openVolume(folder string) volume {
+	if !syncsWhole(folder) {
 		return nil
 	}
 	f, err := os.Open(folder)
@@ -56,3 +62,13 @@ func syncVolumeOf(folder *os.File) error {
 	// cache. This flushes it again.
 	return syncFile(folder)
 }
+
+// volumeSpace returns the size of a folder's volume and how much of it is free, or zeros.
+func volumeSpace(folder string) (total, free int64) {
+	var fs unix.Statfs_t
+	_ = unix.Statfs(folder, &fs)
+	return int64(fs.Blocks) * int64(fs.Bsize), int64(fs.Bavail) * int64(fs.Bsize) //nolint:unconvert // Its type varies.
+}
+
+// allocate gives a file blocks up to a size, without writing them.
+func allocate(f *os.File, size int64) error { return unix.Fallocate(int(f.Fd()), 0, 0, size) }

@@ -52,14 +52,16 @@ func (s *Store) note(c change) {
 }
 
 // Sync implements store.Store.
-func (s *Store) Sync(ctx context.Context, dir string) error {
+func (s *Store) Sync(ctx context.Context, dirs ...string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	s.unsynced[dir] = slices.DeleteFunc(s.unsynced[dir], func(c change) bool { return !c.forgotten })
-	if len(s.unsynced[dir]) == 0 {
-		delete(s.unsynced, dir)
+	for _, dir := range dirs {
+		s.unsynced[dir] = slices.DeleteFunc(s.unsynced[dir], func(c change) bool { return !c.forgotten })
+		if len(s.unsynced[dir]) == 0 {
+			delete(s.unsynced, dir)
+		}
 	}
 	s.mu.Unlock()
 	return s.Sound()

@@ -70,7 +70,7 @@ func (v *Volume) Damage(offset int64) {
 func (v *Volume) Prepare() error { return nil }
 
 // Create implements spool.Volume.
-func (v *Volume) Create() (string, error) {
+func (v *Volume) Create(spool.Label) (string, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.created++
@@ -133,6 +133,9 @@ func (v *Volume) Remove(name string) {
 
 // Tidy has nothing to do: no other process uses the volume.
 func (v *Volume) Tidy(time.Duration) error { return nil }
+
+// Erase has nothing to do: its own process drops the spools of a deleted partition.
+func (v *Volume) Erase(map[spool.Label]bool) error { return nil }
 
 // Close implements spool.Volume.
 func (v *Volume) Close() error {

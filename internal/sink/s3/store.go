@@ -19,7 +19,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sinkworker/sinkworker/internal/retry"
@@ -36,7 +35,6 @@ const (
 	// delaysPerConnection lets a crowded worker regain ten connections a second, at the default delay.
 	delaysPerConnection = 4
 
-	deletesAtOnce = 8
 	// From bulkSize, a body takes longer than the rest of its request.
 	bulkSize     = 2 * mebibyte
 	minBulkSlots = 16
@@ -190,27 +188,7 @@ func (s *Store) Close() error {
 }
 
 // Sync has nothing to do: an object is durable before it is visible.
-func (s *Store) Sync(context.Context, string) error { return nil }
-
-// Delete removes files with one request each. The batch request is not used,
-// because stores disagree about its checksum and some lack it.
-func (s *Store) Delete(ctx context.Context, names ...string) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(deletesAtOnce)
-	for _, name := range names {
-		group.Go(func() error {
-			err := s.retry(ctx, func() error {
-				_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: aws.String(s.key(name))})
-				return translate(err)
-			})
-			if hasCode(err, "NoSuchKey") {
-				return nil
-			}
-			return s.about("delete", name, err)
-		})
-	}
-	return group.Wait()
-}
+func (s *Store) Sync(context.Context, ...string) error { return nil }
 
 // Fingerprint implements store.Fingerprinter. It leaves out the endpoint, since one
 // store can have several.

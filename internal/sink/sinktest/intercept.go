@@ -59,8 +59,14 @@ func (s intercepted) Subfolders(ctx context.Context, dir string) (names []string
 	return names, err
 }
 
-func (s intercepted) Sync(ctx context.Context, dir string) error {
-	return s.hook(Call{"Sync", dir, nil, func() error { return s.Store.Sync(ctx, dir) }})
+// Sync is a call for each folder.
+func (s intercepted) Sync(ctx context.Context, dirs ...string) error {
+	for _, dir := range dirs {
+		if err := s.hook(Call{"Sync", dir, nil, func() error { return s.Store.Sync(ctx, dir) }}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Delete is a call for each file, so that it can be stopped halfway.

@@ -12,7 +12,7 @@ import (
 func RunVolume(t *testing.T, v spool.Volume) {
 	r := &rig{T: t}
 	create := func() string {
-		name, err := v.Create()
+		name, err := v.Create(1)
 		r.must(err)
 		r.must(errors.Join(v.Append(name, 0, []byte("ab"), nil, []byte("c")), v.Append(name, 3, []byte("d"))))
 		return name

@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,6 +17,8 @@ import (
 
 const (
 	dirPrefix = "sinkworker-spool-"
+	// nameFormat has a file's number and its label.
+	nameFormat = "%d.%x"
 	// filesAtOnce bounds the descriptors that appends hold, and again those of write-backs.
 	filesAtOnce = 8
 )
@@ -74,9 +76,9 @@ func (d *Dir) Prepare() error {
 }
 
 // Create implements Volume. It creates the folder too if that has been wiped.
-func (d *Dir) Create() (string, error) {
+func (d *Dir) Create(label Label) (string, error) {
 	defer d.takeTurn()()
-	name := filepath.Join(d.path, strconv.FormatUint(d.names.Add(1), 10))
+	name := filepath.Join(d.path, fmt.Sprintf(nameFormat, d.names.Add(1), label))
 	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	f, err := os.OpenFile(name, flags, 0o666)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -185,6 +187,51 @@ func (d *Dir) Tidy(abandonedAfter time.Duration) error {
 		}
 	}
 	return nil
+}
+
+// Erase implements Volume, for the folders beside this one that it may read.
+func (d *Dir) Erase(labels map[Label]bool) error {
+	parent := filepath.Dir(d.path)
+	entries, err := os.ReadDir(parent)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), dirPrefix) {
+			err = errors.Join(err, eraseIn(filepath.Join(parent, entry.Name()), labels))
+		}
+	}
+	if entries == nil && isOutOfReach(err) {
+		return nil
+	}
+	return err
+}
+
+func isOutOfReach(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
+}
+
+func eraseIn(dir string, labels map[Label]bool) error {
+	folder, err := os.Open(dir)
+	if isOutOfReach(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer folder.Close()
+	names, _ := folder.Readdirnames(-1) // It fails if the folder has just been removed.
+	for _, name := range names {
+		var number uint64
+		var label Label
+		_, _ = fmt.Sscanf(name, nameFormat, &number, &label) // Earlier releases gave no label.
+		if !labels[label] {
+			continue
+		}
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if runtime.GOOS == "windows" {
+		return nil // A folder cannot be synced there.
+	}
+	return folder.Sync()
 }
 
 // Close implements Volume.

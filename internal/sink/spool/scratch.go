@@ -21,6 +21,9 @@ var ErrLost = retry.Final(errors.New("the writer must be opened again"))
 // ErrFull means that the volume, or Limits.Disk, has no room. Room may come later.
 var ErrFull = errors.New("the scratch folder is full")
 
+// Label says whose rows a spool holds, so that they can be found after their process has died.
+type Label uint64
+
 // Volume holds the files of one process's spools. It is safe for concurrent use on
 // different files. A call that is given a file's size returns ErrLost if the file is
 // gone or has another.
@@ -28,7 +31,7 @@ type Volume interface {
 	// Prepare checks that files can be created.
 	Prepare() error
 	// Create makes an empty file, and returns its name.
-	Create() (string, error)
+	Create(label Label) (string, error)
 	// Append adds all of chunks to a file or, after an error, none.
 	Append(name string, size int64, chunks ...[]byte) error
 	// Open opens a file for reading.
@@ -40,6 +43,8 @@ type Volume interface {
 	Remove(name string)
 	// Tidy deletes the files of processes that have not called it for abandonedAfter.
 	Tidy(abandonedAfter time.Duration) error
+	// Erase durably deletes the files that have one of the labels, of every process that it can reach.
+	Erase(labels map[Label]bool) error
 	// Close deletes this process's files.
 	Close() error
 }
@@ -88,10 +93,12 @@ func NewScratch(volume Volume, limits Limits) *Scratch {
 }
 
 // New returns an empty spool.
-func (s *Scratch) New() *Spool { return &Spool{scratch: s} }
+func (s *Scratch) New(label Label) *Spool { return &Spool{scratch: s, label: label} }
 
 // NewPayload returns an empty spool whose file the store may keep as it is.
-func (s *Scratch) NewPayload() *Spool { return &Spool{scratch: s, becomesPayload: true} }
+func (s *Scratch) NewPayload(label Label) *Spool {
+	return &Spool{scratch: s, label: label, becomesPayload: true}
+}
 
 // grow calls write, which adds size bytes to the volume, if the budget has room.
 func (s *Scratch) grow(size int64, write func() error) error {

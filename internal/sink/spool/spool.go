@@ -13,6 +13,7 @@ const writebackSize = 512 << 10
 // file, and none holds a descriptor between calls. It serves one goroutine at a time.
 type Spool struct {
 	scratch *Scratch
+	label   Label
 	// becomesPayload means that the file may be synced and linked into the store, so
 	// the disk may as well start on it.
 	becomesPayload bool
@@ -128,7 +129,7 @@ func (s *Spool) spill(p []byte) error {
 
 func (s *Spool) writeFile(p []byte) error {
 	if s.name == "" {
-		name, err := s.scratch.volume.Create()
+		name, err := s.scratch.volume.Create(s.label)
 		if err != nil {
 			return err
 		}
@@ -182,5 +183,5 @@ func (s *Spool) Reset() {
 	}
 	s.setTail(nil)
 	s.setOverflow(0)
-	*s = Spool{scratch: s.scratch, becomesPayload: s.becomesPayload}
+	*s = Spool{scratch: s.scratch, label: s.label, becomesPayload: s.becomesPayload}
 }

@@ -43,7 +43,7 @@ func TestASpoolNoticesThatItsFileWasTamperedWith(t *testing.T) {
 		"removed":   os.Remove,
 		"truncated": func(path string) error { return os.Truncate(path, 1) },
 	} {
-		s, large := NewScratch(NewDir(t.TempDir()), Limits{}).New(), make([]byte, 256<<10)
+		s, large := NewScratch(NewDir(t.TempDir()), Limits{}).New(0), make([]byte, 256<<10)
 		if err := errors.Join(s.Append(large, nil), tamper(s.name)); err != nil {
 			t.Fatal(err)
 		}
@@ -79,7 +79,7 @@ func TestEveryRangeReadsBackAcrossBlocksAndTheTail(t *testing.T) {
 	for i := range want {
 		want[i] = byte(i % 251)
 	}
-	s := NewScratch(NewDir(t.TempDir()), Limits{Buffer: 1, Disk: 10*blockSize + 7}).New()
+	s := NewScratch(NewDir(t.TempDir()), Limits{Buffer: 1, Disk: 10*blockSize + 7}).New(0)
 	for piece := range slices.Chunk(want, 5003) {
 		if err := s.Append(piece, nil); err != nil {
 			t.Fatal(err)
@@ -102,7 +102,7 @@ func TestEveryRangeReadsBackAcrossBlocksAndTheTail(t *testing.T) {
 
 func TestAFullVolumeOverflowsIntoBoundedMemory(t *testing.T) {
 	shared, chunk := NewScratch(NewDir(t.TempDir()), Limits{Buffer: 10, Disk: 100, Overflow: 150}), make([]byte, 100)
-	first, second := shared.New(), shared.New()
+	first, second := shared.New(0), shared.New(0)
 	for i := range 3 {
 		if err := first.Append(chunk, nil); err != nil || first.Crowded() != (i > 0) {
 			t.Fatalf("append %d: %v, and crowded is %v", i, err, first.Crowded())

@@ -69,11 +69,11 @@ type Store interface {
 	// each once. It may include some that hold no file. A missing dir has none.
 	Subfolders(ctx context.Context, dir string) ([]string, error)
 
-	// Sync makes dir survive a crash as it is now, whoever created or deleted its files
+	// Sync makes each of dirs survive a crash as it is now, whoever created or deleted its files
 	// and however that process ended. Call it before relying on a file that was found.
-	Sync(ctx context.Context, dir string) error
+	Sync(ctx context.Context, dirs ...string) error
 
-	// Delete removes files. A missing one is no error. Until Sync, a crash may bring
+	// Delete removes files, in any order. A missing one is no error. Until Sync, a crash may bring
 	// any of them back.
 	Delete(ctx context.Context, names ...string) error
 
@@ -87,6 +87,19 @@ type Fingerprinter interface {
 	// by whatever route, and differs for a copy.
 	Fingerprint(ctx context.Context, name string) (string, error)
 }
+
+// Versioned is a Store that may keep a file's content after the file is deleted.
+type Versioned interface {
+	// KeepsVersions reports whether it does so, or ever has.
+	KeepsVersions(ctx context.Context) (bool, error)
+	// EarlierVersions yields what it keeps of files at any depth below dir, besides what Open gives.
+	EarlierVersions(ctx context.Context, dir string) iter.Seq2[Version, error]
+	// DeleteVersions removes such versions for good.
+	DeleteVersions(ctx context.Context, versions ...Version) error
+}
+
+// Version is what a file once held.
+type Version struct{ Name, ID string }
 
 // Disk is a Store that shows files before they are durable, and can lose them.
 type Disk interface {

@@ -64,8 +64,7 @@ func (x extractor) delete(ctx context.Context, c *checker) error {
 	if err := parked.Delete(ctx); err != nil {
 		return err
 	}
-	_, err = s.RemoveDeleted(ctx, id)
-	return err
+	return s.RemoveDeleted(ctx, id)
 }
 
 // operatorsStore fails only with the disk, and shows the checker what is added to the ledger.

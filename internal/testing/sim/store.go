@@ -128,8 +128,13 @@ func (s remoteStore) List(ctx context.Context, dir string) iter.Seq2[store.File,
 	}
 }
 
-func (s remoteStore) Sync(ctx context.Context, dir string) error {
-	return s.link.call(ctx, "sync "+dir, func() error { return s.sync(dir) })
+func (s remoteStore) Sync(ctx context.Context, dirs ...string) error {
+	for _, dir := range dirs {
+		if err := s.link.call(ctx, "sync "+dir, func() error { return s.sync(dir) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Delete makes a call for each file, so that it can stop halfway.
