@@ -117,3 +117,23 @@ func TestMorePartitionsThanOneReplyHoldsAreListedThroughALeafNode(t *testing.T) 
 	}
 	wantLinkKept(t, r)
 }
+
+func TestMoreSubjectsThanOneReplyHoldsAreNamedThroughALeafNode(t *testing.T) {
+	t.Parallel()
+	const subjects = 2100
+	r := rig.New(t, rig.Options{Leaf: true})
+	b, ctx := connectToLeaf(t, r, testbed.WorkerUser), rig.Context(t)
+	_, err := b.Ensure(ctx, testAssets)
+	must(t, err)
+	for n := range subjects {
+		_, err := b.js.Publish(ctx, events.TypeDeleted.Subject(customer(t, n)), nil)
+		must(t, err)
+	}
+	if _, err := b.listSubjects(ctx, EventsStream, ">"); !errors.Is(err, errNeedsConsumer) {
+		t.Errorf("a listing gave %v", err)
+	}
+	if named, err := b.Handle(EventsStream).Subjects(ctx, ">"); err != nil || len(named) != subjects {
+		t.Errorf("got %d subjects and %v", len(named), err)
+	}
+	wantLinkKept(t, r)
+}
