@@ -83,4 +83,3 @@ func (r *scene) wantNoRejections() {
 		r.Fatalf("there are %d dead letters, such as %.400s", n, msg.Data)
 	}
 }
-
