@@ -218,16 +218,16 @@ func (f *Feed) refill() error {
 }
 
 func (f *Feed) accept(batch []events.Message, msg *nats.Msg) ([]events.Message, error) {
-	sequence, delivered, stored, err := parseReply(msg.Reply)
+	meta, err := msg.Metadata()
 	if err != nil {
 		return nil, err
 	}
-	if f.delivered++; delivered != f.delivered {
-		return nil, fmt.Errorf("delivery %d came in place of %d", delivered, f.delivered)
+	if f.delivered++; meta.Sequence.Consumer != f.delivered {
+		return nil, fmt.Errorf("delivery %d came in place of %d", meta.Sequence.Consumer, f.delivered)
 	}
 	f.outstanding -= msg.Size()
-	f.moveTo(sequence)
-	m := events.Message{Sequence: sequence, Time: stored, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
+	f.moveTo(meta.Sequence.Stream)
+	m := events.Message{Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Header, Body: msg.Data, Size: msg.Size() - len(msg.Reply)}
 	m.Shard, m.Subject = splitShard(msg.Subject)
 	m.BadHeader = msg.Header == nil && m.Size > len(msg.Subject)+len(msg.Data)
 	m.Interpret()
@@ -273,26 +273,4 @@ func (f *Feed) beat(searched uint64) error {
 		return retry.Final(fmt.Errorf("stream %s goes up to sequence %d, and the broker gives nothing after %d; see its log", RawStream, f.due, f.position))
 	}
 	return nil
-}
-
-// parseReply reads a delivery's reply subject, which is
-// $JS.ACK.[<domain>.<account>.]<stream>.<consumer>.<count>.<sequence>.<delivery>.<time>.<pending>[.…].
-func parseReply(reply string) (sequence, delivery uint64, stored time.Time, err error) {
-	skip := 5
-	if strings.Count(reply, ".") > 8 {
-		skip += 2
-	}
-	rest := reply
-	for range skip {
-		_, rest, _ = strings.Cut(rest, ".")
-	}
-	var numbers [3]uint64
-	for i := range numbers {
-		var token string
-		token, rest, _ = strings.Cut(rest, ".")
-		if numbers[i], err = strconv.ParseUint(token, 10, 63); err != nil {
-			return 0, 0, time.Time{}, fmt.Errorf("unexpected reply subject %q", reply)
-		}
-	}
-	return numbers[0], numbers[1], time.Unix(0, int64(numbers[2])), nil
 }

@@ -14,6 +14,7 @@ import (
 
 // lane is one of the hashes that a core advances together, with vector instructions.
 // MD5 cannot be sped up within one body, and is otherwise the largest cost of an upload.
+// With AVX2, four bodies at once take half the CPU of crypto/md5, and sixteen a third.
 type lane struct {
 	hash   hash.Hash
 	buffer [64 << 10]byte
