@@ -27,28 +27,41 @@ func (w *PartitionWriter) Finalize(ctx context.Context, meta Metadata) (Finalize
 	if err != nil {
 		return Finalized{}, err
 	}
-	verdicts, err := w.client.nc.SubscribeSync(events.AnyType.Subject(w.id))
+	verdict, err := w.verdictOn(ctx, end)
 	if err != nil {
 		return Finalized{}, err
+	}
+	return w.conclude(end, verdict)
+}
+
+// verdictOn sends an end, or a plan's withdrawal, until a worker answers it.
+func (w *PartitionWriter) verdictOn(ctx context.Context, end *nats.Msg) (events.Event, error) {
+	subject := events.AnyType.Subject(w.id)
+	if w.id.IsPlan() {
+		subject = events.RunFilter(w.id.RunID)
+	}
+	verdicts, err := w.client.nc.SubscribeSync(subject)
+	if err != nil {
+		return events.Event{}, err
 	}
 	defer verdicts.Unsubscribe() //nolint:errcheck // It fails only with the connection.
 
 	first, early, err := w.queueEnd(ctx, end, verdicts)
 	if err != nil {
-		return Finalized{}, fmt.Errorf("sending the end of %s: %w", w.id, err)
+		return events.Event{}, fmt.Errorf("sending the end of %s: %w", w.id, err)
 	}
 	if early != nil {
-		return w.conclude(end, *early)
+		return *early, nil
 	}
 	for patience := 2 * time.Second; ; patience = min(2*patience, 15*time.Second) {
-		event, err := w.awaitVerdict(ctx, verdicts, first, patience)
+		event, err := w.awaitVerdict(ctx, verdicts, end, first, patience)
 		if err == nil {
-			return w.conclude(end, event)
+			return event, nil
 		}
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			err = fmt.Errorf("%s: %w; `sinkworker where` says whether it is parked because the store refuses it: %w", w.id, ErrNoVerdict, err)
 			w.endSpan("no_verdict", err)
-			return Finalized{}, err
+			return events.Event{}, err
 		}
 		// A verdict is missed if it comes while the connection is down, so the end is
 		// sent again, which has a worker repeat it. This does not wait for the stream,
@@ -66,7 +79,7 @@ func (w *PartitionWriter) queueEnd(ctx context.Context, end *nats.Msg, verdicts 
 		if err == nil {
 			return nil
 		}
-		if event, silence := w.awaitVerdict(ctx, verdicts, math.MaxUint64, time.Millisecond); silence == nil {
+		if event, silence := w.awaitVerdict(ctx, verdicts, end, math.MaxUint64, time.Millisecond); silence == nil {
 			finalized = &event
 			return nil
 		}
@@ -134,7 +147,7 @@ func (w *PartitionWriter) prepareEnd(ctx context.Context, meta Metadata) (*nats.
 func (w *PartitionWriter) digest() string { return hex.EncodeToString(w.sum.Sum(nil)) }
 
 // awaitVerdict returns the event that answers the end first sent at a sequence.
-func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subscription, sequence uint64, patience time.Duration) (events.Event, error) {
+func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subscription, end *nats.Msg, sequence uint64, patience time.Duration) (events.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
@@ -144,15 +157,24 @@ func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subsc
 		} else if err != nil {
 			return events.Event{}, err
 		}
-		event, err := events.ParseEvent(msg.Data)
-		if err != nil || event.Deleted != nil {
-			continue // A later release may have more types of event, and a deletion is no verdict.
-		}
-		// Rejected rows are not the verdict: those of a retry are all rejected if the
-		// partition is stored already, and its end still succeeds.
-		if r := event.Rejected; r == nil || r.Message == events.End && r.Attempt == w.attempt && r.Sequence >= sequence {
+		// A later release may have more types of event.
+		if event, err := events.ParseEvent(msg.Data); err == nil && w.answers(event, end, sequence) {
 			return event, nil
 		}
+	}
+}
+
+// answers reports whether an event is the verdict on an end. Rejected rows are not: those of a
+// retry are all rejected if the partition is stored already, and its end still succeeds.
+func (w *PartitionWriter) answers(event events.Event, end *nats.Msg, sequence uint64) bool {
+	_, kind, _ := events.ParseSubject(end.Subject)
+	switch r := event.Rejected; {
+	case r != nil:
+		return r.Message == kind && r.Attempt == w.attempt && r.Sequence >= sequence
+	case kind == events.Withdraw:
+		return event.Type() == events.TypeWithdrawn
+	default:
+		return event.Type() == events.TypeFinalized || event.Type() == events.TypePlanned
 	}
 }
 

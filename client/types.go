@@ -57,7 +57,7 @@ const (
 	Deleted          = events.PartitionDeleted
 )
 
-// RejectedError is a worker's refusal to finalize a partition.
+// RejectedError is a worker's refusal to finalize a partition, or to take or withdraw a plan.
 type RejectedError struct {
 	ID     ID
 	Reason Reason
@@ -68,6 +68,9 @@ type RejectedError struct {
 }
 
 func (e *RejectedError) Error() string {
+	if e.ID.IsPlan() {
+		return fmt.Sprintf("refused for run %s: %s", e.ID.RunID, e.Detail)
+	}
 	return fmt.Sprintf("partition %s was rejected (%s): %s", e.ID, e.Reason, e.Detail)
 }
 

@@ -28,7 +28,8 @@ const (
 	StateMissing    = query.StateMissing
 )
 
-// Expectation is what to wait for: either Partitions or, with a Run, one of Count and Like.
+// Expectation is what to wait for: Partitions; a Run alone, until its plan is met; or a Run with
+// one of Count and Like.
 type Expectation struct {
 	Partitions []ID
 
@@ -38,6 +39,8 @@ type Expectation struct {
 	// Like is a run with as many partitions for each source, customer and query. It is not
 	// met while any known partition of Run is neither finalized nor deleted.
 	Like RunID
+	// OrLater has a later run's partition do for Partitions and Like, as it does for a plan.
+	OrLater bool
 
 	// Timeout is when to give up with a *NotFinalizedError. 0 is never.
 	Timeout time.Duration
@@ -63,9 +66,12 @@ func (e *NotFinalizedError) Error() string {
 // leaves nothing behind on the broker, and outlasts an outage of that or of the store.
 //
 // With a store, any user's credentials will do. The store may be nil for a loader's, and
-// then only the partitions whose events the broker still has count.
+// then only the partitions whose events the broker still has count. A plan and OrLater need it.
 func (c *Client) Wait(ctx context.Context, store *Sink, want Expectation) error {
-	req := query.WaitRequest{Partitions: want.Partitions, Count: want.Count, Like: want.Like, Timeout: want.Timeout}
+	if want.Run != "" && want.Partitions == nil && want.Count == 0 && want.Like == "" {
+		return c.waitPlan(ctx, store, want)
+	}
+	req := query.WaitRequest{Partitions: want.Partitions, Count: want.Count, Like: want.Like, OrLater: want.OrLater, Timeout: want.Timeout}
 	req.Selection = req.Selection.InRun(want.Run)
 	waited, err := c.system(store).Wait(ctx, req)
 	if err != nil || waited.Done() && want.Like == "" {

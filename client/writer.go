@@ -53,11 +53,20 @@ func WithAttempt(attempt int64) WriterOption {
 // unfinalized rows of any earlier one. It sends nothing yet. The partition's trace
 // continues that of ctx.
 func (c *Client) WritePartition(ctx context.Context, key Key, run RunID, opts ...WriterOption) (*PartitionWriter, error) {
-	w := &PartitionWriter{client: c, id: ID{Key: key, RunID: run}, attempt: nextAttempt(), sum: sha256.New()}
+	id := ID{Key: key, RunID: run}
+	if err := id.Validate(); err != nil {
+		return nil, err
+	}
+	return c.newWriter(ctx, id, opts...)
+}
+
+// newWriter also takes the ID of a plan.
+func (c *Client) newWriter(ctx context.Context, id ID, opts ...WriterOption) (*PartitionWriter, error) {
+	w := &PartitionWriter{client: c, id: id, attempt: nextAttempt(), sum: sha256.New()}
 	for _, opt := range opts {
 		opt(w)
 	}
-	if err := w.id.Validate(); err != nil {
+	if err := w.id.ValidateStorable(); err != nil {
 		return nil, err
 	}
 	if w.attempt < 0 || w.attempt > events.MaxNumber {

@@ -17,6 +17,8 @@ import (
 type runner[S any] struct {
 	// job means that the command does more than print; see app.job.
 	job bool
+	// pipeline, if set, gets a --pipeline that comes without --run-id. Otherwise that is refused.
+	pipeline *string
 	// check, if set, refuses a command line before anything is opened.
 	check func(partition.Selection) error
 	open  func(context.Context) (S, error)
@@ -30,6 +32,8 @@ type runner[S any] struct {
 func (r runner[S]) command(a *app, cmd *cobra.Command) *cobra.Command {
 	var flags selection
 	flags.addTo(cmd)
+	var pipeline string
+	addPipelineFlag(cmd, &pipeline, "only runs that were planned under this `NAME`; with --run-id latest, its newest plan's")
 	addJSONFlag(cmd, &a.asJSON)
 	if cmd.Args == nil {
 		cmd.Args = cobra.MaximumNArgs(1)
@@ -39,6 +43,11 @@ func (r runner[S]) command(a *app, cmd *cobra.Command) *cobra.Command {
 		sel, err := a.selected(flags, prefixArgs(cmd, args))
 		if err == nil && r.check != nil {
 			err = r.check(sel)
+		}
+		if r.pipeline != nil && sel.Selector[partition.Run] == "" {
+			*r.pipeline = pipeline
+		} else if err == nil && pipeline != "" {
+			sel, err = a.inPipeline(ctx, pipeline, sel)
 		}
 		if err != nil {
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/claim"
 	"github.com/sinkworker/sinkworker/internal/intake"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -101,6 +102,29 @@ func (a *app) resolveLatestBy(ctx context.Context, find latestRule, s *sink.Site
 	resolved, err := find(system, ctx, sel)
 	a.noteLatest(sel, resolved)
 	return resolved, err
+}
+
+// inPipeline returns sel with its run, which must be one of a pipeline.
+func (a *app) inPipeline(ctx context.Context, pipeline string, sel partition.Selection) (partition.Selection, error) {
+	run := partition.RunID(sel.Selector[partition.Run])
+	if run == "" {
+		return sel, misuse("--pipeline needs --run-id, which may be latest")
+	}
+	s, err := a.openSink(ctx)
+	if err != nil {
+		return sel, err
+	}
+	if sel.WantsLatest() {
+		if run, err = (query.System{Sink: s}).LatestPlanned(ctx, pipeline); err == nil {
+			a.noteLatest(sel, sel.InRun(run))
+		}
+		return sel.InRun(run), err
+	}
+	planned, err := plan.Read(ctx, s, run)
+	if err == nil && planned.Pipeline != pipeline {
+		err = fmt.Errorf("run %s is of pipeline %s, not %s", run, planned.Pipeline, pipeline)
+	}
+	return sel, err
 }
 
 // noteLatest says which run --run-id latest turned out to be.

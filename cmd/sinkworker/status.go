@@ -23,11 +23,11 @@ func (a *app) statusCommand() *cobra.Command {
 	var opts statusOptions
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show workers, shards, backlog, unfinished partitions and dead letters",
+		Short: "Show workers, shards, backlog, unfinished partitions, dead letters and pipelines",
 		Long: `Show the workers, who has the shards, the backlog and its age, what each stream
 holds and what keeps RAW from being trimmed, the unfinished and parked partitions in
-the store, and the number of dead letters. It needs no worker to be running, and fails
-only if the broker cannot tell.`,
+the store, the number of dead letters, and each pipeline's verdict. It needs no worker
+to be running, and fails only if the broker cannot tell.`,
 		Example: "  sinkworker status\n  sinkworker status --json\n  sinkworker status --watch",
 		Args:    cobra.NoArgs,
 		RunE:    a.action(func(ctx context.Context, _ []string) error { return a.status(ctx, opts) }),
@@ -46,10 +46,12 @@ func (a *app) status(ctx context.Context, opts statusOptions) error {
 	if err != nil {
 		return err
 	}
+	asked := query.System{Broker: system.Broker, Sink: system.Sink}.Remembering()
 	for {
-		r, err := status.Read(ctx, query.System{Broker: system.Broker, Sink: system.Sink})
+		r, err := status.Read(ctx, asked)
 		switch {
 		case err == nil:
+			r.AddPipelines(ctx, asked)
 			if err := a.printStatus(r, opts); err != nil || !opts.watch {
 				return err
 			}
@@ -95,6 +97,12 @@ func describeStatus(r status.Report) string {
 	}
 	fmt.Fprintf(table, "Dead letters\t%s\n", describeDeadLetters(r))
 	fmt.Fprintf(table, "Loaders\t%s\n", describeLoaders(r.Loaders))
+	for _, p := range r.Pipelines {
+		fmt.Fprintf(table, "Pipeline\t%s is %s: %s\n", p.Name, p.Verdict, strings.Join(p.Details(r.Time), ";\n\t"))
+	}
+	if r.PlansError != "" && r.Unfinished.Error == "" {
+		fmt.Fprintf(table, "Pipelines\tnot all known: %s\n", printable(r.PlansError))
+	}
 	if len(r.Workers) > 0 {
 		fmt.Fprintln(table, "\nWORKER\tHOST\tSTATE\tSEEN\tSHARDS\tOPEN\tBACKLOG\tSTORE")
 	}

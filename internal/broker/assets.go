@@ -72,7 +72,10 @@ func (a Assets) streams(now time.Time) []asset {
 	}}, {least: cmp.Or(a.EventsMaxBytes, MinEventsBytes), chosen: a.EventsMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
 		// To refuse new events would stop every partition, and announce can repeat old ones.
 		Name: EventsStream, Description: "Verdicts on partitions, for loaders",
-		Subjects: []string{string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>", string(events.TypeDeleted) + ".>", events.DirectPrefix + "*"},
+		Subjects: []string{
+			string(events.TypeFinalized) + ".>", string(events.TypeRejected) + ".>", string(events.TypeDeleted) + ".>", events.DirectPrefix + "*",
+			string(events.TypePlanned) + ".>", string(events.TypeCompleted) + ".>", string(events.TypeWithdrawn) + ".>",
+		},
 		Replicas: a.Replicas, MaxAge: retention, MaxBytes: a.eventsBytes(), Discard: jetstream.DiscardOld,
 		AllowAtomicPublish: true,
 	}}, {least: cmp.Or(a.DeadLettersMaxBytes, minDeadLettersBytes), chosen: a.DeadLettersMaxBytes > 0, StreamConfig: jetstream.StreamConfig{

@@ -37,6 +37,9 @@ func (b *Broker) publishEvent(ctx context.Context, subject string, event events.
 	if msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders); err != nil {
 		return err
 	}
+	if event.Type() == events.TypePlanRejected {
+		return b.nc.PublishMsg(msg) // No stream takes it. Whoever misses it sends the message again.
+	}
 	if event.Rejected != nil {
 		if kept, err := b.keepsRejection(ctx, msg); err != nil {
 			return err
@@ -52,6 +55,8 @@ func (b *Broker) publishEvent(ctx context.Context, subject string, event events.
 		err = b.publishTogether(ctx, &b.events, msg)
 	}
 	switch {
+	case err != nil && event.Run != nil && b.wasForbidden(subject):
+		return fmt.Errorf("%w: this NATS user may not publish to run.>; allow that, as deploy/nats/users.conf does", events.ErrRefused)
 	case !HasCode(err, codeMessageTooLarge, codeStreamFull):
 		return err
 	case event.Rejected != nil:

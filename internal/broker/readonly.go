@@ -37,8 +37,13 @@ func (b *Broker) forbids(ctx context.Context, request string) (bool, error) {
 	if err := b.nc.FlushWithContext(ctx); err != nil {
 		return false, err
 	}
+	return b.wasForbidden(subject), nil
+}
+
+// wasForbidden reports whether the broker's last complaint was of a subject.
+func (b *Broker) wasForbidden(subject string) bool {
 	last := b.nc.LastError()
-	return errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(subject)), nil
+	return errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(subject))
 }
 
 // mayOnlyLook reports whether the connection's user is kept from consumers.

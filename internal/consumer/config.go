@@ -56,6 +56,7 @@ func DefaultBounds(runners int) Bounds {
 type Parts struct {
 	Broker      Broker
 	DeadLetters assembler.DeadLetters
+	Plans       assembler.Plans
 	Sink        *sink.Site
 	// StoreID is what the sink's Prepare returned.
 	StoreID   string

@@ -22,6 +22,7 @@ import (
 type Worker struct {
 	env         *environment
 	deadLetters assembler.DeadLetters
+	plans       assembler.Plans
 	chores      []func(context.Context)
 	identity    lease.Worker
 	// answered is when the store last answered Ready, or nil.
@@ -40,7 +41,7 @@ func New(config Config, parts Parts) (*Worker, error) {
 		StoreID: parts.StoreID, StoreURI: parts.Sink.URI(), Compression: string(parts.Sink.Compression()),
 	}
 	log := parts.Log.With("worker", identity.ID)
-	return &Worker{identity: identity, deadLetters: parts.DeadLetters, chores: parts.Chores, env: &environment{
+	return &Worker{identity: identity, deadLetters: parts.DeadLetters, plans: parts.Plans, chores: parts.Chores, env: &environment{
 		config: config, broker: parts.Broker, sink: parts.Sink, scheduler: parts.Scheduler, log: log, instruments: in,
 		storageCalls: dependency.New("storage", parts.Scheduler, log, in.StorageErrors),
 		brokerCalls:  dependency.New("the broker", parts.Scheduler, log, in.BrokerErrors),
@@ -87,7 +88,7 @@ func (w *Worker) runSession(ctx context.Context) error {
 
 	e := newEngine(env, assembler.NewShared(assembler.Config{
 		Sink: env.sink.RawSink, Store: env.sink.Store, Broker: env.broker, DeadLetters: w.deadLetters, StorageCalls: env.storageCalls, BrokerCalls: env.brokerCalls,
-		Scheduler: env.scheduler, Log: env.log, Instruments: env.instruments,
+		Plans: w.plans, Scheduler: env.scheduler, Log: env.log, Instruments: env.instruments,
 		Origin: raw.Origin, GapTimeout: env.config.GapTimeout, Concurrency: env.config.Concurrency, HeldBudget: env.config.Bounds.Held,
 		LongestPause: 2 * env.config.CheckpointInterval,
 	}), raw.Shards)

@@ -12,6 +12,7 @@ import (
 func (d *Daemon) chores() []func(context.Context) {
 	return []func(context.Context){
 		d.recorder.Run,
+		d.plans.Run,
 		d.tending("the dead letters", deadletter.NewKeeper(deadletter.New(d.broker, d.sink.Store)).Tend),
 		d.tending("the loaders", func(ctx context.Context) error { return loaders.Tend(ctx, d.broker) }),
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -45,6 +46,7 @@ type Daemon struct {
 	claim            *claim.Claim
 	worker           *consumer.Worker
 	recorder         *ledger.Recorder
+	plans            *plan.Keeper
 }
 
 // Open prepares the broker and the store for a worker. The caller closes the daemon.
@@ -97,12 +99,13 @@ func (d *Daemon) upgradeStreams(ctx context.Context) error {
 func (d *Daemon) wire() (err error) {
 	cfg := d.Config
 	d.recorder = ledger.NewRecorder(d.sink, d.broker, sched.System{}, cfg.CheckpointInterval.Get(), d.Log)
+	d.plans = &plan.Keeper{Sink: d.sink, Recorder: d.recorder, Events: d.broker, Scheduler: sched.System{}, Interval: cfg.CheckpointInterval.Get(), Log: d.Log}
 	d.worker, err = consumer.New(consumer.Config{
 		Assets: cfg.Assets(), Concurrency: int(cfg.Concurrency),
 		CheckpointInterval: cfg.CheckpointInterval.Get(), GapTimeout: cfg.GapTimeout.Get(), LeaseTimeout: cfg.LeaseTimeout.Get(),
 		Bounds: consumer.DefaultBounds(cfg.Runners()),
 	}, consumer.Parts{
-		Broker: consumer.NATS(d.broker), DeadLetters: deadletter.New(d.broker, d.sink.Store), Sink: d.sink, StoreID: d.claim.StoreID(),
+		Broker: consumer.NATS(d.broker), DeadLetters: deadletter.New(d.broker, d.sink.Store), Plans: d.plans, Sink: d.sink, StoreID: d.claim.StoreID(),
 		Scheduler: sched.System{}, Log: d.Log, Traces: d.Traces, Meters: d.Meters, Chores: d.chores(),
 	})
 	if err != nil {
@@ -136,6 +139,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	g.Go(func() error { return d.claim.Keep(ctx, d.Config.LeaseTimeout.Get()) })
 	g.Go(func() error { return d.watchStreams(ctx) })
 	g.Go(func() error { return d.watchLoaders(ctx) })
+	g.Go(func() error { return d.watchPipelines(ctx) })
 	return g.Wait()
 }
 

@@ -98,7 +98,7 @@ type Deleted struct {
 	LatestRunID *partition.RunID `json:"latest_run_id"`
 }
 
-// Event is one event. Exactly one of Finalized, Rejected and Deleted is set.
+// Event is one event. Exactly one of Finalized, Rejected, Deleted and Run is set.
 type Event struct {
 	// ID is the same each time the same thing is announced.
 	ID        string
@@ -106,6 +106,7 @@ type Event struct {
 	Finalized *Finalized
 	Rejected  *Rejected
 	Deleted   *Deleted
+	Run       *Run
 }
 
 // NewFinalized returns the event that announces a partition.
@@ -132,25 +133,50 @@ func (e Event) Type() Type {
 		return TypeFinalized
 	case e.Deleted != nil:
 		return TypeDeleted
+	case e.Run != nil:
+		return e.Run.eventType()
+	case e.Rejected.IsPlan():
+		return TypePlanRejected
 	default:
 		return TypeRejected
 	}
 }
 
-// Partition returns the partition that the event is about.
+// Partition returns the partition or the plan that the event is about.
 func (e Event) Partition() partition.ID {
 	switch {
 	case e.Finalized != nil:
 		return e.Finalized.ID
 	case e.Deleted != nil:
 		return e.Deleted.ID
+	case e.Run != nil:
+		return partition.PlanOf(e.Run.RunID)
 	default:
 		return e.Rejected.ID
 	}
 }
 
 // Subject returns the subject on which the event is published.
-func (e Event) Subject() string { return e.Type().Subject(e.Partition()) }
+func (e Event) Subject() string {
+	switch id := e.Partition(); {
+	case e.Run != nil:
+		return string(e.Type()) + "." + e.Run.Pipeline + "." + string(id.RunID)
+	case id.IsPlan() && id.ValidateStorable() != nil:
+		return string(e.Type()) + "._._"
+	case id.IsPlan():
+		return string(e.Type()) + "._." + string(id.RunID)
+	default:
+		return e.Type().Subject(id)
+	}
+}
+
+// about returns the CloudEvents subject: a partition's path, or a run ID.
+func (e Event) about() string {
+	if id := e.Partition(); id.IsPlan() {
+		return string(id.RunID)
+	}
+	return e.Partition().Path()
+}
 
 // cloudEvent is the JSON form of CloudEvents 1.0.
 type cloudEvent[Data any] struct {
@@ -173,6 +199,9 @@ func (e Event) Encode(maxSize int) ([]byte, error) {
 	if e.Deleted != nil {
 		return encodeEvent(e, e.Deleted)
 	}
+	if e.Run != nil {
+		return encodeEvent(e, e.Run)
+	}
 	body, err := encodeEvent(e, e.Finalized)
 	if err != nil || len(body) <= maxSize || e.Finalized.MetadataOmitted {
 		return body, err
@@ -183,9 +212,9 @@ func (e Event) Encode(maxSize int) ([]byte, error) {
 	return encodeEvent(e, &brief)
 }
 
-func encodeEvent[Data Finalized | Rejected | Deleted](e Event, data *Data) ([]byte, error) {
+func encodeEvent[Data Finalized | Rejected | Deleted | Run](e Event, data *Data) ([]byte, error) {
 	line, err := marshalLine(cloudEvent[*Data]{
-		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: cloudString(e.Partition().Path()),
+		SpecVersion: "1.0", ID: e.ID, Source: "/sinkworker", Type: e.Type(), Subject: cloudString(e.about()),
 		Time: e.Time.UTC().Truncate(time.Millisecond), DataContentType: "application/json", Data: data,
 	})
 	return bytes.TrimSuffix(line, []byte{'\n'}), err
@@ -224,7 +253,10 @@ func ParseEvent(body []byte) (Event, error) {
 	case TypeFinalized:
 		e.Finalized = new(Finalized)
 		err = fastjson.Unmarshal(wire.Data, e.Finalized)
-	case TypeRejected:
+	case TypePlanned, TypeCompleted, TypeWithdrawn:
+		e.Run = new(Run)
+		err = fastjson.Unmarshal(wire.Data, e.Run)
+	case TypeRejected, TypePlanRejected:
 		e.Rejected = new(Rejected)
 		err = fastjson.Unmarshal(wire.Data, e.Rejected)
 	case TypeDeleted:

@@ -45,12 +45,12 @@ func ParseSubject(subject string) (partition.ID, Kind, *Rejection) {
 		parts[partition.Run], kind = tail[:max(dot, 0)], Kind(tail[dot+1:])
 	}
 	id := parts.ID()
-	switch err := id.Validate(); {
+	switch err := id.ValidateStorable(); {
 	case !ok:
 		return id, kind, Reject(InvalidSubject, "the subject does not start with raw; publish to %s", form)
 	case err != nil:
 		return id, kind, Reject(InvalidSubject, "%v", err)
-	case !kind.Known():
+	case !kind.Known() && (kind != Withdraw || !id.IsPlan()):
 		return id, kind, Reject(InvalidSubject, "the token after the run ID is %s; publish to %s", partition.Quote(string(kind)), form)
 	}
 	return id, kind, nil

@@ -49,6 +49,7 @@ func (p position) isEndOf(stream events.Stream) bool {
 // batch is what a stretch of the stream says.
 type batch struct {
 	entries []Entry
+	runs    []events.Run
 	end     position
 	// lost means that events before end are gone unread.
 	lost bool
@@ -74,6 +75,8 @@ func (r *Recorder) readBatch(ctx context.Context, v *View, stream events.Stream)
 		b.end.Sequence, b.end.Stored = stored.Sequence, stored.Time.UTC()
 		if e, ok := r.entryOf(stored); ok {
 			b.entries = append(b.entries, e)
+		} else if run, ok := outcomeIn(stored); ok {
+			b.runs = append(b.runs, run)
 		}
 		if len(b.entries) == batchEntries {
 			return b, nil
@@ -111,6 +114,9 @@ func (r *Recorder) record(ctx context.Context, from position, b batch) error {
 		return err
 	}
 	r.report(ctx, filled)
+	if err := r.writer.AppendRuns(ctx, b.runs); err != nil {
+		return err
+	}
 	_, err = r.writer.append(ctx, entries, func(p *progress, number uint64) bool {
 		if !p.Events.equal(from) {
 			return false // Another worker was first, and its position stands.

@@ -11,12 +11,14 @@ import (
 	"io"
 	"time"
 
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
-// version is the format of the chain's files and of the index.
-const version = 1
+// version is the format of the chain's files and of the index. Version 1 has no outcomes of runs,
+// and no pruned_for.
+const version = 2
 
 // ErrNewer means that a later release wrote the ledger.
 var ErrNewer = retry.Final(errors.New("was written by a newer release; upgrade this program"))
@@ -64,6 +66,8 @@ type File struct {
 	Number  uint64
 	SHA256  string
 	Entries []Entry
+	// Runs are those that have been completed or withdrawn.
+	Runs []events.Run
 	// Damage says what is wrong with the file in itself. Entries has what could be read.
 	Damage error
 
@@ -81,8 +85,8 @@ func digest(content []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// encodeFile returns the file that has h, completed, and entries.
-func encodeFile(h header, entries []Entry) (File, []byte, error) {
+// encodeFile returns the file that has h, completed, entries and runs.
+func encodeFile(h header, entries []Entry, runs ...events.Run) (File, []byte, error) {
 	var lines bytes.Buffer
 	encoder := json.NewEncoder(&lines)
 	for _, e := range entries {
@@ -90,10 +94,15 @@ func encodeFile(h header, entries []Entry) (File, []byte, error) {
 			return File{}, nil, err
 		}
 	}
+	for _, run := range runs {
+		if err := encoder.Encode(lineOf(run)); err != nil {
+			return File{}, nil, err
+		}
+	}
 	h.Version, h.EntriesSHA256 = version, digest(lines.Bytes())
 	content, err := json.Marshal(h)
 	content = append(append(content, '\n'), lines.Bytes()...)
-	return File{Number: h.Number, SHA256: digest(content), Entries: entries, header: h}, content, err
+	return File{Number: h.Number, SHA256: digest(content), Entries: entries, Runs: runs, header: h}, content, err
 }
 
 // readFile fails only if the store does, or with ErrNewer. The file then has its SHA256.
@@ -108,7 +117,7 @@ func readFile(ctx context.Context, s store.Store, number uint64) (File, error) {
 	switch {
 	case f.header.Version > version:
 		return f, fmt.Errorf("%s %w", f.Name(), ErrNewer)
-	case err != nil || f.header.Version != version:
+	case err != nil || f.header.Version < 1:
 		f.header, f.Damage = header{}, errors.New("its first line is no ledger header")
 	case f.header.Number != number:
 		f.Damage = fmt.Errorf("it says that it is file %d", f.header.Number)
@@ -117,8 +126,11 @@ func readFile(ctx context.Context, s store.Store, number uint64) (File, error) {
 	}
 	for line := range bytes.Lines(lines) {
 		var e Entry
+		var r runLine
 		if json.Unmarshal(line, &e) == nil && e.Validate() == nil && (e.Action == Finalized || e.Action == Deleted) {
 			f.Entries = append(f.Entries, e)
+		} else if json.Unmarshal(line, &r) == nil && r.Ended() && r.Action == lineOf(r.Run).Action {
+			f.Runs = append(f.Runs, r.Run)
 		} else if f.Damage == nil {
 			f.Damage = errors.New("it has a line that is no entry")
 		}

@@ -242,7 +242,7 @@ func TestAFileThatOneListingMissesIsNoGap(t *testing.T) {
 
 func TestALaterVersionIsLeftAlone(t *testing.T) {
 	files := memory.NewStore(time.Now)
-	rig.Check(t, files.Create(t.Context(), fileName(1), store.Bytes([]byte(`{"version":2,"number":"one"}`+"\n"))))
+	rig.Check(t, files.Create(t.Context(), fileName(1), store.Bytes([]byte(`{"version":3,"number":"one"}`+"\n"))))
 	if _, err := NewWriter(files, sched.System{}).Append(t.Context(), []Entry{example(0, 0)}); !errors.Is(err, ErrNewer) {
 		t.Fatalf("Append returned %v", err)
 	}

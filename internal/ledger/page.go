@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 
 	"github.com/sinkworker/sinkworker/internal/codec"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -68,9 +70,16 @@ func search(rows []row, key string) (int, bool) {
 	return slices.BinarySearchFunc(rows, key, func(r row, key string) int { return strings.Compare(r.key, key) })
 }
 
-// rowsOf returns, sorted, the last of each partition's entries.
-func rowsOf(entries []Entry) ([]row, error) {
-	rows := make([]row, 0, len(entries))
+// rowsOf returns, sorted, the last of each partition's entries, and the runs' outcomes.
+func rowsOf(entries []Entry, runs []events.Run) ([]row, error) {
+	rows := make([]row, 0, len(entries)+len(runs))
+	for _, run := range runs {
+		line, err := json.Marshal(lineOf(run))
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, row{keyOfOutcome(run.RunID), line})
+	}
 	for _, e := range slices.Backward(entries) {
 		entry, err := json.Marshal(e)
 		if err != nil {
@@ -127,6 +136,9 @@ type page struct {
 	// First and Last are keys.
 	First string `json:"first"`
 	Last  string `json:"last"`
+	// FromDate and ToDate are the first and the last logical date of its partitions. Version 1 lacks them.
+	FromDate string `json:"from_date,omitempty"`
+	ToDate   string `json:"to_date,omitempty"`
 	// Tally is set if all rows are of one run.
 	Tally *Tally `json:"tally,omitempty"`
 }
@@ -145,7 +157,12 @@ func pageText(rows []row) (text []byte) {
 func writePage(ctx context.Context, s store.Store, number uint64, rows []row) (page, error) {
 	text := pageText(rows)
 	p := page{Name: pageName(number, text), First: rows[0].key, Last: rows[len(rows)-1].key}
-	if run := runOf(p.First); run == runOf(p.Last) {
+	partitions, _ := search(rows, firstRun)
+	for _, r := range rows[partitions:] {
+		date := r.key[strings.LastIndexByte(r.key, '/')+1:]
+		p.FromDate, p.ToDate = min(cmp.Or(p.FromDate, date), date), max(p.ToDate, date)
+	}
+	if run := runOf(p.First); run == runOf(p.Last) && run != outcomes {
 		p.Tally = &Tally{Run: run}
 		for _, r := range rows {
 			e, err := r.parse()

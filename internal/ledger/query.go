@@ -39,7 +39,7 @@ var pageBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Batches is Entries in parts, for a caller that reads several at once.
 func (v *View) Batches(run partition.RunID) []Batch {
-	first, last := string(run), string(run)+"~" // No key has a character that sorts later.
+	first, last := max(string(run), firstRun), string(run)+"~" // No key has a character that sorts later.
 	var batches []Batch
 	for _, sec := range v.sections() {
 		if !sec.pageMayHold(first, last) {
@@ -152,7 +152,7 @@ func (v *View) tally(ctx context.Context, sec section, picks func(partition.ID) 
 	}
 	var tallies []Tally
 	for _, r := range rows {
-		if picks != nil && !picks(idOf(r.key)) {
+		if r.key < firstRun || picks != nil && !picks(idOf(r.key)) {
 			continue
 		}
 		e, err := r.parse()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -37,17 +38,17 @@ func (v *View) readPage(ctx context.Context, p page, buffer *bytes.Buffer) ([]ro
 // fromChain reads the chain as far as the file for which the page was written.
 func (p page) fromChain(ctx context.Context, s store.Store) ([]row, error) {
 	var entries []Entry
+	var runs []events.Run
+	isElsewhere := func(key string) bool { return key < p.First || key > p.Last }
 	for link, err := range Chain(ctx, s) {
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, slices.DeleteFunc(link.Entries, func(e Entry) bool {
-			key := keyOf(e.ID)
-			return key < p.First || key > p.Last
-		})...)
+		entries = append(entries, slices.DeleteFunc(link.Entries, func(e Entry) bool { return isElsewhere(keyOf(e.ID)) })...)
+		runs = append(runs, slices.DeleteFunc(link.Runs, func(r events.Run) bool { return isElsewhere(keyOfOutcome(r.RunID)) })...)
 		if link.Number >= leadingNumber(p.Name) {
 			break
 		}
 	}
-	return rowsOf(entries)
+	return rowsOf(entries, runs)
 }

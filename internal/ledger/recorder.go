@@ -85,6 +85,12 @@ func (r *Recorder) Flush(ctx context.Context) {
 	}
 }
 
+// Last returns the number of the last file that the recorder has seen, with no request.
+func (r *Recorder) Last() uint64 { return r.seen.Load().Number }
+
+// View returns the whole ledger as it is now. All of it is durable.
+func (r *Recorder) View(ctx context.Context) (*View, error) { return r.writer.View(ctx) }
+
 // Stalled returns for how long the recorder has failed to copy events or to scan the store,
 // or 0 if its last tries worked or it does not run.
 func (r *Recorder) Stalled() (longest time.Duration) {

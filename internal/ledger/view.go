@@ -113,11 +113,11 @@ func (v *View) withNewestCatalog(ctx context.Context) (View, error) {
 
 // extend adds the chain's next file to a view that no one else has yet.
 func (v *View) extend(listed numbered, f File) error {
-	rows, err := rowsOf(f.Entries)
+	rows, err := rowsOf(f.Entries, f.Runs)
 	if err != nil {
 		return err
 	}
-	f.Entries = nil
+	f.Entries, f.Runs = nil, nil
 	joined := link(File{Number: v.tip.Number, SHA256: v.tip.SHA256}, f)
 	v.tail = append(slices.Clip(v.tail), tailFile{listed, joined})
 	v.recent = merge(v.recent, rows)

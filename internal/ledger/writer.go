@@ -64,23 +64,32 @@ func (w *Writer) appendChosen(ctx context.Context, choose func(*View) ([]Entry, 
 		if err != nil {
 			return err
 		}
-		h := header{Number: v.tip.Number + 1, Previous: v.tip.SHA256, Written: w.now(), progress: v.tip.progress}
+		h := w.nextHeader(v)
 		if changed := change(&h.progress, h.Number); !changed && len(fresh) == 0 {
 			added = 0
 			return nil
 		}
-		f, content, err := encodeFile(h, fresh)
-		if err != nil {
-			return err
-		}
 		added = len(fresh)
-		if err := v.store.Create(ctx, f.Name(), store.Bytes(content)); err != nil {
-			return err
-		}
-		w.durable = f.SHA256
-		return nil
+		return w.create(ctx, v, File{header: h, Entries: fresh})
 	})
 	return added, err
+}
+
+func (w *Writer) nextHeader(v *View) header {
+	return header{Number: v.tip.Number + 1, Previous: v.tip.SHA256, Written: w.now(), progress: v.tip.progress}
+}
+
+// create writes the file that follows v.
+func (w *Writer) create(ctx context.Context, v *View, next File) error {
+	f, content, err := encodeFile(next.header, next.Entries, next.Runs...)
+	if err != nil {
+		return err
+	}
+	if err := v.store.Create(ctx, f.Name(), store.Bytes(content)); err != nil {
+		return err
+	}
+	w.durable = f.SHA256
+	return nil
 }
 
 func (w *Writer) now() time.Time { return w.scheduler.Now().UTC().Truncate(time.Millisecond) }

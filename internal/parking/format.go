@@ -33,7 +33,7 @@ func parseFolder(dir string) (partition.ID, bool) {
 	var parts partition.Parts
 	copy(parts[:], strings.SplitN(strings.Replace(name, "/", ".", 1), ".", len(parts)))
 	id := parts.ID()
-	return id, id.Validate() == nil && folder(id) == dir
+	return id, id.ValidateStorable() == nil && folder(id) == dir
 }
 
 type kind string

@@ -28,6 +28,9 @@ func ParseEnd(id ID, body []byte) (Metadata, error) {
 	if m.Sink != nil {
 		return Metadata{}, errors.New("the field sink is reserved for the sink's own bookkeeping; rename it or leave it out")
 	}
+	if m.ExtractedAt != "" && id.IsPlan() {
+		return Metadata{}, errors.New("a plan's time is the broker's; leave out extracted_at")
+	}
 	if m.ExtractedAt != "" && !isUTC(m.ExtractedAt) {
 		return Metadata{}, fmt.Errorf("extracted_at %s is not a UTC timestamp; write it like 2024-06-02T04:05:06.789Z, or leave it out", Quote(m.ExtractedAt))
 	}
@@ -63,6 +66,9 @@ func parseMetadata(id ID, data []byte) (Metadata, error) {
 		if err := m.set(id, field); err != nil {
 			return Metadata{}, err
 		}
+	}
+	if id.IsPlan() {
+		return m, checkPlan(m, data)
 	}
 	var absent []string
 	for _, required := range []struct {

@@ -15,8 +15,20 @@ const (
 
 // Path returns the partition's folder, relative to the store's root.
 func (id ID) Path() string {
+	if id.IsPlan() {
+		return PlansDir + "/" + string(id.RunID)
+	}
 	parts := id.Parts()
 	return joinPath(parts[:])
+}
+
+// Prefix returns what stands before PayloadFile and MetadataFile in the names of the partition's
+// files. A plan's have other names, so that no search for partitions finds them.
+func (id ID) Prefix() string {
+	if id.IsPlan() {
+		return id.Path() + "/plan."
+	}
+	return id.Path() + "/"
 }
 
 // Path returns the folder that holds every run of the key.
@@ -134,7 +146,7 @@ func (id ID) FlatPath() string {
 func ParseFlatPath(path string) (ID, bool) {
 	var parts Parts
 	copy(parts[:], strings.SplitN(strings.Replace(path, "/", ".", 1), ".", len(parts)))
-	if id := parts.ID(); id.Validate() == nil && id.FlatPath() == path {
+	if id := parts.ID(); id.ValidateStorable() == nil && id.FlatPath() == path {
 		return id, true
 	}
 	return ID{}, false

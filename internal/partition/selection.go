@@ -35,8 +35,10 @@ func (s Selection) Validate() error {
 	return s.Selector.Validate()
 }
 
-// Matches reports whether s picks id.
-func (s Selection) Matches(id ID) bool { return s.Selector.Matches(id) && s.InRange(id.LogicalDate) }
+// Matches reports whether s picks id. No selection picks a plan.
+func (s Selection) Matches(id ID) bool {
+	return s.Selector.Matches(id) && s.InRange(id.LogicalDate) && !id.IsPlan()
+}
 
 // HasRange reports whether s has a first or a last date.
 func (s Selection) HasRange() bool { return s.FromDate != "" || s.ToDate != "" }

@@ -25,10 +25,10 @@ func (s System) Latest(ctx context.Context, sel partition.Selection) (partition.
 // LatestOnRecord is Latest for any other caller. Like Open, it takes a large store's finalized
 // partitions from the ledger and the events.
 func (s System) LatestOnRecord(ctx context.Context, sel partition.Selection) (partition.Selection, error) {
-	return s.latestBy(ctx, sel, planFor(sel))
+	return s.latestBy(ctx, sel, routeFor(sel))
 }
 
-func (s System) latestBy(ctx context.Context, sel partition.Selection, preferred plan) (partition.Selection, error) {
+func (s System) latestBy(ctx context.Context, sel partition.Selection, preferred route) (partition.Selection, error) {
 	if err := sel.Validate(); err != nil || !sel.WantsLatest() {
 		return sel, err
 	}
@@ -102,7 +102,7 @@ func (src sources) newestFinalized(ctx context.Context, sel partition.Selection)
 		newest = tally.Run
 		break
 	}
-	if src.plan == byListing {
+	if src.route == byListing {
 		for folder, err := range Finalized(ctx, src.Sink, sel, false) {
 			if err != nil {
 				return "", err

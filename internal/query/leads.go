@@ -182,7 +182,7 @@ func (src sources) readDeleting(ctx context.Context, sel partition.Selection, fo
 // readRecorded lets a listing show which recorded partitions are gone, wherever that takes
 // little of the ledger.
 func (src sources) readRecorded(ctx context.Context, sel partition.Selection, found leads) error {
-	if src.plan != byListing || src.view == nil || runOf(sel) == "" && !src.view.Small() {
+	if src.route != byListing || src.view == nil || runOf(sel) == "" && !src.view.Small() {
 		return nil
 	}
 	if id := partition.Parts(sel.Selector).ID(); id.Validate() == nil {

@@ -48,11 +48,11 @@ type Query struct {
 
 // Open chooses the sources for sel, and reads all but the finalized partitions.
 func (s System) Open(ctx context.Context, sel partition.Selection) (*Query, error) {
-	return s.open(ctx, sel, planFor(sel), holders, histories)
+	return s.open(ctx, sel, routeFor(sel), holders, histories)
 }
 
-// planFor returns the better plan for sel in a large store. The index is by run.
-func planFor(sel partition.Selection) plan {
+// routeFor returns the better route for sel in a large store. The index is by run.
+func routeFor(sel partition.Selection) route {
 	if isNarrow(sel) || runOf(sel) == "" {
 		return byListing
 	}
@@ -65,7 +65,7 @@ func isNarrow(sel partition.Selection) bool {
 }
 
 // open has first read, then finds any latest run, and then has second read.
-func (s System) open(ctx context.Context, sel partition.Selection, preferred plan, first, second []reader) (*Query, error) {
+func (s System) open(ctx context.Context, sel partition.Selection, preferred route, first, second []reader) (*Query, error) {
 	if err := sel.Validate(); err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func (src sources) rows(ctx context.Context, settled iter.Seq2[ledger.Entry, err
 				return
 			}
 			f := factOf(e)
-			if src.plan == byListing {
+			if src.route == byListing {
 				f.Kind = Stored
 			}
 			if known := rest[e.ID]; known != nil && (known.facts.have(Deleting) || known.facts.have(Deleted) && f.Kind != Deleted) {
@@ -60,7 +60,7 @@ func (src sources) rows(ctx context.Context, settled iter.Seq2[ledger.Entry, err
 	}
 }
 
-// row judges a partition that the plan has not settled.
+// row judges a partition that the route has not settled.
 func (src sources) row(ctx context.Context, id partition.ID, known lead) (Row, error) {
 	seen, err := src.lookUp(ctx, id, known)
 	all := slices.Concat(known.facts, seen)
@@ -80,13 +80,13 @@ func (src sources) row(ctx context.Context, id partition.ID, known lead) (Row, e
 	return row, err
 }
 
-// lookUp returns what the store shows of a partition, unless the plan has no need to know.
+// lookUp returns what the store shows of a partition, unless the route has no need to know.
 func (src sources) lookUp(ctx context.Context, id partition.ID, known lead) (facts, error) {
 	beingDeleted := known.facts.have(Deleting) || known.facts.have(Deleted) && known.facts.have(Recorded)
 	// The store may refuse the folder of a parked partition.
-	mayBeUnrecorded := src.plan == byPartialRecord && known.parked == nil && !known.facts.have(Deleted)
+	mayBeUnrecorded := src.route == byPartialRecord && known.parked == nil && !known.facts.have(Deleted)
 	switch {
-	case src.plan == byListing:
+	case src.route == byListing:
 		return facts{{Kind: Absent}}, nil // A Stored outweighs it.
 	case !beingDeleted && !mayBeUnrecorded:
 		return nil, nil

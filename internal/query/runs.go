@@ -22,6 +22,8 @@ type Run struct {
 	Parked     int64 `json:"parked"`
 	// Lost counts those that were finalized, and whose files are seen to be gone.
 	Lost int64 `json:"lost,omitempty"`
+	// PlanCounts is nil without a plan.
+	*PlanCounts
 	// Left means that it has something left, as the latest run must.
 	Left bool `json:"-"`
 }
@@ -82,8 +84,8 @@ func (n *newestRuns) has(id partition.ID) bool {
 	return found
 }
 
-// Runs returns up to limit runs, newest first, counting the partitions that sel picks.
-func (s System) Runs(ctx context.Context, sel partition.Selection, limit int) ([]Run, []Unchecked, error) {
+// countRuns is Runs without their plans.
+func (s System) countRuns(ctx context.Context, sel partition.Selection, limit int) ([]Run, []Unchecked, error) {
 	newest := &newestRuns{limit: limit}
 	var rows iter.Seq2[Row, error]
 	var unchecked []Unchecked
@@ -134,7 +136,7 @@ func (s System) rowsOfNewest(ctx context.Context, sel partition.Selection, newes
 	unchecked.try(ctx, ended.what, func(ctx context.Context) error { return src.readNewestEndings(ctx, sel, found, newest) })
 	found = found.within(newest.has)
 	settled = slices.DeleteFunc(settled, func(e ledger.Entry) bool { return !newest.has(e.ID) })
-	if src.plan != byListing {
+	if src.route != byListing {
 		tallied, err := src.find(ctx, slices.Collect(maps.Keys(found)))
 		if err != nil {
 			return nil, nil, err
@@ -147,7 +149,7 @@ func (s System) rowsOfNewest(ctx context.Context, sel partition.Selection, newes
 // settledOfNewest adds the runs that have settled partitions, and returns those that no tally
 // has counted, of at least the newest runs.
 func (src sources) settledOfNewest(ctx context.Context, sel partition.Selection, untallied leads, newest *newestRuns) (settled []ledger.Entry, err error) {
-	if src.plan == byListing {
+	if src.route == byListing {
 		for e, err := range src.settled(ctx, sel) {
 			if err != nil {
 				return nil, err
@@ -188,7 +190,7 @@ func (src sources) readNewestEndings(ctx context.Context, sel partition.Selectio
 		return nil
 	}
 	kinds := []endings.Kind{endings.Abort}
-	if src.plan == byListing { // Otherwise the tallies have the deletions.
+	if src.route == byListing { // Otherwise the tallies have the deletions.
 		kinds = append(kinds, endings.Deletion)
 	}
 	runs, err := src.Sink.Endings().Runs(ctx, kinds...)

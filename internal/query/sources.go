@@ -48,12 +48,12 @@ func (g *gaps) try(ctx context.Context, what string, consult func(context.Contex
 	return err == nil
 }
 
-// plan is how a query finds the finalized partitions.
-type plan int
+// route is how a query finds the finalized partitions.
+type route int
 
 const (
 	// byListing walks the store. The files are the truth, so that is done wherever it is cheap.
-	byListing plan = iota
+	byListing route = iota
 	// byRecord reads the ledger and the events since, which tell of all that workers have finalized.
 	byRecord
 	// byPartialRecord reads what there is of those, and looks for other known partitions in the store.
@@ -68,12 +68,12 @@ type sources struct {
 	view *ledger.View
 	// recorded is the event up to which view has every finalized partition, or 0.
 	recorded uint64
-	plan     plan
+	route    route
 }
 
-// reach chooses the sources for sel, with the preferred plan if the store is large and its
+// reach chooses the sources for sel, with the preferred route if the store is large and its
 // ledger complete. It fails only if neither the store nor the broker answers.
-func (s System) reach(ctx context.Context, sel partition.Selection, preferred plan) (sources, gaps, error) {
+func (s System) reach(ctx context.Context, sel partition.Selection, preferred route) (sources, gaps, error) {
 	var unchecked gaps
 	src := sources{System: s}
 	if s.Sink != nil && !unchecked.try(ctx, TheStore, s.Sink.CheckPresent) {
@@ -101,9 +101,9 @@ func (s System) reach(ctx context.Context, sel partition.Selection, preferred pl
 	case src.Sink == nil && src.Broker == nil:
 		return src, nil, errors.Join(unchecked.asError(), errors.New("there is neither a store nor a broker to ask"))
 	case src.Sink == nil, indexed && preferred == byRecord && src.Broker != nil:
-		src.plan = byRecord
+		src.route = byRecord
 	case indexed && preferred == byRecord, src.refusesListing(ctx, sel, &unchecked):
-		src.plan = byPartialRecord
+		src.route = byPartialRecord
 	}
 	return src, unchecked, nil
 }
@@ -162,7 +162,7 @@ func (src sources) refusesListing(ctx context.Context, sel partition.Selection, 
 // settled yields, once each, the finalized partitions that sel picks, and perhaps deleted ones.
 // The entries of a listing have no Contents.
 func (src sources) settled(ctx context.Context, sel partition.Selection) iter.Seq2[ledger.Entry, error] {
-	if src.plan == byListing {
+	if src.route == byListing {
 		return iterate.OneByOne(iterate.Only(Walk(ctx, src.Sink, sel), hasBothFiles), func(folder sink.Folder) (ledger.Entry, error) {
 			return ledger.Entry{Action: ledger.Finalized, ID: folder.ID, Time: folder.FinalizedAt()}, nil
 		})

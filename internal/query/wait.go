@@ -22,6 +22,8 @@ type WaitRequest struct {
 	// Like expects as many partitions for each source, customer and query as that run has, and
 	// every other that is known of the run and is not deleted.
 	Like partition.RunID
+	// OrLater has a later run's partition stand in for one of Partitions or Like. It needs the store.
+	OrLater bool
 
 	// Timeout is 0 for none. However short it is, there is one whole look.
 	Timeout time.Duration
@@ -49,12 +51,11 @@ func (w Waited) Done() bool { return w.Finalized == w.Expected }
 // outlasts an outage of either. Before it succeeds it sees each partition in the store, if
 // there is one to look at.
 func (s System) Wait(ctx context.Context, req WaitRequest) (Waited, error) {
-	listening := ctx
-	if req.Timeout > 0 {
-		var cancel context.CancelFunc
-		listening, cancel = context.WithTimeout(ctx, req.Timeout)
-		defer cancel()
+	if req.OrLater && (s.Sink == nil || req.Count > 0) {
+		return Waited{}, errors.New("for a later run to do, the wait needs the store, and either named partitions or a run to be like")
 	}
+	listening, cancel := within(ctx, req.Timeout)
+	defer cancel()
 	if err := claim.RefuseOther(ctx, s.Broker, s.Sink); err != nil {
 		return Waited{}, err
 	}
@@ -63,9 +64,10 @@ func (s System) Wait(ctx context.Context, req WaitRequest) (Waited, error) {
 	if err != nil {
 		return Waited{}, err
 	}
-	w := &waiter{System: s, goal: g, progress: req.Progress, absent: map[partition.ID]bool{}}
+	w := &waiter{System: s, goal: g, progress: req.Progress, orLater: req.OrLater, absent: map[partition.ID]bool{}, repaired: map[partition.ID]bool{}}
 	// Whatever is finalized after this is heard, and whatever before is found.
-	defer w.subscribe()()
+	news := s.listenFor(g.sel.Selector)
+	defer news.close()
 	began := time.Now()
 	met, err := w.look(ctx, glance)
 	if err != nil && !errors.Is(err, errCannotTell) { // An outage may pass.
@@ -73,7 +75,7 @@ func (s System) Wait(ctx context.Context, req WaitRequest) (Waited, error) {
 	}
 	for pause := time.Second / 2; !met; pause = min(2*pause, 8*time.Second) {
 		// A look that is slow is also rare.
-		w.listen(listening, max(pause, 4*time.Since(began)))
+		news.listen(listening, max(pause, 4*time.Since(began)), w.hear)
 		if listening.Err() != nil {
 			return w.explain(ctx)
 		}
@@ -96,7 +98,7 @@ func (s System) goalOf(ctx context.Context, req WaitRequest) (*goal, error) {
 	case len(req.Partitions) > 0 || runOf(sel) == "" || req.Count < 0 || (req.Count > 0) == (req.Like != ""):
 		return nil, errors.New("expect some partitions, or a run with either a count or a run that it should be like")
 	case sel.WantsLatest():
-		q, err := s.open(ctx, sel, planFor(sel), holders, nil)
+		q, err := s.open(ctx, sel, routeFor(sel), holders, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -125,7 +127,7 @@ func (s System) readModel(ctx context.Context, sel partition.Selection, like par
 	if sel == sel.InRun(like) {
 		return nil, fmt.Errorf("run %s is always like itself; name an earlier one", like)
 	}
-	q, err := s.open(ctx, sel.InRun(like), planFor(sel), nil, []reader{records})
+	q, err := s.open(ctx, sel.InRun(like), routeFor(sel), nil, []reader{records})
 	if err != nil {
 		return nil, err
 	}

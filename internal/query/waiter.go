@@ -7,11 +7,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -22,8 +18,9 @@ type waiter struct {
 	System
 	goal     *goal
 	progress func(Waited)
-	// heard is nil without a broker.
-	heard *nats.Subscription
+	// orLater lets later runs stand in, and repaired is the partitions for which one has.
+	orLater  bool
+	repaired map[partition.ID]bool
 	// unchecked is from the last look, and shown is what the store has shown as finalized in it.
 	unchecked gaps
 	shown     map[partition.ID]bool
@@ -44,42 +41,13 @@ func (w *waiter) report() {
 	}
 }
 
-// subscribe does what it can. A look finds whatever is not heard.
-func (w *waiter) subscribe() (unsubscribe func()) {
-	if w.Broker == nil {
-		return func() {}
+// hear takes in what an event says, and reports whether that meets the goal.
+func (w *waiter) hear(e ledger.Entry) bool {
+	if !w.repaired[e.ID] {
+		w.goal.take(Judge(e.ID, facts{factOf(e)}))
 	}
-	nc := w.Broker.Conn()
-	heard, err := nc.SubscribeSync(events.AnyType.Filter(w.goal.sel.Selector))
-	if err != nil {
-		return func() {}
-	}
-	w.heard = heard
-	_ = nc.FlushTimeout(time.Second)
-	return func() { _ = heard.Unsubscribe() }
-}
-
-// listen takes in events until one meets the goal or some time has passed.
-func (w *waiter) listen(ctx context.Context, d time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, d)
-	defer cancel()
-	for {
-		msg, err := w.heard.NextMsgWithContext(ctx) // A nil subscription fails.
-		if errors.Is(err, nats.ErrSlowConsumer) {
-			continue
-		} else if err != nil {
-			<-ctx.Done()
-			return
-		}
-		event, _ := events.ParseEvent(msg.Data) // What is no event has no entry.
-		if e, ok := ledger.EntryOf(event); ok {
-			w.goal.take(Judge(e.ID, facts{factOf(e)}))
-			w.report()
-			if w.goal.met() {
-				return
-			}
-		}
-	}
+	w.report()
+	return w.goal.met()
 }
 
 // depth is how much a look finds out.
@@ -104,6 +72,11 @@ func (w *waiter) look(ctx context.Context, d depth) (met bool, err error) {
 	}
 	if err == nil && w.goal.met() {
 		err = w.confirm(ctx)
+	}
+	if err == nil && w.orLater && !w.goal.met() {
+		if err = w.lookLater(ctx); err == nil && w.goal.met() {
+			return w.look(ctx, d) // The rest has yet to be confirmed.
+		}
 	}
 	if err == nil && w.goal.met() && w.goal.model != nil {
 		err = w.checkNoneIsHidden()
@@ -156,6 +129,8 @@ func (w *waiter) lookUp(ctx context.Context, ids []partition.ID) (int, error) {
 // take believes the store over the record.
 func (w *waiter) take(row Row) {
 	switch {
+	case w.repaired[row.ID]:
+		row.Whereabouts, w.shown[row.ID] = Judge(row.ID, facts{{Kind: Stored}}), true
 	case row.shown:
 		w.shown[row.ID] = true
 		delete(w.absent, row.ID)
@@ -168,7 +143,7 @@ func (w *waiter) take(row Row) {
 // ask takes in the rows of a query.
 func (w *waiter) ask(ctx context.Context, d depth) error {
 	g := w.goal
-	first, second, preferred := []reader{deletions}, []reader(nil), planFor(g.sel)
+	first, second, preferred := []reader{deletions}, []reader(nil), routeFor(g.sel)
 	if d == survey {
 		first, second = holders, histories
 	}
@@ -181,7 +156,7 @@ func (w *waiter) ask(ctx context.Context, d depth) error {
 	}
 	w.unchecked = q.Unchecked
 	rows := q.Partitions(ctx)
-	if g.named && q.sources.plan != byListing {
+	if g.named && q.sources.route != byListing {
 		rows = q.named(ctx, g.shortGroups())
 	}
 	if d == survey {
@@ -193,13 +168,13 @@ func (w *waiter) ask(ctx context.Context, d depth) error {
 		}
 		w.take(row)
 	}
-	if q.sources.plan != byListing && q.sources.Sink != nil {
+	if q.sources.route != byListing && q.sources.Sink != nil {
 		w.lookUpNext(ctx)
 	}
 	return nil
 }
 
-// named is Partitions for some of them, in a plan that goes by the record. They may be of many runs.
+// named is Partitions for some of them, in a route that goes by the record. They may be of many runs.
 func (q *Query) named(ctx context.Context, ids []partition.ID) iter.Seq2[Row, error] {
 	recent, recentErr := q.sources.unrecorded(ctx, q.Selection)
 	recorded, err := q.sources.find(ctx, ids)
@@ -234,7 +209,7 @@ func (w *waiter) lookUpNext(ctx context.Context) {
 // not there. Without a store, the broker alone can end a wait.
 func (w *waiter) confirm(ctx context.Context) error {
 	unseen := slices.DeleteFunc(slices.Collect(maps.Keys(w.goal.have)), func(id partition.ID) bool {
-		return w.shown[id] || !w.goal.have[id] && w.goal.model == nil // With a model, any that is gone holds the run up.
+		return w.shown[id] || w.repaired[id] || !w.goal.have[id] && w.goal.model == nil // With a model, any that is gone holds the run up.
 	})
 	if len(unseen) == 0 || w.Sink == nil || !w.unchecked.try(ctx, TheStore, w.Sink.CheckPresent) {
 		return ctx.Err()

@@ -31,7 +31,7 @@ func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
 		}
 	}
 	id := r.ID()
-	folder := id.Path() + "/"
+	folder := id.Prefix()
 	files := Files{
 		PayloadURI:  r.sink.store.URI(folder + payload.Name),
 		MetadataURI: r.sink.store.URI(folder + partition.MetadataFile),

@@ -109,7 +109,7 @@ func (w *PartitionWriter) createFiles(ctx context.Context, r *PartitionReader) (
 	if err := w.refuseIfDeleted(ctx, w.late()); err != nil {
 		return nil, err
 	}
-	name := w.id.Path() + "/" + partition.MetadataFile
+	name := w.id.Prefix() + partition.MetadataFile
 	err = w.sink.store.Create(ctx, name, store.Bytes(r.file))
 	if errors.Is(err, store.ErrExists) {
 		var stored []byte

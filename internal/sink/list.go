@@ -157,7 +157,7 @@ func (s *RawSink) listFolder(ctx context.Context, id partition.ID) (Folder, erro
 	folder := Folder{Path: id.Path(), ID: id}
 	files, err := store.ListAll(ctx, s.store, folder.Path)
 	for _, file := range files {
-		file.Name = strings.TrimPrefix(file.Name, folder.Path+"/")
+		file.Name = strings.TrimPrefix(file.Name, id.Prefix())
 		folder.Files = append(folder.Files, file)
 	}
 	return folder, err

@@ -71,7 +71,7 @@ var errOtherPayload = conflictError("a different payload without metadata lies i
 
 func (w *PartitionWriter) createPayload(ctx context.Context) (payloadFile, error) {
 	s, created := w.sink, payloadFile{name: w.sink.payloadName()}
-	name := w.id.Path() + "/" + created.name
+	name := w.id.Prefix() + created.name
 	if w.spoolStart == 0 && !s.compression.Compresses() {
 		return created, w.spool.Read(func(rows store.Body) error { return s.store.Create(ctx, name, rows) })
 	}

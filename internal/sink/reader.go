@@ -35,10 +35,10 @@ type PartitionReader struct {
 // OpenPartition returns a reader of a finalized partition. A missing or
 // unfinished one is ErrNotFound, and one with unusable metadata ErrDamaged.
 func (s *RawSink) OpenPartition(ctx context.Context, id partition.ID) (*PartitionReader, error) {
-	if err := id.Validate(); err != nil {
+	if err := id.ValidateStorable(); err != nil {
 		return nil, err
 	}
-	file, err := store.ReadFile(ctx, s.store, id.Path()+"/"+partition.MetadataFile)
+	file, err := store.ReadFile(ctx, s.store, id.Prefix()+partition.MetadataFile)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fmt.Errorf("%w: %s", ErrNotFound, id)
 	} else if err != nil {
@@ -173,7 +173,7 @@ func isPayload(name string) bool {
 
 func (s *RawSink) readPayload(ctx context.Context, id partition.ID, name string, use func(io.Reader) error) error {
 	c, _ := payloadCodec(name)
-	return s.decode(ctx, id.Path()+"/"+name, c, use)
+	return s.decode(ctx, id.Prefix()+name, c, use)
 }
 
 // measure returns the digest and size of a payload file, uncompressed.

@@ -45,13 +45,13 @@ func (s *RawSink) WritePartition(ctx context.Context, id partition.ID) (*Partiti
 }
 
 func (s *RawSink) newWriter(ctx context.Context, id partition.ID) (*PartitionWriter, error) {
-	if err := id.Validate(); err != nil {
+	if err := id.ValidateStorable(); err != nil {
 		return nil, err
 	}
 	if err := s.claimSpelling(ctx, id); err != nil {
 		return nil, err
 	}
-	return &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool()}, nil
+	return &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool(id)}, nil
 }
 
 func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {

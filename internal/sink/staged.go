@@ -35,7 +35,7 @@ type Staged struct {
 func (s *RawSink) Staged(ctx context.Context, sel partition.Selector) iter.Seq2[Staged, error] {
 	return func(yield func(Staged, error) bool) {
 		for st, err := range s.withEndings(ctx, s.stagings(ctx, sel), time.Time{}) {
-			if (err != nil || len(st.segments) > 0) && !yield(st.describe(), err) {
+			if (err != nil || len(st.segments) > 0 && !st.id.IsPlan()) && !yield(st.describe(), err) {
 				return
 			}
 		}

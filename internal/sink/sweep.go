@@ -44,7 +44,7 @@ type Swept struct {
 }
 
 func (s *Swept) count(st staging) {
-	if len(st.segments) == 0 {
+	if len(st.segments) == 0 || st.id.IsPlan() {
 		return
 	}
 	s.Unfinished++

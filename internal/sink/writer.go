@@ -51,8 +51,7 @@ type PartitionWriter struct {
 var newline = []byte{'\n'}
 
 // newRowSpool returns a spool for a partition's rows.
-func (s *RawSink) newRowSpool() *spool.Spool {
-	var id partition.ID
+func (s *RawSink) newRowSpool(id partition.ID) *spool.Spool {
 	if s.compression.Compresses() {
 		return s.scratch.New(labelOf(id))
 	}

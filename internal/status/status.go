@@ -39,6 +39,9 @@ type Report struct {
 	Assets        []Asset       `json:"assets"`
 	// Trim is null if no shard keeps a message in RAW.
 	Trim *Trim `json:"trim"`
+	// Pipelines is null if the plans cannot be read, and lacks some if there is a PlansError.
+	Pipelines  []Pipeline `json:"pipelines"`
+	PlansError string     `json:"plans_error,omitempty"`
 }
 
 // Worker is a worker as of its last heartbeat.

@@ -78,6 +78,9 @@ func (a *assembler) handle(ctx context.Context, msg *events.Message) error {
 		return a.reject(ctx, a.id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: a.refusal})
 	case unopened, opened:
 	}
+	if msg.Kind == events.Withdraw && a.id.IsPlan() {
+		return a.withdraw(ctx, msg)
+	}
 	current, err := a.shared.decoder.decode(ctx, a.id, msg)
 	if err != nil {
 		return err

@@ -101,6 +101,9 @@ func (dec *decoder) decode(ctx context.Context, id partition.ID, msg *events.Mes
 	}
 	d.rows, in.Defect = events.ParseRows(body)
 	in.Count = int64(d.rows.Len())
+	if in.Defect == nil && id.IsPlan() {
+		in.Defect = events.CheckKeys(d.rows)
+	}
 	return d, nil
 }
 

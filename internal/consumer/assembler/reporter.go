@@ -39,11 +39,15 @@ type rejectionKey struct {
 	reason  events.Reason
 }
 
-// reject stores a message as a dead letter, and then says so.
+// reject stores a message as a dead letter, and then says so. A plan gets no letter: its sender
+// has the list, and no partition would ever let the letter expire.
 func (r *reporter) reject(ctx context.Context, id partition.ID, msg *events.Message, s assembly.Step) error {
 	c := &r.shared.config
 	if r.told.has(msg.Sequence) {
 		return nil
+	}
+	if id.IsPlan() {
+		return r.tell(ctx, id, msg, s)
 	}
 	letter := msg.Letter(*s.Rejection)
 	// Dead letters take no place among the limited calls, or a flood would take them all.
@@ -75,7 +79,7 @@ func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *
 		return nil
 	}
 	data := events.Rejected{ID: id, Attempt: s.Attempt, Rejection: *s.Rejection, NextOffset: s.Offset, DroppedRows: s.Dropped, Sequence: msg.Sequence}
-	if msg.Kind.Known() {
+	if msg.Kind.Known() || id.IsPlan() && msg.Kind == events.Withdraw {
 		data.Message = msg.Kind
 	}
 	r.span.fail(data.Rejection)
@@ -91,6 +95,9 @@ func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *
 // announceFinalized announces a partition that this worker has just finalized with end.
 func (r *reporter) announceFinalized(ctx context.Context, data *events.Finalized, end *events.Message) error {
 	c := &r.shared.config
+	if data.IsPlan() {
+		return r.announcePlan(ctx, data)
+	}
 	if err := r.publish(ctx, events.NewFinalized(*data, c.Scheduler.Now())); err != nil {
 		return err
 	}
@@ -103,6 +110,9 @@ func (r *reporter) announceAgain(ctx context.Context, data *events.Finalized, en
 	c := &r.shared.config
 	if r.told.has(end.Sequence) {
 		return nil
+	}
+	if data.IsPlan() {
+		return r.announcePlan(ctx, data)
 	}
 	if err := r.publish(ctx, events.NewFinalized(*data, c.Scheduler.Now())); err != nil {
 		return err

@@ -53,6 +53,7 @@ type Config struct {
 	Store       store.Store
 	Broker      Broker
 	DeadLetters DeadLetters
+	Plans       Plans
 	// StorageCalls and BrokerCalls try calls again, and know whether they are failing.
 	StorageCalls, BrokerCalls *dependency.Dependency
 	Scheduler                 sched.Scheduler

@@ -40,7 +40,7 @@ func (t *Tree) Discard(ctx context.Context, id partition.ID, position uint64) er
 }
 
 func (t *Tree) add(ctx context.Context, e Ending) error {
-	if err := e.ID.Validate(); err != nil {
+	if err := e.ID.ValidateStorable(); err != nil {
 		return err
 	}
 	if err := t.watch(ctx, e); err != nil {

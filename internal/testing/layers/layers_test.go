@@ -15,8 +15,8 @@ const forAll = "iterate partition retry sched"
 // mayImport has every package of the product, and what else it may import of the module and of
 // the libraries. A package below internal/ is named without that.
 var mayImport = map[string]string{
-	"cmd/sinkworker":       "broker claim client config daemon deadletter demo events intake ledger ledger/audit loaders ops query sink sink/backend status telemetry upgrade webui COBRA NATS",
-	"client":               "broker codec config events jsonl loaders query sink sink/backend sink/s3 NATS",
+	"cmd/sinkworker":       "broker claim client config daemon deadletter demo events intake ledger ledger/audit loaders ops plan query sink sink/backend status telemetry upgrade webui COBRA NATS",
+	"client":               "broker codec config events jsonl loaders plan query sink sink/backend sink/s3 NATS",
 	"client/clienttest":    "broker broker/embedded client config daemon",
 	"broker":               "events lease NATS",
 	"broker/embedded":      "NATS",
@@ -29,12 +29,12 @@ var mayImport = map[string]string{
 	"consumer/dependency":  "",
 	"consumer/dispatch":    "consumer/assembly events",
 	"consumer/instruments": "events",
-	"daemon":               "broker broker/embedded claim config consumer deadletter history ledger loaders sink sink/backend telemetry upgrade HTTP",
+	"daemon":               "broker broker/embedded claim config consumer deadletter history ledger loaders plan sink sink/backend telemetry upgrade HTTP",
 	"deadletter":           "broker codec events sink sink/endings sink/store NATS",
-	"demo":                 "broker broker/embedded client config daemon events query sink/backend webui",
+	"demo":                 "broker broker/embedded client config daemon events plan query sink/backend webui",
 	"events":               "codec jsonl",
 	"history":              "events parking sink/endings sink/store",
-	"intake":               "client codec intake/rowfile query sink sink/filesystem",
+	"intake":               "client codec intake/rowfile plan query sink sink/filesystem",
 	"intake/rowfile":       "codec jsonl",
 	"iterate":              "",
 	"jsonl":                "",
@@ -45,7 +45,8 @@ var mayImport = map[string]string{
 	"ops":                  "broker claim deadletter events history ledger parking query sink sink/store status upgrade NATS",
 	"parking":              "codec events sink/store",
 	"partition":            "jsonl",
-	"query":                "broker claim deadletter events ledger parking sink sink/endings sink/store NATS",
+	"plan":                 "events ledger sink sink/store",
+	"query":                "broker claim deadletter events ledger parking plan sink sink/endings sink/store NATS",
 	"retry":                "",
 	"sched":                "",
 	"sink":                 "codec events jsonl sink/endings sink/spool sink/store",
@@ -57,10 +58,10 @@ var mayImport = map[string]string{
 	"sink/sinktest":        "codec jsonl sink sink/memory sink/spool sink/store",
 	"sink/spool":           "sink/store",
 	"sink/store":           "",
-	"status":               "broker claim deadletter events lease loaders parking query sink",
+	"status":               "broker claim deadletter events lease loaders parking plan query sink",
 	"telemetry":            "HTTP",
 	"upgrade":              "broker lease sink NATS",
-	"webui":                "deadletter events loaders ops query status HTTP",
+	"webui":                "deadletter events loaders ops plan query status HTTP",
 }
 
 // libraries are those that would tie a package to a broker, a store or an interface.
@@ -81,6 +82,7 @@ var outOfReach = map[string]string{
 	"ledger":             "broker NATS query",
 	"loaders":            "telemetry consumer ops status COBRA",
 	"ops":                "telemetry consumer COBRA",
+	"plan":               "broker NATS query",
 	"query":              "telemetry consumer ops loaders status ledger/audit webui COBRA",
 	"retry":              "broker NATS sink consumer",
 	"sink":               "broker NATS sink/filesystem sink/s3 sink/backend AWS",

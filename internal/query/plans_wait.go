@@ -1,0 +1,101 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/claim"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
+)
+
+// WaitedPlan is how far a wait for a planned run got.
+type WaitedPlan struct {
+	// Summary has Counts.
+	plan.Summary
+	// Unmet is empty unless the time is up.
+	Unmet     iter.Seq[Whereabouts]
+	Unchecked []Unchecked
+}
+
+// planWaiter is such a wait in progress.
+type planWaiter struct {
+	System
+	run partition.RunID
+	// progress is nil until the plan has come, and stays so if that has its outcome already.
+	progress *plan.Progress
+	WaitedPlan
+}
+
+// WaitPlan returns once a run is complete or withdrawn, or the time is up, which 0 never is. It waits
+// for the plan too, and then fails with plan.ErrNoPlan. It needs the store, and outlasts an outage.
+// It calls report whenever there may be news of a plan that has come.
+func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.Duration, report func(WaitedPlan)) (WaitedPlan, error) {
+	if s.Sink == nil {
+		return WaitedPlan{}, errors.New("plans are in the store, so a wait for one needs that")
+	}
+	if err := errors.Join(partition.Run.Validate(string(run)), claim.RefuseOther(ctx, s.Broker, s.Sink)); err != nil {
+		return WaitedPlan{}, err
+	}
+	listening, cancel := within(ctx, timeout)
+	defer cancel()
+	w := &planWaiter{System: s.Remembering(), run: run, WaitedPlan: WaitedPlan{Unmet: slices.Values([]Whereabouts{})}}
+	news := s.listenFor(partition.Selector{}) // A later run may meet a key.
+	defer news.close()
+	for pause := time.Second / 2; ; pause = min(2*pause, 8*time.Second) {
+		began, isLast := time.Now(), listening.Err() != nil
+		err := w.look(ctx)
+		switch {
+		case errors.Is(err, plan.ErrDamaged), err != nil && isLast:
+			return w.WaitedPlan, err
+		case err == nil && !w.Summary.Open():
+			return w.WaitedPlan, nil
+		case isLast:
+			return w.explain(ctx)
+		case err == nil:
+			report(w.WaitedPlan)
+		}
+		// A look that is slow is also rare.
+		news.listen(listening, max(pause, 4*time.Since(began)), func(e ledger.Entry) bool {
+			if w.progress == nil {
+				return false
+			}
+			w.progress.Take(e)
+			w.Summary = w.progress.Summary()
+			report(w.WaitedPlan)
+			return w.Complete()
+		})
+	}
+}
+
+func (w *planWaiter) look(ctx context.Context) error {
+	summary, err := plan.Read(ctx, w.Sink, w.run)
+	if errors.Is(err, plan.ErrNoPlan) {
+		return errors.Join(w.Sink.CheckPresent(ctx), err)
+	} else if err != nil || !summary.Open() {
+		w.Summary = summary
+		return err
+	}
+	r, err := w.readPlans(ctx)
+	if err == nil && w.progress == nil {
+		w.progress, err = plan.Open(ctx, w.Sink, summary)
+	}
+	if err != nil {
+		return err
+	}
+	err = r.catchUp(ctx, w.progress)
+	w.Summary, w.Unchecked = w.progress.Summary(), r.unchecked
+	return err
+}
+
+func (w *planWaiter) explain(ctx context.Context) (WaitedPlan, error) {
+	unmet, unchecked, err := w.System.Unmet(ctx, w.progress)
+	if err == nil {
+		w.WaitedPlan.Unmet, w.Unchecked = unmet, append(w.Unchecked, unchecked...)
+	}
+	return w.WaitedPlan, err
+}
