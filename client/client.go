@@ -29,6 +29,7 @@ type Client struct {
 	nc      *nats.Conn
 	js      jetstream.JetStream
 	broker  *broker.Broker
+	uplink  *broker.Uplink
 	ownsNC  bool
 	log     *slog.Logger
 	tracers trace.TracerProvider
@@ -114,7 +115,11 @@ func (c *Client) use(nc *nats.Conn) (*Client, error) {
 		c.Close()
 		return nil, err
 	}
-	c.js = js
+	if nc.IsConnected() {
+		// An account's max_payload comes just after the login. Without it, sending says what is wrong.
+		_ = nc.FlushTimeout(requestTimeout)
+	}
+	c.js, c.uplink = js, broker.NewUplink(js)
 	return c, nil
 }
 

@@ -23,13 +23,8 @@ func (c *Client) send(ctx context.Context, msg *nats.Msg) error {
 
 // sendOnce returns the sequence under which the stream stored msg.
 func (c *Client) sendOnce(ctx context.Context, msg *nats.Msg) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	ack, err := c.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
-	if err != nil {
-		return 0, explainPublish(err)
-	}
-	return ack.Sequence, nil
+	sequence, err := c.uplink.Publish(ctx, msg)
+	return sequence, explainPublish(err)
 }
 
 func explainPublish(err error) error {

@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -9,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/nats-io/jwt/v2"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
@@ -20,33 +20,33 @@ import (
 type credentials struct {
 	// users takes the place of users.conf.
 	users string
-	// right and wrong are variables for a worker, and option is right for a test.
+	// right and wrong are variables.
 	right, wrong []string
-	option       nats.Option
 }
 
-func TestEachKindOfCredentials(t *testing.T) {
-	t.Parallel()
-	for name, issue := range map[string]func(*testing.T) credentials{
-		"password": password, "token": token, "nkey": nkey, "creds": credsFile,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := issue(t)
-			r := rig.New(t, rig.Options{
-				Shipped: true, ServerFiles: map[string]string{"users.conf": c.users},
-				Env: []string{"NATS_USER=", "NATS_PASSWORD="},
-			})
-
-			wantRefusal(t, r, c.wrong, "refuses the credentials")
-			w := r.StartWorker(c.right...)
-			nc, err := nats.Connect(r.Broker.URL(), c.option)
-			rig.Check(t, err)
-			defer nc.Close()
-			extract(t, newClient(t, nc), run)
-			wantNoSecret(t, w.Log())
+func withCredentials(issue func(*testing.T) credentials) func(*testing.T, anyClient) {
+	return func(t *testing.T, c anyClient) {
+		login := issue(t)
+		r := rig.New(t, rig.Options{
+			Shipped: true, ServerFiles: map[string]string{"users.conf": login.users},
+			Env: []string{"NATS_USER=", "NATS_PASSWORD="},
 		})
+		url := "NATS_URL=" + r.Broker.URL()
+		wantRefusal(t, r, login.wrong, "refuses the credentials")
+		wantFailure(t, c.write(t, oneRow, append(login.wrong, url)...), "refuses the credentials")
+
+		w := r.StartWorker(login.right...)
+		rig.Check(t, c.write(t, oneRow, append(login.right, url)...))
+		wantNoSecret(t, w.Log())
 	}
+}
+
+func wantFailure(t *testing.T, err error, why string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), why) {
+		t.Fatalf("got %v, want an error with %q", err, why)
+	}
+	wantNoSecret(t, err.Error())
 }
 
 // wantRefusal checks that a worker with env fails at once, and says why.
@@ -67,32 +67,31 @@ func wantNoSecret(t *testing.T, log string) {
 
 func password(*testing.T) credentials {
 	return credentials{
-		users:  "authorization {user: someone, password: rightSecret}",
-		right:  []string{"NATS_USER=someone", "NATS_PASSWORD=rightSecret"},
-		wrong:  []string{"NATS_USER=someone", "NATS_PASSWORD=wrongSecret"},
-		option: nats.UserInfo("someone", "rightSecret"),
+		users: "authorization {user: someone, password: rightSecret}",
+		right: []string{"NATS_USER=someone", "NATS_PASSWORD=rightSecret"},
+		wrong: []string{"NATS_USER=someone", "NATS_PASSWORD=wrongSecret"},
 	}
 }
 
 func token(*testing.T) credentials {
 	return credentials{
-		users:  "authorization {token: rightSecret}",
-		right:  []string{"NATS_TOKEN=rightSecret"},
-		wrong:  []string{"NATS_TOKEN=wrongSecret"},
-		option: nats.Token("rightSecret"),
+		users: "authorization {token: rightSecret}",
+		right: []string{"NATS_TOKEN=rightSecret"},
+		wrong: []string{"NATS_TOKEN=wrongSecret"},
 	}
+}
+
+func tokenAsUser(t *testing.T) credentials {
+	return credentials{users: token(t).users, right: []string{"NATS_USER=rightSecret"}, wrong: []string{"NATS_USER=wrongSecret"}}
 }
 
 func nkey(t *testing.T) credentials {
 	user := newIdentity(t, nkeys.PrefixByteUser)
 	file := writeTemp(t, user.seed)
-	option, err := nats.NkeyOptionFromSeed(file)
-	rig.Check(t, err)
 	return credentials{
-		users:  fmt.Sprintf("authorization {users: [{nkey: %s}]}", user.public),
-		right:  []string{"NATS_NKEY=" + file},
-		wrong:  []string{"NATS_NKEY=" + writeTemp(t, newIdentity(t, nkeys.PrefixByteUser).seed)},
-		option: option,
+		users: fmt.Sprintf("authorization {users: [{nkey: %s}]}", user.public),
+		right: []string{"NATS_NKEY=" + file},
+		wrong: []string{"NATS_NKEY=" + writeTemp(t, newIdentity(t, nkeys.PrefixByteUser).seed)},
 	}
 }
 
@@ -112,7 +111,7 @@ func signedAccount(t *testing.T, limits jwt.OperatorLimits) credentials {
 		user := newIdentity(t, nkeys.PrefixByteUser)
 		creds, err := jwt.FormatUserConfig(account.sign(t, jwt.NewUserClaims(user.public)), user.seed)
 		rig.Check(t, err)
-		return writeTemp(t, creds)
+		return writeTemp(t, bytes.ReplaceAll(creds, []byte("\n"), []byte("\r\n"))) // As Windows saves it.
 	}
 	file := userOf(account)
 	return credentials{
@@ -120,9 +119,8 @@ func signedAccount(t *testing.T, limits jwt.OperatorLimits) credentials {
 			operator.sign(t, jwt.NewOperatorClaims(operator.public)), system.public,
 			system.public, operator.sign(t, jwt.NewAccountClaims(system.public)),
 			account.public, operator.sign(t, withJetStream)),
-		right:  []string{"NATS_CREDS=" + file},
-		wrong:  []string{"NATS_CREDS=" + userOf(newIdentity(t, nkeys.PrefixByteAccount))},
-		option: nats.UserCredentials(file),
+		right: []string{"NATS_CREDS=" + file},
+		wrong: []string{"NATS_CREDS=" + userOf(newIdentity(t, nkeys.PrefixByteAccount))},
 	}
 }
 

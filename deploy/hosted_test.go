@@ -2,43 +2,51 @@ package deploy_test
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
-	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
-// connectWith returns a client that knows only the variables.
-func connectWith(t *testing.T, env ...string) *client.Client {
-	t.Helper()
-	for _, variable := range env {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
+func eachFormOfURL(t *testing.T, c anyClient) {
+	const password = "a@b/c d:Secret"
+	r := rig.New(t, rig.Options{ServerConfig: fmt.Sprintf("authorization {user: someone, password: %q}", password)})
+	r.StartWorker("NATS_USER=someone", "NATS_PASSWORD="+password)
+	addr, login := r.Broker.Nodes[0].Addr, url.UserPassword("someone", password).String()+"@"
+	for _, urls := range []string{
+		login + addr,
+		"NATS://" + login + strings.Replace(addr, "127.0.0.1", "localhost", 1) + "/",
+		"nats://" + login + strings.Replace(addr, "127.0.0.1", "[::ffff:127.0.0.1]", 1),
+		rig.FreeAddr(t) + " , " + login + addr + ",",
+	} {
+		// The URL's user takes the place of the variables'.
+		if err := c.write(t, oneRow, "NATS_URL="+urls, "NATS_USER=other", "NATS_PASSWORD=wrongSecret"); err != nil {
+			t.Errorf("%s: %v", urls, err)
+		}
 	}
-	c, err := client.Connect()
-	rig.Check(t, err)
-	t.Cleanup(c.Close)
-	return c
+	wantFailure(t, c.write(t, oneRow, "NATS_URL="+login+"127.0.0.1:port"), "NATS_URL is not a list of URLs")
+	wantFailure(t, c.write(t, oneRow, "NATS_URL="+login+rig.FreeAddr(t)), "no NATS server answers at")
 }
 
-func TestAServerWantsTheTLSHandshakeFirst(t *testing.T) {
-	ca := newCertificate(t, "authority", nil)
-	server, trust := newCertificate(t, "server", ca), "NATS_CA="+ca.certFile
-	r := rig.New(t, rig.Options{ServerConfig: fmt.Sprintf("tls {cert_file: %q, key_file: %q, handshake_first: true}", server.certFile, server.keyFile)})
-	wantRefusal(t, r, []string{trust}, "set NATS_TLS_FIRST=true")
-	wantRefusal(t, rig.New(t, rig.Options{}), []string{"NATS_TLS_FIRST=true"}, "unset NATS_TLS_FIRST")
-
-	r.StartWorker(trust, "NATS_TLS_FIRST=true")
-	extract(t, connectWith(t, "NATS_URL="+r.Broker.URL(), trust, "NATS_TLS_FIRST=true"), run)
+// The server names its own limit in its greeting, and the account's only after the login.
+func accountPayloadLimit(t *testing.T, c anyClient) {
+	r := rig.New(t, rig.Options{
+		ServerConfig: "accounts {HOSTED {jetstream: enabled, limits {max_payload: 65536}, users: [{user: someone, password: rightSecret}]}}",
+		Env:          password(t).right,
+	})
+	r.StartWorker()
+	env := append(password(t).right, "NATS_URL="+r.Broker.URL())
+	rig.Check(t, c.write(t, workload{writers: 1, rows: 200, noise: 5000}, env...))
+	wantFailure(t, c.write(t, workload{writers: 1, rows: 1, noise: 100_000}, env...), "max_payload of 65536")
 }
 
-func TestEveryUserWorksThroughALeafNode(t *testing.T) {
+func throughALeafNode(t *testing.T, c anyClient) {
 	r := rig.New(t, rig.Options{Shipped: true, Leaf: true})
 	r.StartWorker()
-	extract(t, connectWith(t, r.Broker.Env(testbed.ExtractorUser)...), run)
-	load(t, connectWith(t, r.Broker.Env(testbed.LoaderUser)...))
+	rig.Check(t, c.write(t, oneRow, r.Broker.Env(testbed.ExtractorUser)...))
+	c.load(t, r.Broker.Env(testbed.LoaderUser)...)
 	for _, command := range []string{"status", "loaders", "dlq ls"} {
 		r.Launch(testbed.Command{Args: strings.Fields(command), Env: r.Broker.Env(testbed.OperatorUser)}).Output()
 	}
@@ -50,11 +58,9 @@ func TestEveryUserWorksThroughALeafNode(t *testing.T) {
 	}
 }
 
-func TestALoaderWorksUnderALimitOnPendingEvents(t *testing.T) {
-	t.Parallel()
+func pendingLimit(t *testing.T, c anyClient) {
 	r := rig.New(t, rig.Options{ServerConfig: "jetstream {store_dir: $BROKER_STORE_DIR, max_file_store: 1TB, limits {max_ack_pending: 1, max_request_batch: 1}}"})
 	r.StartWorker()
-	c := newClient(t, r.Connect(extractor))
-	extract(t, c, run)
-	load(t, c)
+	rig.Check(t, c.write(t, oneRow, r.Broker.Env(extractor)...))
+	c.load(t, r.Broker.Env(loader)...)
 }

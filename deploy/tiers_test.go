@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/nats-io/jwt/v2"
@@ -21,28 +22,25 @@ func tieredRig(t *testing.T, nodes int, tier string) (*rig.Rig, credentials) {
 	}), c
 }
 
-func TestAClustersAccountHasOnlyOneTier(t *testing.T) {
-	t.Parallel()
-	for tier, replicas := range map[string]int{"R1": 1, "R3": 3} {
-		t.Run(tier, func(t *testing.T) {
-			t.Parallel()
-			r, c := tieredRig(t, 3, tier)
-			r.StartWorker()
-			nc, err := nats.Connect(r.Broker.URL(), c.option)
-			rig.Check(t, err)
-			defer nc.Close()
-			extract(t, newClient(t, nc), run)
-			load(t, newClient(t, nc))
-			r.Sinkworker("status")
+func withOneTier(tier string, replicas int) func(*testing.T, anyClient) {
+	return func(t *testing.T, c anyClient) {
+		r, login := tieredRig(t, 3, tier)
+		r.StartWorker()
+		env := append(login.right, "NATS_URL="+r.Broker.URL())
+		rig.Check(t, c.write(t, oneRow, env...))
+		c.load(t, env...)
+		r.Sinkworker("status")
 
-			js, err := jetstream.New(nc)
-			rig.Check(t, err)
-			raw, err := js.Stream(rig.Context(t), "RAW")
-			rig.Check(t, err)
-			if got := raw.CachedInfo().Config.Replicas; got != replicas {
-				t.Errorf("RAW has %d replicas", got)
-			}
-		})
+		nc, err := nats.Connect(r.Broker.URL(), nats.UserCredentials(strings.TrimPrefix(login.right[0], "NATS_CREDS=")))
+		rig.Check(t, err)
+		defer nc.Close()
+		js, err := jetstream.New(nc)
+		rig.Check(t, err)
+		raw, err := js.Stream(rig.Context(t), "RAW")
+		rig.Check(t, err)
+		if got := raw.CachedInfo().Config.Replicas; got != replicas {
+			t.Errorf("RAW has %d replicas", got)
+		}
 	}
 }
 

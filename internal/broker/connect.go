@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -52,9 +53,6 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(250*time.Millisecond),
 		nats.IgnoreAuthErrorAbort(),
-		// A machine that vanishes sends no reset, so only pings notice.
-		nats.PingInterval(2*time.Second),
-		nats.MaxPingsOutstanding(3),
 		nats.DisconnectErrHandler(logDisconnects(log)),
 		nats.ClosedHandler(func(nc *nats.Conn) {
 			// After a complaint that it does not know, nats.go closes for good and reports nothing.
@@ -69,7 +67,7 @@ func Connect(cfg Config, name string, log *slog.Logger, extra ...nats.Option) (*
 			}
 		}),
 	)
-	nc, err := nats.Connect(cfg.URL, append(opts, extra...)...)
+	nc, err := nats.Connect(cfg.URL, slices.Concat(opts, extra, []nats.Option{watchProgress})...)
 	var badURL *url.Error
 	_, plaintext := errors.AsType[tls.RecordHeaderError](err)
 	switch {

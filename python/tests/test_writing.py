@@ -18,23 +18,23 @@ def succeeds(call, *args):
     return True
 
 
-def test_a_writer_runs_one_batch_ahead_of_the_broker_and_loses_none_that_failed(rig, key):
-    rows = [{"index": index, "noise": os.urandom(100_000).hex()} for index in range(8)]  # Two fill a batch.
+def test_a_writer_runs_two_batches_ahead_of_the_broker_and_loses_none_that_failed(rig, key):
+    rows = [{"index": index, "noise": os.urandom(100_000).hex()} for index in range(10)]  # Two fill a batch.
     broker = rig.start_broker()
     sink = create_raw_sink(rig.env("extractor"), timeout=1)
     writer = sink.write_partition(key, RUN)
     broker.kill()
     broker.wait()
 
-    for row in rows[:4]:
+    for row in rows[:6]:
         writer.write_payload_row(row)
     with pytest.raises(UnavailableError):
-        writer.write_payload_row(rows[4])
-    assert writer.record_count == 4
+        writer.write_payload_row(rows[6])
+    assert writer.record_count == 6
 
     rig.start_broker()
     rig.start_worker()
-    for row in rows[4:]:
+    for row in rows[6:]:
         eventually(lambda row=row: succeeds(writer.write_payload_row, row))
     eventually(lambda: succeeds(writer.flush))
     with contextlib.suppress(NoVerdictError):

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from types import TracebackType
-from typing import final
+from typing import TypeVar, final
 
 from ._attempt import MAX_ATTEMPT, Attempt, Message, next_attempt
 from ._errors import Error, NoVerdictError, RejectedError, WriterClosedError
@@ -19,12 +19,14 @@ from ._tracing import SendSpan
 
 log = logging.getLogger("sinkworker")
 
+T = TypeVar("T")
+
 _CLEANUP_TIMEOUT = 5
 
 
 @final
 class PartitionWriter:
-    """Sends one attempt at one partition. It serves one task at a time, and holds about two batches in memory.
+    """Sends one attempt at one partition. It serves one task at a time, and holds three batches at most in memory.
 
     Its methods wait while the broker is away or its stream is full. After UnavailableError nothing is lost or doubled,
     and the call can be repeated. As a context manager it aborts, unless it has been finalized.
@@ -32,16 +34,19 @@ class PartitionWriter:
 
     def __init__(self, sender: Sender, partition: PartitionID, attempt: int | None, timeout: float | None) -> None:
         if attempt is None:
-            attempt = next_attempt()
+            attempt = next_attempt(partition)
         if type(attempt) is not int or not 0 <= attempt <= MAX_ATTEMPT:
             raise ValueError(f"attempt {attempt!r} is not an int from 0 to {MAX_ATTEMPT}")
         self._sender = sender
         self._timeout = timeout
         self._span = SendSpan(partition)
         self._attempt = Attempt(partition, attempt, sender.max_payload, self._span.headers)
-        self._first_try: asyncio.Task[None] | None = None
+        self._first_tries: asyncio.Task[None] | None = None
+        self._waiting: asyncio.Task[object] | None = None
+        self._progress = asyncio.Event()
         self._rows_are_final = False
         self._end_is_queued = False
+        self._is_aborting = False
         self._closed = False
 
     @property
@@ -61,20 +66,24 @@ class PartitionWriter:
         return self._attempt.add(row)
 
     async def make_room(self) -> None:
-        """Start sending the rows written so far, once the broker has stored the batch before them."""
+        """Start sending the rows written so far, once the broker has stored all batches but the last.
+
+        So one batch is compressed, and the one before it sent, while the caller encodes the next.
+        """
+        await self._unless_aborted(self._send_all_but(1, Deadline(self._timeout)))
         self._check_open()
-        await self._send_sealed(Deadline(self._timeout))
-        if message := self._attempt.seal_batch():
-            self._first_try = asyncio.create_task(self._try_once(message))
-            # It takes one turn of the loop to publish, and one for nats-py to write to the socket. Later, those would
-            # have to wait for a caller that is busy encoding, since it holds the loop or the GIL.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
+        self._attempt.seal_batch()
+        # Compressing needs no GIL. It begins two turns of the loop from now, when a blocked caller has been woken.
+        loop = asyncio.get_running_loop()
+        for batch in self._attempt.unsent:
+            loop.call_soon(loop.call_soon, batch.message)
+        if self._first_tries is None or self._first_tries.done():
+            self._first_tries = asyncio.create_task(self._try_each_once())
 
     async def flush(self) -> None:
         """Return once the broker has stored the rows written so far."""
         self._check_open()
-        await self._flush(Deadline(self._timeout))
+        await self._unless_aborted(self._flush())
 
     async def finalize(self, metadata: Mapping[str, object]) -> Finalized:
         """Send the remaining rows and the metadata, and wait for a worker's verdict.
@@ -86,10 +95,9 @@ class PartitionWriter:
         self._check_open()
         end = self._attempt.end_message(metadata)
         self._rows_are_final = True
-        deadline = Deadline(self._timeout)
-        await self._flush(deadline)
+        await self._unless_aborted(self._flush())
         try:
-            verdict = await self._sender.send_end(end, deadline)
+            verdict = await self._unless_aborted(self._sender.send_end(end, Deadline(self._timeout)))
         except NoVerdictError:
             self._end_is_queued = True
             self._span.end("no_verdict")
@@ -97,7 +105,10 @@ class PartitionWriter:
         return self._conclude(end, verdict)
 
     async def abort(self) -> None:
-        """Have the unfinalized rows of this attempt and lower ones dropped. On a closed writer it does nothing."""
+        """Have the unfinalized rows of this attempt and lower ones dropped. On a closed writer it does nothing.
+
+        A call that is waiting meanwhile raises WriterClosedError.
+        """
         await self._abort(Deadline(self._timeout))
 
     async def __aenter__(self) -> "PartitionWriter":
@@ -119,35 +130,57 @@ class PartitionWriter:
                 f"{path} was not finalized, so its rows are dropped; call finalize or abort in the block"
             )
 
-    async def _flush(self, deadline: Deadline) -> None:
-        await self._send_sealed(deadline)
+    async def _flush(self) -> None:
+        await self._send_all_but(1, Deadline(self._timeout))
         self._attempt.seal_batch()
-        await self._send_sealed(deadline)
+        await self._send_all_but(0, Deadline(self._timeout))
 
-    async def _send_sealed(self, deadline: Deadline) -> None:
+    async def _send_all_but(self, count: int, deadline: Deadline) -> None:
         # One batch is in flight at a time. A later one that overtook an earlier one into a full stream would wait
         # behind the gap, and in the end be rejected.
-        await self._await_first_try()
-        if message := self._attempt.unsent:
-            await self._sender.send(message, deadline)
-            self._attempt.unsent = None
+        while len(self._attempt.unsent) > count:
+            if self._first_tries and not self._first_tries.done():
+                self._progress.clear()
+                await self._progress.wait()
+            else:
+                await self._send_oldest(deadline)
 
-    async def _try_once(self, message: Message) -> None:
+    async def _try_each_once(self) -> None:
         """After a failure the batch stays unsent, so the call that next needs room sends it, and raises if need be."""
-        with contextlib.suppress(Exception):
-            await self._sender.send(message, Deadline(0))
-            self._attempt.unsent = None
+        try:
+            await asyncio.sleep(0)
+            with contextlib.suppress(Exception):
+                while self._attempt.unsent:
+                    await self._send_oldest(Deadline(0))
+        finally:
+            self._progress.set()
 
-    async def _await_first_try(self) -> None:
-        if self._first_try and not self._first_try.done():
-            await asyncio.wait([self._first_try])
+    async def _send_oldest(self, deadline: Deadline) -> None:
+        await self._sender.send(self._attempt.unsent[0].message(), deadline)
+        self._attempt.unsent.popleft()
+        self._progress.set()
+
+    async def _unless_aborted(self, job: Coroutine[object, None, T]) -> T:
+        waiting = self._waiting = asyncio.create_task(job)
+        if self._is_aborting:
+            waiting.cancel()
+        try:
+            await asyncio.wait([waiting])
+        finally:
+            waiting.cancel()
+            self._waiting = None
+        if waiting.cancelled():
+            raise WriterClosedError(f"the writer of {self._attempt.partition.path} has been aborted")
+        return waiting.result()
 
     async def _abort(self, deadline: Deadline) -> None:
-        if not self._closed:
-            self._rows_are_final = True
-            await self._await_first_try()  # Rows that came after the abort would stay.
-            await self._sender.send(self._attempt.abort_message(), deadline)
-            self._close("aborted")
+        if self._closed:
+            return
+        self._rows_are_final = self._is_aborting = True
+        for sending in filter(None, (self._first_tries, self._waiting)):
+            sending.cancel()  # Rows that came after the abort would stay.
+        await self._sender.send(self._attempt.abort_message(), deadline)
+        self._close("aborted")
 
     def _conclude(self, end: Message, verdict: Finalized | Rejected) -> Finalized:
         path = self._attempt.partition.path
@@ -163,7 +196,7 @@ class PartitionWriter:
         raise error
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._closed or self._is_aborting:
             raise WriterClosedError(f"the writer of {self._attempt.partition.path} is closed")
 
     def _close(self, failure: str | None) -> None:

@@ -1,14 +1,17 @@
 """Turns one attempt's rows into messages: it numbers, batches, compresses and hashes them. It does no I/O."""
 
+import collections
+import functools
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import zstandard
 
 from ._encoding import about, encode_object
 from ._errors import TooLargeError
+from ._link import encode_headers
 from ._metadata import encode_end
 from ._partition import PartitionID
 
@@ -35,26 +38,45 @@ class Message:
     @property
     def size(self) -> int:
         """What counts towards the broker's max_payload."""
-        header_lines = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
-        return len(f"NATS/1.0\r\n{header_lines}\r\n".encode()) + len(self.body)
+        return len(encode_headers(self.headers)) + len(self.body)
 
 
-_last_attempt = 0
+class _Clock:
+    """Numbers attempts by Unix milliseconds. It never goes back, and never gives one partition a number twice."""
+
+    def __init__(self) -> None:
+        self._now = 0
+        self._given: dict[PartitionID, int] = {}  # The numbers that are not yet in the past.
+
+    def next_attempt(self, partition: PartitionID) -> int:
+        if (now := time.time_ns() // 1_000_000) > self._now:
+            self._now = now
+            self._given = {other: number for other, number in self._given.copy().items() if number >= now}
+        number = self._given[partition] = max(self._now, self._given.get(partition, 0) + 1)
+        return number
 
 
-def next_attempt() -> int:
-    """Return Unix milliseconds, but never the same twice. Only an event loop's thread calls it."""
-    global _last_attempt
-    _last_attempt = max(_last_attempt + 1, time.time_ns() // 1_000_000)
-    return _last_attempt
+next_attempt = _Clock().next_attempt
+
+
+class Batch:
+    """Rows that are numbered and hashed. They are compressed when their message is first asked for."""
+
+    def __init__(self, make_message: Callable[[], Message]) -> None:
+        self._content: Message | Callable[[], Message] = make_message
+
+    def message(self) -> Message:
+        if not isinstance(self._content, Message):
+            self._content = self._content()
+        return self._content
 
 
 class Attempt:
-    """Rows gather in a batch. A full batch becomes the message `unsent`, until the caller has sent that."""
+    """Rows gather in a batch. Once sealed, that stays in `unsent` until the caller has sent it."""
 
     def __init__(self, partition: PartitionID, number: int, max_payload: int, headers: Mapping[str, str]) -> None:
         self.partition = partition
-        self.unsent: Message | None = None
+        self.unsent: collections.deque[Batch] = collections.deque()
         self._headers = {"Raw-Attempt": str(number), **headers}
         self._max_payload = max_payload
         self._batch_limit = min(max_payload // 2, MAX_INFLATED)
@@ -79,31 +101,31 @@ class Attempt:
         """Add a row to the batch, or return False if the batch has to be sent first."""
         try:
             line = encode_object(row)
-            if len(line) >= self._room:
+            room = self._room - len(line) - 1
+            if room < 0:
                 if self._batch:
                     return False
-                self._rows_message(line + b"\n")  # It will travel alone. Refusing it now keeps the writer usable.
+                # It will travel alone. Refusing it now keeps the writer usable.
+                self._rows_message(self._offset, line + b"\n")
         except (TypeError, ValueError) as error:
             raise about(f"row {self.rows}", error) from None
         self._batch.append(line)
-        self._room -= len(line) + 1
+        self._room = room
         return True
 
-    def seal_batch(self) -> Message | None:
-        """Return the next message of rows to send, if there is one. Set `unsent` to None once it is acknowledged."""
-        if self.unsent is None and self._batch:
+    def seal_batch(self) -> None:
+        if self._batch:
             lines = _join(self._batch)
-            self.unsent = self._rows_message(lines)
+            self.unsent.append(Batch(functools.partial(self._rows_message, self._offset, lines)))
             self._sha256.update(lines)
             self._size += len(lines)
             self._offset += len(self._batch)
             self._batch = []
             self._room = self._batch_limit
-        return self.unsent
 
     def end_message(self, metadata: Mapping[str, object]) -> Message:
         """Check the metadata as a worker will, and add the count, size and digest of the rows."""
-        size = self._size + self._batch_limit - self._room
+        size = self._size + len(_join(self._batch))
         try:
             body = encode_end(self.partition, metadata, self.rows, size, self.digest)
             return self._message("end", body, {})
@@ -113,10 +135,10 @@ class Attempt:
     def abort_message(self) -> Message:
         return self._message("abort", b"", {})
 
-    def _rows_message(self, lines: bytes) -> Message:
+    def _rows_message(self, offset: int, lines: bytes) -> Message:
         if len(lines) > MAX_INFLATED:
             raise TooLargeError(f"its {len(lines)} bytes are past the limit of {MAX_INFLATED >> 20} MiB")
-        headers = {"Raw-Offset": str(self._offset)}
+        headers = {"Raw-Offset": str(offset)}
         if len(lines) >= _WORTH_COMPRESSING:
             compressed = zstandard.compress(lines, level=1)
             if len(compressed) + len("Content-Encoding: zstd\r\n") < len(lines):

@@ -1,26 +1,26 @@
-"""Turns a row into a line of JSON, or says which of its fields cannot be."""
+"""Turns a row into a line of JSON, or says which of its fields cannot be.
+
+The bytes are those that `json` writes, compactly and in UTF-8, and a rerun relies on their never changing. msgspec is
+several times as fast, but it spells some floats otherwise, writes NaN as null, and takes dates, sets and more. So it
+gets only the rows of which it is known to make the same bytes.
+"""
 
 import json
 import math
-from _json import make_encoder
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
 
 from ._errors import TooLargeError
 
 MAX_DEPTH = 1000
+_PLAIN_DEPTH = 20
 
-# The C encoder that json.dumps makes anew for each value, which takes a fifth of its time. It keeps no state.
-_encode = make_encoder(
-    markers=None,  # Without this check, which costs time on every row, a cycle ends in a RecursionError.
-    default=json.JSONEncoder().default,
-    encoder=json.encoder.encode_basestring,
-    indent=None,
-    key_separator=":",
-    item_separator=",",
-    sort_keys=False,
-    skipkeys=False,
-    allow_nan=False,
-)
+_encode_plain = msgspec.json.Encoder().encode
+_encode_checked = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
+).encode
 
 
 def encode_object(value: Mapping[str, object]) -> bytes:
@@ -29,42 +29,82 @@ def encode_object(value: Mapping[str, object]) -> bytes:
         if not isinstance(value, Mapping):
             raise TypeError(f"it is of type {type(value).__name__}; pass a dict")
         value = dict(value)
+    if _is_plain(value, _PLAIN_DEPTH):
+        try:
+            return _encode_plain(value)
+        except UnicodeEncodeError:
+            pass
+    _check_fields(value)
     try:
-        text = "".join(_encode(value, 0))
+        text = _encode_checked(value)
     except RecursionError:
-        raise TooLargeError("it contains itself, or is nested too deeply") from None
-    except (TypeError, ValueError):
-        _check_fields(value)
-        raise
-    if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_fields(value)
+        raise TooLargeError("it is nested too deeply") from None
     # Half of a surrogate pair has no UTF-8, and this gives JSON's own escape for it.
     return text.encode("utf-8", "backslashreplace")
 
 
-def _check_fields(row: Mapping[str, object]) -> None:
-    """Raise an error for the first field that JSON, or a worker, would not take."""
-    stack: list[tuple[str, object, int]] = [("", row, 1)]
-    while stack:
-        path, value, depth = stack.pop()
-        if isinstance(value, dict):
-            fields = [(f"{path}.{name}" if path else str(name), item) for name, item in value.items()]
-        elif isinstance(value, list | tuple):
-            fields = [(f"{path}[{index}]", item) for index, item in enumerate(value)]
-        else:
-            _check_scalar(path, value)
+def _is_plain(container: Any, depth: int) -> bool:
+    """Report whether a dict or a list holds only JSON's own types, and only floats that need no exponent."""
+    if type(container) is dict:
+        for name in container:
+            if type(name) is not str:
+                return False
+        container = container.values()
+    for value in container:
+        kind = type(value)
+        if kind is str or kind is int:
             continue
-        if depth > MAX_DEPTH:
-            raise TooLargeError(f"field {path[:80]!r} is nested more than {MAX_DEPTH} levels deep")
-        stack.extend((name, item, depth + 1) for name, item in reversed(fields))
+        if kind is float:
+            if not (1e-4 <= value < 1e16 or value == 0.0 or -1e16 < value <= -1e-4):
+                return False
+        elif kind is dict or kind is list:
+            if not (depth and _is_plain(value, depth - 1)):
+                return False
+        elif kind is not bool and value is not None:
+            return False
+    return True
 
 
-def _check_scalar(path: str, value: object) -> None:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"field {path!r} is {value}, which JSON cannot hold; use None or a string") from None
-    if not isinstance(value, str | int | float | None):
-        kind = type(value).__name__
-        raise TypeError(f"field {path!r} is of type {kind}, which JSON cannot hold; convert it first") from None
+def _check_fields(row: dict[str, object]) -> None:
+    """Raise an error for the first field that JSON, or a worker, would not take."""
+    path: list[str | int] = []
+    # The containers that the path leads through, by their identities, each with the fields that it has left.
+    open_containers = {id(row): _fields(row, path)}
+    while open_containers:
+        for step, value in next(reversed(open_containers.values())):
+            if isinstance(value, (str, int)) or value is None or (isinstance(value, float) and math.isfinite(value)):
+                continue
+            path.append(step)
+            if isinstance(value, float) and not math.isfinite(value):
+                raise ValueError(f"{_field(path)} is {value}, which JSON cannot hold; use None or a string")
+            if not isinstance(value, (dict, list, tuple)):
+                kind = type(value).__name__
+                raise TypeError(f"{_field(path)} is of type {kind}, which JSON cannot hold; convert it first")
+            if id(value) in open_containers:
+                raise TooLargeError(f"it contains itself, in {_field(path)}")
+            if len(path) >= MAX_DEPTH:
+                raise TooLargeError(f"{_field(path[:20])} is nested more than {MAX_DEPTH} levels deep")
+            open_containers[id(value)] = _fields(value, path) if isinstance(value, dict) else enumerate(value)
+            break
+        else:
+            open_containers.popitem()
+            del path[-1:]
+
+
+def _fields(container: dict[Any, object], path: list[str | int]) -> Iterator[tuple[str | int, object]]:
+    """Return an object's fields, under the names that they will be written with."""
+    fields = {}
+    for key, value in container.items():
+        name = json.dumps(key) if key is None or isinstance(key, (int, float)) else key
+        if name in fields:
+            raise ValueError(f"{_field([*path, name])} is there twice, since JSON's names are strings; rename one")
+        fields[name] = value
+    return iter(fields.items())
+
+
+def _field(path: list[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return f"field {''.join(steps).removeprefix('.')!r}"
 
 
 def about(subject: str, error: TypeError | ValueError) -> TypeError | ValueError:
