@@ -5,14 +5,18 @@ import hashlib
 import http.server
 import json
 import os
+import random
+import shutil
 import threading
 from urllib.parse import parse_qs, urlsplit
 
+import json_values
 import pytest
 import zstandard
+from folder_store import FolderStore
 from rig import METADATA, RUN, rows_of
 
-from sinkworker import DamagedError, PartitionKey, SettingsError, create_raw_sink
+from sinkworker import DamagedError, PartitionKey, SettingsError, _reader, create_raw_sink
 
 KEY = PartitionKey("google_ads", "1", "campaign_daily", "2024-06-01")
 FOLDER = f"google_ads/customer_id=1/query_name=campaign_daily/logical_date=2024-06-01/run_id={RUN}"
@@ -70,6 +74,43 @@ def test_the_payload_that_the_metadata_names_is_the_one_read(lay):
 def test_damage_is_named(lay, files, metadata, message):
     with pytest.raises(DamagedError, match=message):
         rows_of(lay(files, **metadata), KEY)
+
+
+@pytest.mark.parametrize("size", [1, 9, 1 << 20])
+def test_blocks_are_whole_rows_and_nothing_else(lay, size):
+    reader = lay({"payload.jsonl": BOM + b'{"n":0}\r\n \r\n{"n":1}'}).open_partition(KEY, RUN)
+    blocks = list(reader.iter_payload_blocks(size))
+    assert b"".join(blocks) == PAYLOAD and all(block.endswith(b"\n") for block in blocks)
+
+
+@pytest.mark.parametrize(
+    ("payload", "metadata", "message"),
+    [(PAYLOAD, {"payload_sha256": "0" * 64}, "payload_sha256"), (PAYLOAD[:12], {}, "row 1 is not JSON")],
+)
+def test_blocks_are_checked_with_or_without_a_digest(lay, payload, metadata, message):
+    with pytest.raises(DamagedError, match=message):
+        list(lay({"payload.jsonl": payload}, **metadata).open_partition(KEY, RUN).iter_payload_blocks())
+
+
+def test_a_partition_that_is_deleted_once_it_is_open_is_missing_and_not_damaged(lay, tmp_path):
+    reader = lay({"payload.jsonl": PAYLOAD}).open_partition(KEY, RUN)
+    shutil.rmtree(tmp_path / FOLDER)
+    with pytest.raises(FileNotFoundError):
+        list(reader.iter_payload_rows())
+
+
+def test_rows_have_every_digit_and_value_that_json_gives(tmp_path, monkeypatch):
+    monkeypatch.setattr(_reader, "_PARSED_BYTES", 1)  # Or one row that msgspec refuses would spare it the others.
+    chance = random.Random(1)
+    makers = [json_values.maker(chance, oddness=0.1) for _ in range(100)]
+    lines = [make() for make in makers for _ in range(30)]
+    for number in (json_values.digits, json_values.double, json_values.long_integer):
+        lines += [f'{{"n":{number(chance)}}}' for _ in range(10_000)]
+    lines += [f'{{"n":{chance.randrange(-(10**20), 10**20)}}}' for _ in range(10_000)]
+    lines += ['{"n":NaN,"m":-Infinity}', '{"n":' + "9" * 4000 + "}"]
+    folder = FolderStore(tmp_path)
+    folder.add(lines)
+    assert list(map(repr, rows_of(folder.sink, KEY))) == [repr(json.loads(line)) for line in lines]
 
 
 def test_strays_and_unfinished_folders_are_not_listed(lay, tmp_path):

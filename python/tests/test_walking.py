@@ -90,10 +90,21 @@ def test_a_link_to_a_volume_that_is_away_is_an_error(disk, root, selection):
 def test_a_misnamed_partition_is_an_error_after_all_others(disk, root):
     touch(root / folder_of(KEYS[0], RUN.replace(":", "_")) / "metadata.json")
     walk = disk.walk(latest=True)
-    assert [key for key, _ in itertools.islice(walk, len(KEYS))] == KEYS
+    assert [key for key, _ in itertools.islice(walk, len(KEYS) - 1)] == KEYS[1:]
     with pytest.raises(DamagedError, match="T04_05_06"):
         next(walk)
     assert len(list(disk.walk(from_date=DATES[1], latest=True))) == len(KEYS) - 8
+
+
+def test_a_run_that_cannot_be_listed_hides_no_other_key_and_no_older_run_passes_for_it(disk, root):
+    latest = root / folder_of(KEYS[0], LATER)
+    shutil.rmtree(latest)
+    latest.symlink_to(root.parent / "unmounted")
+    walk = disk.walk(latest=True)
+    assert [key for key, _ in itertools.islice(walk, len(KEYS) - 1)] == KEYS[1:]
+    for ask in (lambda: next(walk), lambda: disk.list_partitions(KEYS[0])):
+        with pytest.raises(OSError, match="leads nowhere"):
+            ask()
 
 
 def test_a_store_has_the_id_that_a_worker_gave_it(disk, root, memory):

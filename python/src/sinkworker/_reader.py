@@ -7,9 +7,10 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, cast
 
+import msgspec
 import zstandard
 
 from ._errors import DamagedError
@@ -20,6 +21,8 @@ from ._store import Store, check_present
 METADATA = "metadata.json"
 PAYLOADS = ("payload.jsonl", "payload.jsonl.gz", "payload.jsonl.zst")
 BLOCK_BYTES = 1 << 20
+_PARSED_BYTES = 64 << 10  # So few rows at a time stay in the processor's cache.
+_DECODER = msgspec.json.Decoder(dict[str, Any])
 
 
 class PartitionReader:
@@ -33,6 +36,9 @@ class PartitionReader:
             check_stored(partition, self.read_metadata())
         except (TypeError, ValueError) as error:
             raise self._damage(f"{METADATA}: {error}") from None
+        record = self.read_metadata().get("sink")
+        self._record = record if isinstance(record, dict) else {}
+        """What a worker noted. Only a worker's has a cursor."""
 
     def read_metadata(self) -> dict[str, Any]:
         """Return the content of metadata.json, in a copy of the caller's own."""
@@ -45,27 +51,36 @@ class PartitionReader:
         The count, size and digest are checked after the last row, and a mismatch is DamagedError. So commit a load
         only once the loop has ended.
         """
-        lines = (line for block in self.iter_payload_blocks() for line in io.BytesIO(block))
-        return (self._parse(line, index) for index, line in enumerate(lines))
+        for block, indexes in self._blocks(_PARSED_BYTES):
+            yield from self._parse_block(block, indexes)
 
     def iter_payload_blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """Yield the rows unparsed, in blocks of about `size` bytes. Each line is a row, and ends with a newline.
 
-        The payload is checked after the last block, as by `iter_payload_rows`.
+        The payload is checked after the last block, as by `iter_payload_rows`. If it has no digest, each row is parsed.
         """
         if size < 1:
             raise ValueError(f"size is {size}; it must be at least 1")
+        has_digest = "payload_sha256" in self.read_metadata()
+        for block, indexes in self._blocks(size):
+            if not has_digest:
+                list(self._parse_block(block, indexes))
+            yield block
+
+    def _blocks(self, size: int) -> Iterator[tuple[bytes, range]]:
+        """Yield blocks of rows, each with the indexes of its rows."""
         metadata = self.read_metadata()
         count = length = 0
         sha256 = hashlib.sha256()
         with self._open_payload() as payload:
             while block := payload.read(size) + payload.readline():
                 sha256.update(block)
-                rows = block if "sink" in metadata else _tidy(block)
+                rows = block if "cursor" in self._record else _tidy(block)
                 length += len(block)
-                count += rows.count(b"\n")
-                if rows:
-                    yield rows
+                indexes = range(count, count + rows.count(b"\n"))
+                count = indexes.stop
+                if indexes:
+                    yield rows, indexes
         facts = {"record_count": count, "payload_bytes": length, "payload_sha256": sha256.hexdigest()}
         for name, found in facts.items():
             if name in metadata and str(metadata[name]).lower() != str(found):
@@ -78,6 +93,13 @@ class PartitionReader:
         except FileNotFoundError as error:
             check_present(self._store)
             raise FileNotFoundError(f"partition {self._path} is missing or unfinished") from error
+
+    def _parse_block(self, block: bytes, indexes: range) -> Iterable[dict[str, Any]]:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            if len(rows := _DECODER.decode_lines(block)) == len(indexes):
+                return rows
+        # json takes more than msgspec, such as half of a surrogate pair, and says which row is at fault.
+        return map(self._parse, io.BytesIO(block), indexes)
 
     def _parse(self, line: bytes, index: int) -> dict[str, Any]:
         try:
@@ -99,8 +121,7 @@ class PartitionReader:
 
     def _find_payload(self) -> tuple[str, io.BufferedIOBase]:
         """Open the payload that the metadata names or, failing that, any."""
-        record = self.read_metadata().get("sink")
-        named = record.get("payload") if isinstance(record, dict) else None
+        named = self._record.get("payload")
         for name in sorted(PAYLOADS, key=lambda name: name != named):
             with contextlib.suppress(FileNotFoundError):
                 return name, self._store.open(f"{self._path}/{name}")
@@ -108,7 +129,11 @@ class PartitionReader:
         raise self._damage(f"{PAYLOADS[0]} is missing")
 
     def _damage(self, what: str) -> DamagedError:
-        return DamagedError(f"partition {self._path} is damaged: {what}")
+        return damage(self._path, what)
+
+
+def damage(path: str, what: str) -> DamagedError:
+    return DamagedError(f"partition {path} is damaged: {what}")
 
 
 def _tidy(block: bytes) -> bytes:

@@ -3,12 +3,16 @@
 import abc
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ._errors import DamagedError
+from ._errors import DamagedError, SettingsError
 from ._partition import KeyLike, PartitionID, PartitionKey, checked_key, is_valid_part, key_path
 from ._reader import METADATA, PartitionReader
-from ._store import ID_FILE, Store, check_present
+from ._store import ID_FILE, Store, Unreadable, check_present
 from ._walk import Selection, walk
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Reading(abc.ABC):
@@ -21,11 +25,16 @@ class Reading(abc.ABC):
     def list_partitions(self, partition_key: KeyLike) -> list[str]:
         """Return the run IDs of a key's finalized partitions, oldest first."""
         folder = key_path(checked_key(partition_key))
-        names = (file.removeprefix(f"{folder}/run_id=").partition("/") for file in self._store().files(folder))
-        run_ids = sorted(run_id for run_id, _, name in names if name == METADATA and is_valid_part("run_id", run_id))
+        run_ids = []
+        for file in self._store().files(folder):
+            if isinstance(file, Unreadable):
+                raise file.error
+            run_id, _, name = file.removeprefix(f"{folder}/run_id=").partition("/")
+            if name == METADATA and is_valid_part("run_id", run_id):
+                run_ids.append(run_id)
         if not run_ids:
             check_present(self._store())
-        return run_ids
+        return sorted(run_ids)
 
     def walk(
         self,
@@ -40,9 +49,30 @@ class Reading(abc.ABC):
         """Yield the key and run ID of each selected finalized partition, a key's runs together and oldest first.
 
         The dates are the first and the last to include. With `latest`, it yields only each key's highest run ID.
-        A listing that fails is OSError. After all else, a partition's files in a misnamed folder are DamagedError.
+        It goes on past a folder that cannot be listed or is misnamed, and at the end raises OSError or DamagedError.
         """
         return walk(self._store(), Selection(source, customer_id, query_name, from_date, to_date), latest)
+
+    def read_arrow(
+        self,
+        *,
+        source: str | None = None,
+        customer_id: str | None = None,
+        query_name: str | None = None,
+        from_date: str | None = None,
+        to_date: str | None = None,
+    ) -> "pyarrow.RecordBatchReader":
+        """Return the rows of each selected key's latest run, as a stream that can be read once.
+
+        This call reads and checks them all, to choose types that change no value. The stream reads them again, and
+        fails if a partition has been deleted or damaged since. It needs the extra `arrow`.
+        """
+        try:
+            from ._arrow.stream import read
+        except ModuleNotFoundError as error:
+            raise SettingsError("read_arrow needs pyarrow; install sinkworker with its extra arrow") from error
+        latest = walk(self._store(), Selection(source, customer_id, query_name, from_date, to_date), latest=True)
+        return read(self._store(), [PartitionID(key, run_id) for key, run_id in latest])
 
     def store_id(self) -> str | None:
         """Return the ID that the first worker gave the store, or None if only other tools have written to it."""

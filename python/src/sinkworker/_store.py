@@ -5,12 +5,19 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ._errors import SettingsError
 from ._settings import BucketSettings, FolderSettings
 
 ID_FILE = "_sinkworker/store.json"
+
+
+class Unreadable(NamedTuple):
+    """Stands in a listing for a folder that cannot be listed, while others may be."""
+
+    folder: str
+    error: OSError
 
 
 class Store(Protocol):
@@ -23,7 +30,7 @@ class Store(Protocol):
     def folders(self, parent: str) -> Iterable[str]:
         """List the folders in `parent`, which is "" for the root, by their own names."""
 
-    def files(self, parent: str) -> Iterable[str]:
+    def files(self, parent: str) -> Iterable[str | Unreadable]:
         """List the files anywhere below `parent`, by their whole names. Those of a folder come together."""
 
 
@@ -37,8 +44,13 @@ class Folder:
     def folders(self, parent: str) -> Iterable[str]:
         return [name for name, is_folder in self._entries(parent) if is_folder]
 
-    def files(self, parent: str) -> Iterator[str]:
-        for name, is_folder in self._entries(parent):
+    def files(self, parent: str) -> Iterator[str | Unreadable]:
+        try:
+            entries = self._entries(parent)
+        except OSError as error:
+            yield Unreadable(parent, error)
+            return
+        for name, is_folder in entries:
             if is_folder:
                 yield from self.files(f"{parent}/{name}")
             else:

@@ -1,14 +1,14 @@
 """Finds the finalized partitions of a selection, and enters only the folders that can hold one."""
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ._errors import DamagedError
-from ._partition import ID_FIELDS, PartitionKey, checked_part, is_valid_part
+from ._partition import ID_FIELDS, KEY_FIELDS, PartitionKey, checked_part, is_valid_part
 from ._reader import METADATA, PAYLOADS
-from ._store import Store, check_present
+from ._store import Store, Unreadable, check_present
 
 _OWN_FOLDERS = ("_sinkworker", "_staging")
 _LABELS = ("", *(f"{field}=" for field in ID_FIELDS[1:]))
@@ -49,43 +49,70 @@ class Selection:
         return self.exact.get(level, part) != part
 
 
+class _Sighting(NamedTuple):
+    """A finalized partition or, with an error, a folder that may be or hold one."""
+
+    parts: list[str]
+    error: OSError | DamagedError | None = None
+
+
 def walk(store: Store, selection: Selection, latest: bool) -> Iterator[tuple[PartitionKey, str]]:
     check_present(store)
-    misnamed: list[str] = []
-    for key, partitions in itertools.groupby(_finalized(store, selection, misnamed), lambda parts: parts[:-1]):
-        run_ids = sorted(parts[-1] for parts in partitions)
-        for run_id in run_ids[-1:] if latest else run_ids:
+    first_error = None
+    for key, group in itertools.groupby(_sightings(store, selection), lambda seen: seen.parts[: len(KEY_FIELDS)]):
+        sightings = list(group)
+        error = next((seen.error for seen in sightings if seen.error), None)
+        first_error = first_error or error
+        run_ids = sorted(seen.parts[-1] for seen in sightings if not seen.error)
+        if latest:
+            run_ids = [] if error else run_ids[-1:]  # The folder at fault may be the latest run's.
+        for run_id in run_ids:
             yield PartitionKey(*key), run_id
     check_present(store)  # A volume that went away meanwhile made its folders look empty.
-    if misnamed:
-        raise DamagedError(
-            f"{misnamed[0]!r} has a partition's files under a path that cannot be parsed; "
-            "rename it, or move it out of the store. `sinkworker verify` names all such folders"
-        )
+    if first_error:
+        raise first_error
 
 
-def _finalized(store: Store, selection: Selection, misnamed: list[str]) -> Iterator[list[str]]:
-    """Yield the five parts of each picked partition, and note the first misnamed folder that may be one."""
+def _sightings(store: Store, selection: Selection) -> Iterator[_Sighting]:
     for file in _files(store, selection, "", 0):
-        *folders, name = file.split("/")
-        if name != METADATA and name not in PAYLOADS:
-            continue
+        if isinstance(file, Unreadable):
+            folders, name = file.folder.split("/"), None
+        else:
+            *folders, name = file.split("/")
+            if name != METADATA and name not in PAYLOADS:
+                continue
         parts = list(map(_parse, range(len(ID_FIELDS)), folders))
         if any(map(selection.rules_out, range(selection.depth + 1), parts)):
             continue
         parsed = list(filter(None, parts))
-        if len(parsed) < len(ID_FIELDS):
-            misnamed[:] = misnamed or ["/".join(folders)]
+        if isinstance(file, Unreadable):
+            if len(parsed) == len(folders):  # Any other, such as a volume's lost+found, is not the store's.
+                yield _Sighting(parsed, file.error)
+        elif len(parsed) < len(ID_FIELDS):
+            yield _Sighting(parsed, _misnamed("/".join(folders)))
         elif name == METADATA and len(folders) == len(ID_FIELDS):
-            yield parsed
+            yield _Sighting(parsed)
 
 
-def _files(store: Store, selection: Selection, parent: str, level: int) -> Iterator[str]:
+def _misnamed(folder: str) -> DamagedError:
+    return DamagedError(
+        f"{folder!r} has a partition's files under a path that cannot be parsed; "
+        "rename it, or move it out of the store. `sinkworker verify` names all such folders"
+    )
+
+
+def _files(store: Store, selection: Selection, parent: str, level: int) -> Iterator[str | Unreadable]:
     """Yield the files below `parent` that the selection may pick, and perhaps others."""
     if level > selection.depth:
         yield from store.files(parent)
         return
-    names = [_LABELS[level] + selection.exact[level]] if level in selection.exact else list(store.folders(parent))
+    try:
+        names = [_LABELS[level] + selection.exact[level]] if level in selection.exact else list(store.folders(parent))
+    except PermissionError as error:
+        if not parent:
+            raise
+        yield Unreadable(parent, error)
+        return
     picked = [name for name in names if not selection.rules_out(level, _parse(level, name))]
     if level == _DATE_LEVEL and picked and 10 * len(picked) >= len(names):
         # On S3, one listing of all dates takes fewer requests than one for each.
@@ -96,8 +123,7 @@ def _files(store: Store, selection: Selection, parent: str, level: int) -> Itera
         if _parse(level, name):
             yield from _files(store, selection, folder, level + 1)
         elif folder not in _OWN_FOLDERS:
-            with contextlib.suppress(PermissionError):  # As for a volume's lost+found.
-                yield from store.files(folder)
+            yield from store.files(folder)
 
 
 @functools.lru_cache(8192)
