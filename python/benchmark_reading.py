@@ -17,7 +17,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmark import METADATA, make_rows
-
 from sinkworker import NatsRawSink, create_raw_sink
 
 RUN = "2024-06-02T04:05:06.789Z"

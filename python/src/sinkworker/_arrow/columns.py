@@ -147,6 +147,7 @@ class Table:
 
     def parse(self, lines: bytes, count: int) -> list[pa.Array]:
         """Convert `count` rows with pyarrow's parser, or raise MisfitError. It may round what `check` refuses."""
+        _require(lines.startswith(b"{"))  # Some releases of the parser crash if the first line is null.
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
         schema = pa.schema(self._row.parsed_as)
         parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
