@@ -1,23 +1,16 @@
 """A store in a bucket of S3, or of a service like it."""
 
 import contextlib
-import functools
-import html
 import io
 import os
-import random
-import re
 import threading
 from collections.abc import Callable, Iterator
-from http import HTTPStatus
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-import boto3
-from botocore.awsrequest import AWSResponse
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
 
+from ._s3_client import new_client
 from ._settings import BucketSettings
 
 if TYPE_CHECKING:
@@ -27,16 +20,7 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
-_BUSY_TRIES = 150
-_PAGE_BYTES = 64 << 10
-_PAGE_CHARACTERS = 400
-_MARKUP = re.compile(r"(?is)<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<[^<>]*>")
 _SHARED_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
-_ADDRESSING_STYLES: dict[bool | None, Literal["path", "virtual", "auto"]] = {
-    True: "path",
-    False: "virtual",
-    None: "auto",
-}
 
 
 class Bucket:
@@ -48,7 +32,7 @@ class Bucket:
         self._lock = threading.Lock()
         self._files = _read_shared_files()  # Before the client does, so that no change is missed.
         with _as_os_error(self._bucket, self._root):
-            self._client = _new_client(settings)
+            self._client = new_client(settings)
 
     def open(self, name: str) -> io.BufferedIOBase:
         return io.BufferedReader(_Download(self._s3, self._bucket, self._root + name), _BUFFER_BYTES)
@@ -88,52 +72,15 @@ class Bucket:
             if files != self._files:
                 self._files = files
                 with contextlib.suppress(BotoCoreError):  # The file is half written, and will change again.
-                    self._client = _new_client(self._settings)
+                    self._client = new_client(self._settings)
             return self._client
-
-
-def _new_client(settings: BucketSettings) -> "S3Client":
-    session = boto3.Session(settings.access_key_id, settings.secret_access_key, region_name=settings.region)
-    config = Config(
-        s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
-        retries={"mode": "standard"},
-        connect_timeout=10,
-        max_pool_connections=64,
-    )
-    client = session.client("s3", session.region_name or "us-east-1", endpoint_url=settings.endpoint, config=config)
-    client.meta.events.register("after-call.s3", functools.partial(_quote_foreign_refusal, session))
-    client.meta.events.register_last("needs-retry.s3", _pause_if_busy)  # type: ignore[arg-type]  # It may return a pause.
-    return client
-
-
-def _pause_if_busy(response: tuple[AWSResponse, object] | None, attempts: int, **_: object) -> float | None:
-    """Wait over two minutes for a store that asks for fewer requests. boto3 gives up after three tries."""
-    busy = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS)
-    if response is None or response[0].status_code not in busy or attempts >= _BUSY_TRIES:
-        return None
-    return min(attempts / 10, 1.0) * random.uniform(0.5, 1.5)
-
-
-def _quote_foreign_refusal(
-    session: boto3.Session, http_response: AWSResponse, parsed: dict[str, object], **_: object
-) -> None:
-    """Keep the words of a refusal that is not S3's XML, such as a proxy's page. boto3 drops them."""
-    if http_response.status_code < HTTPStatus.MULTIPLE_CHOICES or b"<Code>" in http_response.content:
-        return
-    page = http_response.content[:_PAGE_BYTES].decode(errors="replace").strip()
-    if page.startswith("<"):
-        page = html.unescape(_MARKUP.sub(" ", page))
-    if (keys := session.get_credentials()) and keys.token:  # A page may repeat the request's headers.
-        page = page.replace(keys.token, "[secret]")
-    if words := " ".join(page.split()):
-        parsed["Error"] = {"Code": str(http_response.status_code), "Message": repr(words[:_PAGE_CHARACTERS])}
 
 
 def _read_shared_files() -> dict[str, bytes]:
     """Leave out a file that is missing or empty, as one is while it is replaced."""
     contents = {}
     for variable, default in _SHARED_FILES.items():
-        with contextlib.suppress(OSError), open(os.path.expanduser(os.environ.get(variable, default)), "rb") as file:
+        with contextlib.suppress(OSError), open(os.path.expanduser(os.environ.get(variable) or default), "rb") as file:
             if content := file.read():
                 contents[variable] = content
     return contents

@@ -171,7 +171,8 @@ class Table:
             shortest = msgspec.json.encode(msgspec.json.decode(f"[{','.join(numbers)}]")).decode()
         except msgspec.DecodeError:
             raise MisfitError from None
-        _require(all(map(is_double, set(numbers).difference(shortest[1:-1].split(",")))))
+        spellings = zip(numbers, shortest[1:-1].split(","), strict=False)
+        _require(all(is_double(number) for number, its_shortest in spellings if number != its_shortest))
 
     def convert(self, rows: Iterable[Members]) -> list[pa.Array]:
         """Convert any rows that the columns were chosen for."""

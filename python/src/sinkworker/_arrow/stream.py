@@ -13,7 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from .._partition import ID_FIELDS, PartitionID
-from .._reader import BLOCK_BYTES, PartitionReader, damage
+from .._reader import BLOCK_BYTES, PartitionReader, damage, occurrences
 from .._store import Store
 from .columns import Json, MisfitError, Table
 from .shape import RowShape
@@ -135,13 +135,13 @@ def _batches(blocks: Iterable[_Block], width: Callable[[], int]) -> Iterator[_Ba
 def _cut(block: _Block, max_objects: int) -> Iterator[tuple[_Block, int]]:
     """Yield parts that have one row or at most about `max_objects` objects, each with its number of objects."""
     lines = block.lines
-    objects = max(lines.count(b"{"), block.count)
+    objects = max(occurrences(b"{", lines), block.count)
     if objects <= max_objects or block.count < 2:
         yield block, objects
         return
     middle = (lines.rfind(b"\n", 0, len(lines) // 2) + 1) or (lines.index(b"\n") + 1)
     for half in (lines[:middle], lines[middle:]):
-        yield from _cut(_Block(block.partition, half, half.count(b"\n")), max_objects)
+        yield from _cut(_Block(block.partition, half, occurrences(b"\n", half)), max_objects)
 
 
 def _ahead(work: Callable[[_Item], _Result], items: Iterable[_Item], count: int) -> Iterator[_Result]:

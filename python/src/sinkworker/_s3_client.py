@@ -1,0 +1,142 @@
+"""Makes a client of boto3 that takes its surroundings as the worker's AWS SDK does."""
+
+import contextlib
+import functools
+import html
+import ipaddress
+import os
+import random
+import re
+import ssl
+import urllib.request
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import urlsplit
+
+import boto3
+import botocore.session
+from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
+from botocore.config import Config
+from botocore.httpsession import URLLib3Session
+from botocore.utils import get_environ_proxies
+
+from ._settings import BucketSettings
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+_TRIES = 8
+_BUSY_TRIES = 150
+_PAGE_BYTES = 64 << 10
+_PAGE_CHARACTERS = 400
+_MARKUP = re.compile(r"(?is)<script.*?(?:</script>|$)|<style.*?(?:</style>|$)|<[^<>]*>")
+_ADDRESSING_STYLES: dict[bool | None, Literal["path", "virtual", "auto"]] = {
+    True: "path",
+    False: "virtual",
+    None: "auto",
+}
+# For each setting of botocore: its name in a profile, its variables in the worker's order, and its default.
+_CHAIN = {
+    "profile": (None, ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"], None),
+    "region": ("region", ["AWS_REGION", "AWS_DEFAULT_REGION"], "us-east-1"),
+    "ca_bundle": ("ca_bundle", ["AWS_CA_BUNDLE"], None),
+    "config_file": (None, ["AWS_CONFIG_FILE"], "~/.aws/config"),
+    "credentials_file": (None, ["AWS_SHARED_CREDENTIALS_FILE"], "~/.aws/credentials"),
+}
+
+
+def new_client(settings: BucketSettings) -> "S3Client":
+    # botocore would take an empty variable for a value.
+    chain = {name: (key, list(filter(os.getenv, names)), last, None) for name, (key, names, last) in _CHAIN.items()}
+    core = botocore.session.Session(chain)
+    sessions = functools.cache(functools.partial(_Connections, core.get_config_variable("ca_bundle")))
+    core.register("before-send", lambda request, **_: sessions(_proxy(request)).send(request))
+    session = boto3.Session(*_keys(settings), region_name=settings.region, botocore_session=core)
+    config = Config(
+        s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
+        retries={"mode": "standard", "total_max_attempts": 1},
+        response_checksum_validation="when_required",  # Stores disagree on those of a part of a file.
+    )
+    endpoint = settings.endpoint
+    if not core.get_config_variable("ignore_configured_endpoint_urls"):
+        endpoint = endpoint or os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+    # boto3 refuses an underscore in a host's name, as in that of a Compose service. So it sees one only in requests.
+    host = urlsplit(endpoint or "").netloc
+    stand_in = host.replace("_", "x")
+
+    def restore_host(request: AWSRequest, **_: object) -> None:
+        request.url = str(request.url).replace(stand_in, host, 1)
+
+    client = session.client("s3", endpoint_url=endpoint.replace(host, stand_in, 1) if endpoint else None, config=config)
+    client.meta.events.register("before-sign.s3", restore_host)
+    client.meta.events.register("after-call.s3", functools.partial(_quote_foreign_refusal, session))
+    client.meta.events.register_last("needs-retry.s3", _pause)  # type: ignore[arg-type]  # It may return a pause.
+    return client
+
+
+def _keys(settings: BucketSettings) -> tuple[str | None, ...]:
+    """Return the keys that boto3 would not find by itself, if there are any."""
+    if settings.access_key_id:
+        return settings.access_key_id, settings.secret_access_key
+    key_id = os.getenv("AWS_ACCESS_KEY_ID") or os.getenv("AWS_ACCESS_KEY")
+    secret = os.getenv("AWS_SECRET_ACCESS_KEY") or os.getenv("AWS_SECRET_KEY")
+    return (key_id, secret, os.getenv("AWS_SESSION_TOKEN") or None) if key_id and secret else ()
+
+
+class _Connections(URLLib3Session):
+    """Trusts the system's certificates, where boto3 has only a list of its own, or else those of `ca_bundle`."""
+
+    def __init__(self, ca_bundle: str | None, proxy: str | None) -> None:
+        self._ca_bundle = ca_bundle
+        proxies = {"http": proxy, "https": proxy} if proxy else {}
+        super().__init__(verify=ca_bundle or True, proxies=proxies, timeout=(10, 60), max_pool_connections=64)
+
+    def _get_ssl_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A trusted certificate need not be a root.
+        if not self._ca_bundle:
+            context.load_default_certs()
+            folders = filter(None, os.getenv("SSL_CERT_DIR", "").split(os.pathsep))
+            for file in (file for folder in folders for file in Path(folder).glob("*")):
+                with contextlib.suppress(OSError):  # OpenSSL alone finds only files that are named by their hash.
+                    context.load_verify_locations(file)
+        return context
+
+
+def _proxy(request: AWSPreparedRequest) -> str | None:
+    """Choose as boto3 does, but go directly to this machine, and to the ranges of addresses in NO_PROXY."""
+    url = urlsplit(request.url)
+    proxy: str | None = get_environ_proxies(request.url).get(url.scheme)
+    if not proxy or url.hostname == "localhost":
+        return None
+    for direct in ("127.0.0.0/8", "::1", *urllib.request.getproxies().get("no", "").split(",")):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(direct.strip(), strict=False):
+                return None
+    return proxy
+
+
+def _pause(response: tuple[AWSResponse, object] | None, attempts: int, **_: object) -> float | None:
+    """Return the seconds until the next try, if any. A store that asks for fewer requests gets over two minutes."""
+    status = response[0].status_code if response else HTTPStatus.BAD_GATEWAY
+    if status in (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS):
+        tries = _BUSY_TRIES
+    else:
+        tries = _TRIES if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT else 1
+    return min(attempts / 10, 1.0) * random.uniform(0.5, 1.5) if attempts < tries else None
+
+
+def _quote_foreign_refusal(
+    session: boto3.Session, http_response: AWSResponse, parsed: dict[str, object], **_: object
+) -> None:
+    """Keep the words of a refusal that is not S3's XML, such as a proxy's page. boto3 drops them."""
+    if http_response.status_code < HTTPStatus.MULTIPLE_CHOICES or b"<Code>" in http_response.content:
+        return
+    page = http_response.content[:_PAGE_BYTES].decode(errors="replace").strip()
+    if page.startswith("<"):
+        page = html.unescape(_MARKUP.sub(" ", page))
+    if (keys := session.get_credentials()) and keys.token:  # A page may repeat the request's headers.
+        page = page.replace(keys.token, "[secret]")
+    if words := " ".join(page.split()):
+        parsed["Error"] = {"Code": str(http_response.status_code), "Message": repr(words[:_PAGE_CHARACTERS])}
