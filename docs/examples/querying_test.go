@@ -15,46 +15,78 @@ import (
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
 )
 
 const queryingPage = "docs/querying.md"
 
-// summary prints what the page's recipes have exported, by customer and date.
+// summary prints what the page's recipes have exported: sums by customer and date, and then the values that are easy to misread.
 var summary = block{script: `duckdb -csv -noheader -c "
-	SELECT customer_id, logical_date, run_id, count(*), round(sum(metrics.conversions), 6), count(label), count(metrics.cost)
-	FROM read_parquet(getenv('EXPORT')) GROUP BY ALL ORDER BY ALL"`}
+	SELECT _customer_id, _logical_date, _run_id, count(*), round(sum(metrics.conversions::DOUBLE), 6), count(label), count(metrics.cost)
+	FROM read_parquet(getenv('EXPORT')) GROUP BY ALL ORDER BY ALL;
+	SELECT customer_id, name, day, changed, metrics.conversions::DOUBLE
+	FROM read_parquet(getenv('EXPORT')) WHERE changed IS NOT NULL ORDER BY ALL"`}
 
 const latestRows = `0042,2024-06-01,2024-06-02T04:05:06.789Z,1,7.0,0,0
+0042,2024-06-02,2024-06-02T04:05:06.789Z,2,nan,0,0
 1234567890,2024-06-01,2024-06-03T04:05:06.000Z,2,165.0,0,1
 1234567890,2024-06-03,2024-06-02T04:05:06.789Z,31000,400.0,1000,0
 1234567890,2024-06-04,2024-06-03T04:05:06.000Z,1,4.0,1,0
+42,06-01-2024,2024-06-01,2024-06-01 10:11:12,7.0
+43,06-02-2024,2024-06-02,2024-06-01 10:11:12.123450,1.5
+44,06-03-2024,2024-06-03,2024-06-01T10:11:12+02:00,nan
 `
 
-func TestEachReaderExportsTheLatestRuns(t *testing.T) {
-	shell, python := readBlocks(t, queryingPage, 3), readCode(t, "python", 5)
-	s := newAwkwardStore(t)
-	export := func(t *testing.T, recipe block, files string) string {
-		rig.Check(t, os.RemoveAll(filepath.Join(s.Dir, "campaign_daily.parquet")))
-		output := recipe.run(t, s.Dir, "SPARK_LOCAL_IP=127.0.0.1", "PYSPARK_SUBMIT_ARGS=--conf spark.ui.enabled=false pyspark-shell")
-		if got := summary.run(t, s.Dir, "EXPORT="+files); got != latestRows {
-			t.Errorf("got\n%swant\n%s", got, latestRows)
-		}
-		return output
+func (s *queriedStore) wantExport(t *testing.T, recipe block, files string) string {
+	t.Helper()
+	rig.Check(t, os.RemoveAll(filepath.Join(s.Dir, "campaign_daily.parquet")))
+	output := recipe.run(t, s.Dir, s.env()...)
+	if got := summary.run(t, s.Dir, "EXPORT="+files); got != latestRows {
+		t.Errorf("got\n%swant\n%s", got, latestRows)
 	}
-	t.Run("duckdb", func(t *testing.T) { export(t, shell[1], "campaign_daily.parquet") })
-	t.Run("polars", func(t *testing.T) { export(t, inPython(python[1]), "campaign_daily.parquet") })
-	t.Run("pyarrow", func(t *testing.T) { export(t, inPython(python[2]), "campaign_daily.parquet") })
+	return output
+}
+
+func TestEachToolTakesTheLatestRunsAsArrow(t *testing.T) {
+	t.Parallel()
+	python := readCode(t, "python", 7)
+	rig.EachStore(t, func(t *testing.T, store stores.Store) {
+		s := newAwkwardStore(t, store)
+		for tool, code := range map[string]string{
+			"polars":  python[2] + "frame.write_parquet('campaign_daily.parquet')\n",
+			"pandas":  python[3] + "frame.to_parquet('campaign_daily.parquet')\n",
+			"parquet": python[4],
+		} {
+			t.Run(tool, func(t *testing.T) { s.wantExport(t, inPython(python[0]+code), "campaign_daily.parquet") })
+		}
+		const want = "[('0042', nan), ('1234567890', 569.0)]\n"
+		if got := inPython(python[0]+python[1]).run(t, s.Dir, s.env()...); got != want {
+			t.Errorf("DuckDB gives\n%swant\n%s", got, want)
+		}
+	})
+}
+
+func TestEachReaderOfFilesExportsTheLatestRuns(t *testing.T) {
+	t.Parallel()
+	shell, python := readBlocks(t, queryingPage, 3), readCode(t, "python", 7)
+	s := newAwkwardStore(t, nil)
+	// A payload that has no metadata yet.
+	s.StartWorker("RAW_SINK_COMPRESSION=gzip")
+	unfinished := s.add("1234567890", "campaign_daily", "2024-06-01", thirdRun, outdatedRow)
+	rig.Check(t, os.Remove(filepath.Join(s.Root(), unfinished, "metadata.json")))
+
+	t.Run("duckdb", func(t *testing.T) { s.wantExport(t, shell[1], "campaign_daily.parquet") })
 	t.Run("spark", func(t *testing.T) {
 		if exec.Command("python3", "-c", "import pyspark").Run() != nil {
 			t.Skip("pyspark is not installed")
 		}
-		if output := export(t, inPython(python[3]+python[4]), "campaign_daily.parquet/*.parquet"); !strings.Contains(output, fmt.Sprintln(s.rows)) {
+		if output := s.wantExport(t, inPython(python[5]+python[6]), "campaign_daily.parquet/*.parquet"); !strings.Contains(output, fmt.Sprintln(s.rows)) {
 			t.Errorf("all payloads have %d rows, and Spark says\n%s", s.rows, output)
 		}
 	})
 	t.Run("the other calls of duckdb", func(t *testing.T) {
 		for b, want := range map[block]string{
-			shell[0]: "customer_id,logical_date,conversions\n0042,2024-06-01,7.0\n1234567890,2024-06-01,165.0\n1234567890,2024-06-03,400.0\n1234567890,2024-06-04,4.0\n",
+			shell[0]: "_customer_id,_logical_date,conversions\n0042,2024-06-01,7.0\n0042,2024-06-02,nan\n1234567890,2024-06-01,165.0\n1234567890,2024-06-03,400.0\n1234567890,2024-06-04,4.0\n",
 			shell[2]: "metrics\n\"{'conversions': 100}\"\n",
 		} {
 			if got := b.run(t, s.Dir); got != want {
@@ -66,7 +98,7 @@ func TestEachReaderExportsTheLatestRuns(t *testing.T) {
 
 func TestHalfAnEmojiIsKeptAndFailsOnlyTheQueriesThatNeedIt(t *testing.T) {
 	query := readBlocks(t, queryingPage, 3)[0]
-	s := newQueriedStore(t)
+	s := newQueriedStore(t, nil)
 	s.StartWorker()
 	s.add("7", "campaign_daily", "2024-06-01", firstRun, outdatedRow)
 	path := s.add("7", "campaign_daily", "2024-06-02", firstRun, halfEmojiRow)
@@ -78,7 +110,7 @@ func TestHalfAnEmojiIsKeptAndFailsOnlyTheQueriesThatNeedIt(t *testing.T) {
 		t.Errorf("a query that needs the row ends with %v, and says %s", err, failing.Log())
 	}
 	s.save("latest.sql", strings.Replace(readCode(t, "sql", 1)[0], "/*';", "/logical_date=2024-06-01';", 1))
-	if got := query.run(t, s.Dir); !strings.HasSuffix(got, "\n7,2024-06-01,100\n") {
+	if got := query.run(t, s.Dir); !strings.HasSuffix(got, "\n7,2024-06-01,100.0\n") {
 		t.Errorf("the other day has\n%s", got)
 	}
 }
@@ -114,15 +146,21 @@ type queriedStore struct {
 	rows int
 }
 
-func newQueriedStore(t *testing.T) *queriedStore {
+// newQueriedStore takes nil for a store in data/raw.
+func newQueriedStore(t *testing.T, store stores.Store) *queriedStore {
 	t.Helper()
-	s := &queriedStore{Rig: rig.New(t, rig.Options{Shipped: true}), t: t}
+	s := &queriedStore{Rig: rig.New(t, rig.Options{Shipped: true, Store: store}), t: t}
 	var err error
 	s.client, err = client.New(s.Connect(testbed.ExtractorUser))
 	rig.Check(t, err)
 	s.save("latest.sql", readCode(t, "sql", 1)[0])
-	s.save("latest.py", readCode(t, "python", 5)[0])
 	return s
+}
+
+// env gives Python the package and the store, and keeps Spark to this machine.
+func (s *queriedStore) env() []string {
+	return append(s.Store.Env(), "PYTHONPATH="+rig.Path(s.t, "python/src")+":"+os.Getenv("PYTHONPATH"), "PYTHONDONTWRITEBYTECODE=1",
+		"SPARK_LOCAL_IP=127.0.0.1", "PYSPARK_SUBMIT_ARGS=--conf spark.ui.enabled=false pyspark-shell")
 }
 
 func (s *queriedStore) save(name, text string) {
@@ -148,10 +186,10 @@ func (s *queriedStore) add(customer, query, date string, run client.RunID, rows 
 }
 
 // newAwkwardStore has all that a careless query would get wrong, in every compression.
-func newAwkwardStore(t *testing.T) *queriedStore {
+func newAwkwardStore(t *testing.T, store stores.Store) *queriedStore {
 	t.Helper()
 	const customer, query = "1234567890", "campaign_daily"
-	s := newQueriedStore(t)
+	s := newQueriedStore(t, store)
 	for day, compression := range []string{"none", "zstd", "gzip"} {
 		worker := s.StartWorker("RAW_SINK_COMPRESSION=" + compression)
 		// A rerun that found no rows.
@@ -159,10 +197,9 @@ func newAwkwardStore(t *testing.T) *queriedStore {
 		s.add("55", query, fmt.Sprint("2024-06-1", day), secondRun)
 		switch compression {
 		case "none":
-			// A rerun with a new field, and after it a payload that has no metadata yet.
+			// A rerun with a new field.
 			s.add(customer, query, "2024-06-01", firstRun, outdatedRow)
 			s.add(customer, query, "2024-06-01", secondRun, `{"metrics":{"conversions":120}}`, `{"metrics":{"conversions":45,"cost":1.5}}`)
-			rig.Check(t, os.Remove(filepath.Join(s.Root(), s.add(customer, query, "2024-06-01", thirdRun, outdatedRow), "metadata.json")))
 			s.add(customer, "keyword_daily", "2024-06-01", thirdRun, outdatedRow)
 		case "zstd":
 			// A fraction and a field that come after any sample has ended.
@@ -173,8 +210,12 @@ func newAwkwardStore(t *testing.T) *queriedStore {
 			// A run with half an emoji, and its correction.
 			s.add(customer, query, "2024-06-04", firstRun, halfEmojiRow)
 			s.add(customer, query, "2024-06-04", secondRun, `{"label":"Sale","metrics":{"conversions":4}}`)
-			// A customer ID with leading zeros, which the rows spell otherwise.
-			s.add("0042", query, "2024-06-01", firstRun, `{"customer_id":42,"metrics":{"conversions":7}}`)
+			// A customer ID with leading zeros, which the rows spell otherwise, text that looks like times, and protobuf's NaN.
+			s.add("0042", query, "2024-06-01", firstRun,
+				`{"customer_id":42,"name":"06-01-2024","day":"2024-06-01","changed":"2024-06-01 10:11:12","metrics":{"conversions":7}}`)
+			s.add("0042", query, "2024-06-02", firstRun,
+				`{"customer_id":43,"name":"06-02-2024","day":"2024-06-02","changed":"2024-06-01 10:11:12.123450","metrics":{"conversions":1.5}}`,
+				`{"customer_id":44,"name":"06-03-2024","day":"2024-06-03","changed":"2024-06-01T10:11:12+02:00","metrics":{"conversions":"NaN"}}`)
 			// A rerun that has no end yet, which the worker stages as it stops.
 			rig.Check(t, s.write("0042", query, "2024-06-01", secondRun, outdatedRow).Flush(rig.Context(t)))
 			s.add("0042", query, "2024-06-01", "2024-06-01T00:00:00.000Z") // Of the same key, so handled after it.

@@ -154,7 +154,9 @@ def read(request, world):
         env |= {"PYTHONPATH": str(CLONE / "python/src"), "PATH": "/usr/bin:/bin"}
         seen.clear()
         failures[:] = failing
-        ended = subprocess.run(command, env=env, cwd=places["folder"], capture_output=True, text=True, timeout=PATIENCE)
+        ended = subprocess.run(
+            command, env=env, cwd=places["folder"], capture_output=True, text=True, timeout=PATIENCE, check=False
+        )
         return ended, seen
 
     return read
@@ -212,7 +214,7 @@ def test_a_client_gets_past_a_few_failures(read):
         (TLS + " AWS_CA_BUNDLE=", "certificate"),
         (TLS + " AWS_CA_BUNDLE={folder}/stranger.pem SSL_CERT_FILE={folder}/root.pem", "certificate"),
         ("RAW_SINK_ENDPOINT_URL=https://localhost:{https_port} AWS_CA_BUNDLE={folder}/root.pem", "certificate"),
-        ("RAW_SINK_PREFIX=breaks-off", "listing"),
+        ("RAW_SINK_PREFIX=breaks-off", "gives no way to reach"),
         ("RAW_SINK_ENDPOINT_URL=s3.invalid", "RAW_SINK_ENDPOINT_URL must be"),
     ],
 )

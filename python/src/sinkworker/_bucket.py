@@ -62,7 +62,9 @@ class Bucket:
                 return
             token = page.get("NextContinuationToken")
             if not token or token == request.get("ContinuationToken"):
-                raise OSError(f"s3://{self._bucket}/{prefix}: the store's listing neither ends nor says how to go on")
+                raise OSError(
+                    f"s3://{self._bucket}/{prefix}: the listing is unfinished, and gives no way to reach the rest"
+                )
             request["ContinuationToken"] = token
 
     def _s3(self) -> "S3Client":

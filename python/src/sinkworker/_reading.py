@@ -1,6 +1,7 @@
 """The half of a sink that reads. It needs a store, and no broker."""
 
 import abc
+import concurrent.futures.thread  # noqa: F401  pyarrow needs it later, and a thread that outlives the main one cannot import it.
 import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
