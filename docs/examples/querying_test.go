@@ -48,7 +48,6 @@ func (s *queriedStore) wantExport(t *testing.T, recipe block, files string) stri
 }
 
 func TestEachToolTakesTheLatestRunsAsArrow(t *testing.T) {
-	t.Parallel()
 	python := readCode(t, "python", 7)
 	rig.EachStore(t, func(t *testing.T, store stores.Store) {
 		s := newAwkwardStore(t, store)

@@ -50,8 +50,12 @@ def new_client(settings: BucketSettings) -> "S3Client":
     # botocore would take an empty variable for a value.
     chain = {name: (key, list(filter(os.getenv, names)), last, None) for name, (key, names, last) in _CHAIN.items()}
     core = botocore.session.Session(chain)
-    sessions = functools.cache(functools.partial(_Connections, core.get_config_variable("ca_bundle")))
-    core.register("before-send", lambda request, **_: sessions(_proxy(request)).send(request))
+    connections = functools.cache(functools.partial(_Connections, core.get_config_variable("ca_bundle")))
+
+    def send(request: AWSPreparedRequest, **_: object) -> AWSResponse:
+        return connections(_proxy(request)).send(request)
+
+    core.register("before-send", send)  # type: ignore[arg-type]  # It may return the response.
     session = boto3.Session(*_keys(settings), region_name=settings.region, botocore_session=core)
     config = Config(
         s3={"addressing_style": _ADDRESSING_STYLES[settings.path_style]},
@@ -75,13 +79,13 @@ def new_client(settings: BucketSettings) -> "S3Client":
     return client
 
 
-def _keys(settings: BucketSettings) -> tuple[str | None, ...]:
-    """Return the keys that boto3 would not find by itself, if there are any."""
+def _keys(settings: BucketSettings) -> tuple[str | None, str | None, str | None]:
+    """Return the ID, secret and token that variables give, under any of their names."""
     if settings.access_key_id:
-        return settings.access_key_id, settings.secret_access_key
+        return settings.access_key_id, settings.secret_access_key, None
     key_id = os.getenv("AWS_ACCESS_KEY_ID") or os.getenv("AWS_ACCESS_KEY")
     secret = os.getenv("AWS_SECRET_ACCESS_KEY") or os.getenv("AWS_SECRET_KEY")
-    return (key_id, secret, os.getenv("AWS_SESSION_TOKEN") or None) if key_id and secret else ()
+    return (key_id, secret, os.getenv("AWS_SESSION_TOKEN") or None) if key_id and secret else (None, None, None)
 
 
 class _Connections(URLLib3Session):
@@ -90,7 +94,7 @@ class _Connections(URLLib3Session):
     def __init__(self, ca_bundle: str | None, proxy: str | None) -> None:
         self._ca_bundle = ca_bundle
         proxies = {"http": proxy, "https": proxy} if proxy else {}
-        super().__init__(verify=ca_bundle or True, proxies=proxies, timeout=(10, 60), max_pool_connections=64)
+        super().__init__(verify=ca_bundle or True, proxies=proxies, timeout=(10, 60), max_pool_connections=64)  # type: ignore[arg-type]
 
     def _get_ssl_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
