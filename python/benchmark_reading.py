@@ -1,4 +1,4 @@
-"""Times each way of reading against its yardstick, on partitions that it lays out in a temporary folder.
+"""Times each way of reading against its yardsticks, on partitions that it lays out in a temporary folder.
 
 Each task runs in a process of its own, in turns, with the files in the cache. It needs pyarrow and duckdb.
 """
@@ -56,19 +56,28 @@ def iter_payload_rows(root: Path) -> int:
     return sum(1 for key, run_id in sink.walk() for _ in sink.open_partition(key, run_id).iter_payload_rows())
 
 
-def duckdb_read_json(root: Path) -> int:
-    """With its defaults, so it takes the types from a sample, and checks no digest."""
+def read_json(root: Path, options: str) -> int:
     import duckdb
 
-    rows = duckdb.read_json(f"{root}/*/*/*/*/*/payload.jsonl")
+    rows = duckdb.sql(f"FROM read_json('{root}/*/*/*/*/*/payload.jsonl', {options})")
     return sum(len(batch) for batch in rows.to_arrow_reader(100_000))
+
+
+def duckdb_sampling(root: Path) -> int:
+    """DuckDB's default, which takes the types from the first rows of a few files."""
+    return read_json(root, "format = 'newline_delimited'")
+
+
+def duckdb_all_rows(root: Path) -> int:
+    """Takes the types from all rows, as read_arrow does."""
+    return read_json(root, "format = 'newline_delimited', sample_size = -1, union_by_name = true")
 
 
 def read_arrow(root: Path) -> int:
     return sum(len(batch) for batch in sink_on(root).read_arrow())
 
 
-YARDSTICKS: dict[Task, Task] = {iter_payload_rows: json_loads, read_arrow: duckdb_read_json}
+YARDSTICKS: dict[Task, list[Task]] = {iter_payload_rows: [json_loads], read_arrow: [duckdb_sampling, duckdb_all_rows]}
 
 
 def measure(task: Task, root: Path, rows: int) -> tuple[float, float, float]:
@@ -81,7 +90,7 @@ def measure(task: Task, root: Path, rows: int) -> tuple[float, float, float]:
 
 
 def compare(task: Task, root: Path, rows: int, runs: int) -> None:
-    results: dict[Task, list[tuple[float, float, float]]] = {YARDSTICKS[task]: [], task: []}
+    results: dict[Task, list[tuple[float, float, float]]] = {each: [] for each in (*YARDSTICKS[task], task)}
     for _, each in itertools.product(range(runs), results):
         with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
             results[each].append(fresh_process.apply(measure, (each, root, rows)))
@@ -92,7 +101,8 @@ def compare(task: Task, root: Path, rows: int, runs: int) -> None:
         print(
             f"{each.__name__:17} {rates[each]:9,.0f} rows/s {statistics.median(cpu):5.1f} s CPU {max(peaks):4.0f} MiB"
         )
-    print(f"{task.__name__} goes at {rates[task] / rates[YARDSTICKS[task]]:.2f} times {YARDSTICKS[task].__name__}\n")
+    for yardstick in YARDSTICKS[task]:
+        print(f"{task.__name__} goes at {rates[task] / rates[yardstick]:.2f} times {yardstick.__name__}")
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ const queryingPage = "docs/querying.md"
 var summary = block{script: `duckdb -csv -noheader -c "
 	SELECT _customer_id, _logical_date, _run_id, count(*), round(sum(metrics.conversions::DOUBLE), 6), count(label), count(metrics.cost)
 	FROM read_parquet(getenv('EXPORT')) GROUP BY ALL ORDER BY ALL;
-	SELECT customer_id, name, day, changed, metrics.conversions::DOUBLE
+	SELECT customer_id, name, day, changed, ad.id, ad.at[1], ad.title, metrics.conversions::DOUBLE
 	FROM read_parquet(getenv('EXPORT')) WHERE changed IS NOT NULL ORDER BY ALL"`}
 
 const latestRows = `0042,2024-06-01,2024-06-02T04:05:06.789Z,1,7.0,0,0
@@ -32,9 +32,9 @@ const latestRows = `0042,2024-06-01,2024-06-02T04:05:06.789Z,1,7.0,0,0
 1234567890,2024-06-01,2024-06-03T04:05:06.000Z,2,165.0,0,1
 1234567890,2024-06-03,2024-06-02T04:05:06.789Z,31000,400.0,1000,0
 1234567890,2024-06-04,2024-06-03T04:05:06.000Z,1,4.0,1,0
-42,06-01-2024,2024-06-01,2024-06-01 10:11:12,7.0
-43,06-02-2024,2024-06-02,2024-06-01 10:11:12.123450,1.5
-44,06-03-2024,2024-06-03,2024-06-01T10:11:12+02:00,nan
+42,06-01-2024,2024-06-01,2024-06-01 10:11:12,123E4567-E89B-12D3-A456-426614174000,10:11,Infinity,7.0
+43,06-02-2024,2024-06-02,2024-06-01 10:11:12.123450,NULL,NULL,NULL,1.5
+44,06-03-2024,2024-06-03,2024-06-01T10:11:12+02:00,NULL,NULL,NULL,nan
 `
 
 func (s *queriedStore) wantExport(t *testing.T, recipe block, files string) string {
@@ -86,7 +86,7 @@ func TestEachReaderOfFilesExportsTheLatestRuns(t *testing.T) {
 	t.Run("the other calls of duckdb", func(t *testing.T) {
 		for b, want := range map[block]string{
 			shell[0]: "_customer_id,_logical_date,conversions\n0042,2024-06-01,7.0\n0042,2024-06-02,nan\n1234567890,2024-06-01,165.0\n1234567890,2024-06-03,400.0\n1234567890,2024-06-04,4.0\n",
-			shell[2]: "metrics\n\"{'conversions': 100}\"\n",
+			shell[2]: "metrics\n" + `"{""conversions"":100}"` + "\n",
 		} {
 			if got := b.run(t, s.Dir); got != want {
 				t.Errorf("%s gives\n%swant\n%s", b.script, got, want)
@@ -211,7 +211,8 @@ func newAwkwardStore(t *testing.T, store stores.Store) *queriedStore {
 			s.add(customer, query, "2024-06-04", secondRun, `{"label":"Sale","metrics":{"conversions":4}}`)
 			// A customer ID with leading zeros, which the rows spell otherwise, text that looks like times, and protobuf's NaN.
 			s.add("0042", query, "2024-06-01", firstRun,
-				`{"customer_id":42,"name":"06-01-2024","day":"2024-06-01","changed":"2024-06-01 10:11:12","metrics":{"conversions":7}}`)
+				`{"customer_id":42,"name":"06-01-2024","day":"2024-06-01","changed":"2024-06-01 10:11:12","metrics":{"conversions":7},`+
+					`"ad":{"id":"123E4567-E89B-12D3-A456-426614174000","at":["10:11"],"title":"Infinity"}}`)
 			s.add("0042", query, "2024-06-02", firstRun,
 				`{"customer_id":43,"name":"06-02-2024","day":"2024-06-02","changed":"2024-06-01 10:11:12.123450","metrics":{"conversions":1.5}}`,
 				`{"customer_id":44,"name":"06-03-2024","day":"2024-06-03","changed":"2024-06-01T10:11:12+02:00","metrics":{"conversions":"NaN"}}`)
