@@ -150,6 +150,7 @@ func TestWhatEachUserMayDo(t *testing.T) {
 		{"read the store's key", publish, "$JS.API.DIRECT.GET.KV_RAW_STATE.$KV.RAW_STATE.store", users{extractor, loader}},
 		{"read a lease", publish, "$JS.API.DIRECT.GET.KV_RAW_STATE.$KV.RAW_STATE.shard.0", nil},
 		{"trim rows", publish, "$JS.API.STREAM.PURGE.RAW", users{worker}},
+		{"erase an event", publish, "$JS.API.STREAM.MSG.DELETE.RAW_EVENTS", users{worker}},
 		{"purge events", publish, "$JS.API.STREAM.PURGE.RAW_EVENTS", nil},
 		{"edit a stream", publish, "$JS.API.STREAM.UPDATE.RAW", nil},
 		{"delete a stream", publish, "$JS.API.STREAM.DELETE.RAW", nil},

@@ -17,32 +17,70 @@ import (
 	"github.com/sinkworker/sinkworker/internal/query"
 )
 
+// deleteOptions are what delete and prune have in common.
+type deleteOptions struct {
+	ops.DeleteRequest
+	yes, versions bool
+}
+
+func (o *deleteOptions) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.Reason, "reason", "", "why, as `TEXT` that the ledger keeps for ever")
+	cmd.Flags().StringVar(&o.By, "by", "", "the `NAME` of who is responsible (default this login and host)")
+	cmd.Flags().BoolVar(&o.versions, "versions", false, "in a versioned bucket, also remove the earlier versions of what is deleted")
+	cmd.Flags().BoolVar(&o.yes, "yes", false, "delete them")
+}
+
+// noteUnfinished says how far a deletion got before an error.
+func (o *deleteOptions) noteUnfinished(a *app, err error, done string) {
+	if o.yes && !errors.Is(err, broker.ErrReadOnly) {
+		a.out.note("%s. The same command finishes the rest, so run it again.", done)
+	}
+}
+
+// seeToVersions removes a bucket's earlier versions, or says that they remain.
+func (o *deleteOptions) seeToVersions(ctx context.Context, a *app, system ops.System) error {
+	if o.versions && o.yes {
+		removed, err := system.DeleteVersions(ctx, o.Selection)
+		if err != nil {
+			return fmt.Errorf("earlier versions remain; the same command removes the rest: %w", err)
+		}
+		a.out.note("Removed %s.", plural(removed, "earlier version"))
+		return nil
+	}
+	switch keeps, err := system.KeepsVersions(ctx); {
+	case o.versions:
+	case err != nil:
+		a.out.note("If the bucket is versioned, the rows remain in earlier versions. Could not check: %v.", err)
+	case keeps:
+		a.out.note("The bucket is versioned, so the rows remain in earlier versions. Add --versions to remove those too.")
+	}
+	return nil
+}
+
 func (a *app) deleteCommand() *cobra.Command {
-	var req ops.DeleteRequest
-	var yes bool
+	var opts deleteOptions
 	cmd := &cobra.Command{
 		Use:   "delete [PREFIX] --reason TEXT",
 		Short: "Delete partitions for good, on the record",
 		Long: `List the selected partitions, finalized or not. With --yes, record in the ledger who
-deletes them, when and why; remove their files, staged rows and dead letters; and
-publish partition.deleted. Nothing can bring them back under the same run ID.
+deletes them, when and why; remove their files, staged rows, dead letters, messages and
+earlier events; and publish partition.deleted. Nothing can bring them back under the
+same run ID. To delete only superseded runs, see sinkworker prune.
 
 If it is stopped or fails, run it again. See docs/7-audit-and-delete.md.`,
 		Example: `  sinkworker delete --customer-id 1234567890 --reason "erasure request 81"
   sinkworker delete --customer-id 1234567890 --reason "erasure request 81" --yes`,
 	}
-	cmd.Flags().StringVar(&req.Reason, "reason", "", "why, as `TEXT` that the ledger keeps for ever")
-	cmd.Flags().StringVar(&req.By, "by", "", "the `NAME` of who is responsible (default this login and host)")
-	cmd.Flags().BoolVar(&yes, "yes", false, "delete them")
+	opts.addTo(cmd)
 	return runner[ops.System]{
 		job: true,
 		check: func(sel partition.Selection) error {
-			req.Selection, req.By = sel, cmp.Or(req.By, login())
-			return checkDeletion(req, yes)
+			opts.Selection, opts.By = sel, cmp.Or(opts.By, login())
+			return checkDeletion(opts.DeleteRequest, opts.yes)
 		},
 		open: a.openSystem,
 		work: func(ctx context.Context, system ops.System, _ partition.Selection) error {
-			return a.delete(ctx, system, req, yes)
+			return a.delete(ctx, system, opts)
 		},
 	}.command(a, cmd)
 }
@@ -69,31 +107,48 @@ func checkDeletion(req ops.DeleteRequest, yes bool) error {
 	return nil
 }
 
-func (a *app) delete(ctx context.Context, system ops.System, req ops.DeleteRequest, yes bool) (err error) {
-	if req.Selection, err = a.resolveLatest(ctx, system.Sink, req.Selection); err != nil {
+func (a *app) delete(ctx context.Context, system ops.System, opts deleteOptions) (err error) {
+	if opts.Selection, err = a.resolveLatest(ctx, system.Sink, opts.Selection); err != nil {
 		return err
 	}
-	if !req.Selection.WantsLatest() {
-		if req.Targets, err = (query.System{Broker: system.Broker, Sink: system.Sink}).Targets(ctx, req.Selection); err != nil {
+	var targets []query.Target
+	if !opts.Selection.WantsLatest() {
+		if targets, err = (query.System{Broker: system.Broker, Sink: system.Sink}).Targets(ctx, opts.Selection); err != nil {
 			return err
 		}
 	}
-	if len(req.Targets) == 0 {
+	if len(targets) == 0 {
 		return errNoMatch(system.Sink)
 	}
-	req.Note = func(text string) { a.out.note("%s", text) }
-	results, activity := iterate.Each(req.Targets), "listing"
-	if yes {
-		results, activity = system.Delete(ctx, req), "deleting"
+	a.noteLatestTargets(targets)
+	opts.Note = func(text string) { a.out.note("%s", text) }
+	results, activity := iterate.Each(targets), "listing"
+	if opts.yes {
+		results, activity = system.Delete(ctx, opts.DeleteRequest, targets), "deleting"
 	}
-	report := deleteReport{yes: yes}
-	if _, err := printRows(a, table{activity: activity, total: len(req.Targets)}, results, report.add); err != nil {
-		if yes && !errors.Is(err, broker.ErrReadOnly) {
-			a.out.note("Deleted %d of %d. The same command finishes the rest, so run it again.", report.deleted+report.gone, len(req.Targets))
-		}
+	report := deleteReport{yes: opts.yes}
+	if _, err := printRows(a, table{activity: activity, total: len(targets)}, results, report.add); err != nil {
+		opts.noteUnfinished(a, err, fmt.Sprintf("Deleted %d of %d", report.deleted+report.gone, len(targets)))
 		return err
 	}
-	return report.conclude(a)
+	err = report.conclude(a)
+	return errors.Join(err, opts.seeToVersions(ctx, a, system))
+}
+
+// noteLatestTargets says, before anything else, how much of a deletion is not superseded.
+func (a *app) noteLatestTargets(targets []query.Target) {
+	var latest, only int
+	for _, t := range targets {
+		if t.Latest {
+			latest++
+		}
+		if t.Latest && t.Remaining == "" {
+			only++
+		}
+	}
+	if latest > 0 {
+		a.out.note("This takes the latest run of %s, and leaves %s with no run at all.", plural(latest, "key"), plural(only, "key"))
+	}
 }
 
 // deleteReport counts what becomes of a deletion's targets.
@@ -116,6 +171,9 @@ func (r *deleteReport) add(target query.Target) row {
 		r.gone++
 	case !target.Finalized:
 		remark = "  (no finalized files)"
+		r.deleted++
+	case target.Latest:
+		remark = "  (latest)"
 		r.deleted++
 	default:
 		r.deleted++

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,9 +47,14 @@ func (f *durationFlag) String() string { return time.Duration(*f).String() }
 func (f *durationFlag) Type() string { return "DURATION" }
 
 func (f *durationFlag) Set(value string) error {
+	if days, ok := strings.CutSuffix(value, "d"); ok {
+		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
+			value = fmt.Sprint(24*n, "h")
+		}
+	}
 	d, err := time.ParseDuration(value)
 	if err != nil || d < 0 {
-		return errors.New("give a length of time with a unit, such as 30s, 15m or 48h")
+		return errors.New("give a length of time with a unit, such as 30s, 15m, 48h or 7d")
 	}
 	*f = durationFlag(d)
 	return nil

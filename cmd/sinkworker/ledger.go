@@ -104,6 +104,9 @@ func (a *app) ledgerLs(ctx context.Context, s *sink.Site, sel partition.Selectio
 		if e.Action == ledger.Deleted {
 			line += fmt.Sprintf("  by %s: %s", e.By, e.Reason)
 		}
+		if e.PrunedFor != "" {
+			line += fmt.Sprintf(" (pruned for %s)", e.PrunedFor)
+		}
 		return rowOf(struct {
 			ledger.Entry
 			Path string `json:"path"`

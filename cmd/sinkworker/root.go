@@ -23,7 +23,7 @@ docs/configuration.md.`,
 	addGroup(root, "Send and read:", a.publishCommand(), a.importCommand(), a.lsCommand(), a.catCommand(), a.watchCommand())
 	addGroup(root, "Follow runs:", a.planCommand(), a.runsCommand(), a.whereCommand(), a.waitCommand(), a.uiCommand())
 	addGroup(root, "Inspect and repair:", a.statusCommand(), a.loadersCommand(), a.announceCommand(), a.dlqCommand(), a.discardCommand(), a.recoverCommand())
-	addGroup(root, "Audit:", a.verifyCommand(), a.ledgerCommand(), a.deleteCommand())
+	addGroup(root, "Audit:", a.verifyCommand(), a.ledgerCommand(), a.pruneCommand(), a.deleteCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	guard(root)
 	return root

@@ -89,20 +89,6 @@ func (b *Broker) AbortIfQuiet(ctx context.Context, quiet QuietPoint, attempt int
 	return b.publishIfQuiet(ctx, quiet, msg)
 }
 
-// AbortAll sends an abort for every attempt at a partition, and returns its sequence.
-func (b *Broker) AbortAll(ctx context.Context, id partition.ID) (uint64, error) {
-	return b.publish(ctx, TransferTimeout, abortOfAll(id))
-}
-
-// AbortAllIfQuiet is AbortAll on the condition of AbortIfQuiet.
-func (b *Broker) AbortAllIfQuiet(ctx context.Context, quiet QuietPoint) error {
-	return b.publishIfQuiet(ctx, quiet, abortOfAll(quiet.id))
-}
-
-func abortOfAll(id partition.ID) *nats.Msg {
-	return &nats.Msg{Subject: events.Subject(id, events.Abort), Header: nats.Header{events.AttemptHeader: {fmt.Sprint(events.MaxNumber)}}}
-}
-
 func (b *Broker) publishIfQuiet(ctx context.Context, quiet QuietPoint, msg *nats.Msg) error {
 	_, err := b.publish(ctx, TransferTimeout, msg, jetstream.WithExpectLastSequenceForSubject(quiet.last, partitionFilter(quiet.id)))
 	if isWrongLastSequence(err) {

@@ -1,18 +1,14 @@
 package ops
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
+	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/deadletter"
@@ -22,17 +18,14 @@ import (
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
-	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
-	"github.com/sinkworker/sinkworker/internal/status"
 )
 
-// DeleteRequest is a deletion of the Targets that query.System.Targets gave for a Selection.
+// DeleteRequest is what a deletion may reach, and who answers for it.
 type DeleteRequest struct {
 	Selection  partition.Selection
-	Targets    []query.Target
 	By, Reason string
 	// Note, if set, is told what the deletion waits for.
 	Note func(string)
@@ -51,183 +44,212 @@ func (r DeleteRequest) Validate() error {
 	return nil
 }
 
-// Delete deletes partitions for good, and yields each target once its event is published, or
-// with a Problem if the store refuses that one alone. It has recorded them all before it
-// removes anything. If it fails or is stopped, finding the targets and deleting them again
-// finishes the job, under the reason that was recorded.
-func (s System) Delete(ctx context.Context, req DeleteRequest) iter.Seq2[query.Target, error] {
+// batchSize is how many partitions share a file of the ledger, their endings and their syncs.
+const batchSize = 4096
+
+// Delete deletes for good the targets that query.System.Targets gave for the selection, and then
+// erases what else holds their rows or metadata. It yields each once its event is published, or
+// with a Problem if the store refuses that one alone. If it fails or is stopped, finding the
+// targets and deleting them again finishes the job, under the reason that was recorded.
+func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.Target) iter.Seq2[query.Target, error] {
 	return func(yield func(query.Target, error) bool) {
-		live := slices.DeleteFunc(slices.Clone(req.Targets), func(t query.Target) bool { return t.Gone || !t.IsPartition() })
-		var refused sync.Map
-		entries, err := s.recordDeletion(ctx, req, live)
-		if err == nil {
-			err = s.stopWriters(ctx, live, &refused, req.Note)
-		}
-		var letters map[partition.ID][]events.LetterSummary
-		if err == nil {
-			letters, err = s.lettersOf(ctx, req.Selection) // There may be more by now.
-		}
+		d, err := s.beginDeletion(ctx, req, erasing)
 		if err != nil {
 			yield(query.Target{}, err)
 			return
 		}
-		iterate.Overlap(ctx, iterate.Each(req.Targets), func(ctx context.Context, t query.Target) (query.Target, error) {
-			if cause, ok := refused.Load(t.ID); ok {
-				t.Problem = fmt.Sprint(cause)
-				return t, nil
-			}
-			if t.Gone || t.Problem != "" && !t.IsPartition() {
-				return t, nil
-			}
-			t, err := s.finishDeletion(ctx, t, letters[t.ID], entries[t.ID])
+		var finished []partition.ID
+		for some := range slices.Chunk(targets, batchSize) {
+			b, err := d.deleteTargets(ctx, some)
 			if err != nil {
-				return t, fmt.Errorf("%s: %w", t.ID, err)
+				yield(query.Target{}, err)
+				return
 			}
-			return t, nil
-		})(yield)
+			finished = append(finished, b.where(isDoomed).ids()...)
+			for _, v := range b {
+				if !yield(v.Target, nil) {
+					return
+				}
+			}
+		}
+		if err = d.erase(ctx, targets); err == nil {
+			err = s.Sink.Endings().EndDeletion(ctx, finished...)
+		}
+		if err != nil {
+			yield(query.Target{}, err)
+		}
 	}
 }
 
-// recordDeletion returns the ledger's entry for each target, which may be an earlier try's.
-func (s System) recordDeletion(ctx context.Context, req DeleteRequest, targets []query.Target) (map[partition.ID]ledger.Entry, error) {
+func (d *deletion) deleteTargets(ctx context.Context, targets []query.Target) (batch, error) {
+	b, folders := make(batch, len(targets)), make([]sink.Folder, len(targets))
+	for i, t := range targets {
+		b[i], folders[i] = &victim{Target: t, tangled: !t.Finalized && !t.Gone || t.Problem != ""}, t.Folder
+		if t.IsPartition() {
+			b[i].Problem = "" // It is tried all the same.
+		}
+	}
+	// What was there goes on record too, if it is not yet.
+	if _, err := d.ledger.Fill(ctx, d.Sink, iterate.Each(folders)); err != nil {
+		return nil, err
+	}
+	if err := d.commit(ctx, b); err != nil {
+		return nil, err
+	}
+	return b, d.carryOut(ctx, b)
+}
+
+// purpose is why partitions are deleted.
+type purpose int
+
+const (
+	// erasing must leave nothing of them, and may meet any of them being written.
+	erasing purpose = iota
+	// pruning frees the room of finalized ones.
+	pruning
+)
+
+// deletion is the one way in which partitions are deleted: a batch at a time, by commit and then
+// carryOut. Those two may be at work on different batches at once.
+type deletion struct {
+	System
+	DeleteRequest
+	purpose  purpose
+	began    time.Time
+	ledger   *ledger.Writer
+	recorder *ledger.Recorder
+
+	// letters is the selection's dead letters as last listed, or nil.
+	letters map[partition.ID][]events.LetterSummary
+	// room is how many events may be published before the ledger must have taken in the stream.
+	room int
+}
+
+func (s System) beginDeletion(ctx context.Context, req DeleteRequest, why purpose) (*deletion, error) {
 	if err := errors.Join(req.Validate(), s.Broker.CheckMayChange(ctx)); err != nil {
 		return nil, err
 	}
-	folders, err := iterate.Collect(iterate.Overlap(ctx, iterate.Each(targets), func(ctx context.Context, t query.Target) (sink.Folder, error) {
-		return t.Folder, s.Sink.Endings().BeginDeletion(ctx, t.ID)
+	return &deletion{
+		System: s, DeleteRequest: req, purpose: why, began: time.Now(), ledger: ledger.NewWriter(s.Sink.Store, sched.System{}),
+		recorder: ledger.NewRecorder(s.Sink, s.Broker, sched.System{}, 0, slog.New(slog.DiscardHandler)),
+	}, nil
+}
+
+// victim is a target on its way through a deletion.
+type victim struct {
+	query.Target
+	// spares is the runs of its key that a prune keeps, the latest first.
+	spares []partition.RunID
+	// entry is the ledger's, once the deletion has been proposed. It may be an earlier try's.
+	entry ledger.Entry
+	// tangled means that there may be more of it than the files in Folder.
+	tangled bool
+}
+
+// isDoomed reports whether its deletion is on record, and has met no problem so far.
+func isDoomed(v *victim) bool { return v.entry.Action == ledger.Deleted && v.Problem == "" }
+
+type batch []*victim
+
+func (b batch) where(keep func(*victim) bool) batch {
+	return slices.DeleteFunc(slices.Clone(b), func(v *victim) bool { return !keep(v) })
+}
+
+func (b batch) ids() []partition.ID {
+	ids := make([]partition.ID, len(b))
+	for i, v := range b {
+		ids[i] = v.ID
+	}
+	return ids
+}
+
+// each calls work for a few victims at a time.
+func (b batch) each(ctx context.Context, work func(context.Context, *victim) error) error {
+	_, err := iterate.Collect(iterate.Overlap(ctx, iterate.Each(b), func(ctx context.Context, v *victim) (struct{}, error) {
+		return struct{}{}, work(ctx, v)
 	}))
-	if err != nil {
-		return nil, err
-	}
-	deletions := map[partition.ID]ledger.Entry{}
-	for _, t := range targets {
-		deletions[t.ID] = ledger.Entry{Action: ledger.Deleted, ID: t.ID, Time: time.Now(), By: req.By, Reason: req.Reason}
-	}
-	// What was there goes on record too, if it is not yet.
-	writer := ledger.NewWriter(s.Sink.Store, sched.System{})
-	if _, err := writer.Fill(ctx, s.Sink, iterate.Each(folders)); err != nil {
-		return nil, err
-	}
-	entries := slices.SortedFunc(maps.Values(deletions), func(a, b ledger.Entry) int { return query.ByPath(a.ID, b.ID) })
-	if _, err := writer.Append(ctx, entries); err != nil {
-		return nil, err
-	}
-	view, err := writer.View(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return view.Find(ctx, slices.Collect(maps.Keys(deletions)))
-}
-
-// stopWriters writes each target's ending, which stops any worker that takes their shards later.
-// For the present owners there is an abort, which has them look for the ending.
-// refused gets the error of each ID whose ending the store refuses.
-func (s System) stopWriters(ctx context.Context, targets []query.Target, refused *sync.Map, note func(string)) error {
-	aborts, err := iterate.Collect(iterate.Overlap(ctx, iterate.Each(targets), func(ctx context.Context, t query.Target) (uint64, error) {
-		if err := s.Sink.Endings().Delete(ctx, t.ID); store.FailsAlone(ctx, s.Sink.Store, err) {
-			refused.Store(t.ID, err)
-			return 0, nil
-		} else if err != nil {
-			return 0, err
-		}
-		if err := s.abortIfIdle(ctx, t.ID); !errors.Is(err, broker.ErrBusy) {
-			return 0, err // The worker reads it before any message that could complete the partition.
-		}
-		return s.Broker.AbortAll(ctx, t.ID)
-	}))
-	if err != nil {
-		return err
-	}
-	aborts = slices.DeleteFunc(aborts, func(sequence uint64) bool { return sequence == 0 })
-	if len(aborts) > 0 && note != nil {
-		note(fmt.Sprintf("Waiting until no worker can finalize %s with messages on the way. That takes until the workers' next checkpoint.", english.Plural(len(aborts), "partition", "")))
-	}
-	const patience = 3 * time.Minute
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the workers have not caught up with the partitions' messages; see `sinkworker status`, and run this again"))
-	defer cancel()
-	for _, sequence := range aborts {
-		if err := s.awaitHandled(ctx, sequence); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-	}
-	return nil
-}
-
-// abortIfIdle returns broker.ErrBusy if a worker has messages of a partition that it can act on
-// at any moment. They move from RAW to the parked ones, so it looks in that order.
-func (s System) abortIfIdle(ctx context.Context, id partition.ID) error {
-	quiet, err := s.Broker.FindQuietPoint(ctx, id)
-	if err != nil {
-		return err
-	}
-	if parked, err := parking.Open(ctx, s.Sink.Store, id); err != nil {
-		return err
-	} else if !parked.Empty() {
-		return broker.ErrBusy
-	}
-	return s.Broker.AbortAllIfQuiet(ctx, quiet)
-}
-
-// awaitHandled waits until a message of RAW has had its effect, or no worker is running. A worker
-// may finalize the partition until then, so the wait outlasts a restart of the broker.
-func (s System) awaitHandled(ctx context.Context, sequence uint64) error {
-	for {
-		var due bool
-		err := retry.Policy{Tries: 15}.Do(ctx, func() (err error) {
-			due, err = s.isDue(ctx, sequence)
-			return err
-		})
-		if err != nil || !due {
-			return err
-		}
-		if err := sched.Sleep(ctx, sched.System{}, 100*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
-// isDue reports whether a running worker has yet to handle a message of RAW.
-func (s System) isDue(ctx context.Context, sequence uint64) (bool, error) {
-	if handled, err := s.Broker.Handled(ctx, sequence); err != nil || handled {
-		return false, err
-	}
-	return status.AnyWorkerLive(ctx, s.Broker)
-}
-
-// finishDeletion returns the target with the Problem that is left, if any.
-func (s System) finishDeletion(ctx context.Context, t query.Target, letters []events.LetterSummary, e ledger.Entry) (query.Target, error) {
-	for _, letter := range letters {
-		if err := deadletter.New(s.Broker, s.Sink.Store).Delete(ctx, letter); err != nil {
-			return t, err
-		}
-	}
-	if e.Action != ledger.Deleted {
-		return t, nil
-	}
-	if err := s.removeFiles(ctx, t.ID); store.FailsAlone(ctx, s.Sink.Store, err) {
-		t.Problem = err.Error()
-		return t, nil
-	} else if err != nil {
-		return t, err
-	}
-	t.Problem = ""
-	data := events.Deleted{ID: t.ID, Path: t.Path, Reason: e.Reason, By: e.By, At: e.Time}
-	if err := s.Broker.Publish(ctx, events.NewDeleted(data, time.Now())); err != nil {
-		return t, err
-	}
-	return t, s.Sink.Endings().EndDeletion(ctx, t.ID)
-}
-
-func (s System) removeFiles(ctx context.Context, id partition.ID) error {
-	parked, err := parking.Open(ctx, s.Sink.Store, id)
-	if err == nil {
-		err = parked.Delete(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	err = s.Sink.RemoveDeleted(ctx, id)
 	return err
+}
+
+// commit puts the deletions on record, and sees to it that no worker will write the partitions again.
+func (d *deletion) commit(ctx context.Context, b batch) error {
+	proposed := b.where(func(v *victim) bool { return v.IsPartition() && !v.Gone })
+	if err := d.record(ctx, proposed); err != nil {
+		return err
+	}
+	end := d.Sink.Endings().Delete
+	if d.purpose == pruning {
+		end = d.Sink.Endings().Prune
+	}
+	doomed := b.where(isDoomed)
+	err := end(ctx, doomed.ids()...)
+	if store.FailsAlone(ctx, d.Sink.Store, err) {
+		err = d.singly(ctx, doomed, func(ctx context.Context, id partition.ID) error { return end(ctx, id) })
+	}
+	if err != nil {
+		return err
+	}
+	return d.stopWriters(ctx, b)
+}
+
+func (d *deletion) record(ctx context.Context, b batch) error {
+	if err := d.Sink.Endings().BeginDeletion(ctx, b.ids()...); err != nil {
+		return err
+	}
+	proposals := make([]ledger.Proposal, len(b))
+	for i, v := range b {
+		proposals[i] = ledger.Proposal{Entry: ledger.Entry{Action: ledger.Deleted, ID: v.ID, Time: time.Now(), By: d.By, Reason: d.Reason}, Spares: v.spares}
+		if len(v.spares) > 0 {
+			proposals[i].PrunedFor = v.spares[0]
+		}
+	}
+	recorded, err := d.ledger.AppendDeletions(ctx, proposals)
+	for _, v := range b {
+		v.entry = recorded[v.ID]
+	}
+	return err
+}
+
+// singly gives each victim the Problem that work has with it alone. It fails only with the whole store.
+func (d *deletion) singly(ctx context.Context, b batch, work func(context.Context, partition.ID) error) error {
+	return b.each(ctx, func(ctx context.Context, v *victim) error {
+		if err := work(ctx, v.ID); store.FailsAlone(ctx, d.Sink.Store, err) {
+			v.Problem = err.Error()
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", v.ID, err)
+		}
+		return nil
+	})
+}
+
+// carryOut removes what a committed batch has in the store and among the dead letters, and says so.
+func (d *deletion) carryOut(ctx context.Context, b batch) error {
+	if err := d.removeLetters(ctx, b); err != nil {
+		return err
+	}
+	if err := d.removeFiles(ctx, b); err != nil {
+		return err
+	}
+	return d.announce(ctx, b.where(isDoomed))
+}
+
+// removeLetters lists the letters again if a worker may have added any since.
+func (d *deletion) removeLetters(ctx context.Context, b batch) (err error) {
+	if d.letters == nil || slices.ContainsFunc(b, func(v *victim) bool { return v.tangled }) {
+		if d.letters, err = d.lettersOf(ctx, d.Selection); err != nil {
+			return err
+		}
+	}
+	lettered := b.where(func(v *victim) bool { return d.letters[v.ID] != nil && (d.purpose == erasing || isDoomed(v)) })
+	letters := deadletter.New(d.Broker, d.Sink.Store)
+	return lettered.each(ctx, func(ctx context.Context, v *victim) error {
+		for _, letter := range d.letters[v.ID] {
+			if err := letters.Erase(ctx, letter); err != nil {
+				return fmt.Errorf("%s: %w", v.ID, err)
+			}
+		}
+		return nil
+	})
 }
 
 // lettersOf returns each selected partition's dead letters.
@@ -242,4 +264,66 @@ func (s System) lettersOf(ctx context.Context, sel partition.Selection) (map[par
 		}
 	}
 	return letters, nil
+}
+
+func (d *deletion) removeFiles(ctx context.Context, b batch) error {
+	plain := b.where(func(v *victim) bool { return isDoomed(v) && !v.tangled })
+	folders := make([]sink.Folder, len(plain))
+	for i, v := range plain {
+		folders[i] = v.Folder
+	}
+	rest := b.where(func(v *victim) bool { return (isDoomed(v) || v.Gone) && v.tangled })
+	if err := d.Sink.RemoveFolders(ctx, folders...); store.FailsAlone(ctx, d.Sink.Store, err) {
+		rest = append(rest, plain...)
+	} else if err != nil {
+		return err
+	}
+	return d.singly(ctx, rest, func(ctx context.Context, id partition.ID) error {
+		if err := parking.Erase(ctx, d.Sink.Store, id); err != nil {
+			return err
+		}
+		return d.Sink.RemoveDeleted(ctx, id)
+	})
+}
+
+func (d *deletion) announce(ctx context.Context, b batch) error {
+	for len(b) > 0 {
+		if d.room == 0 {
+			if err := d.makeRoom(ctx); err != nil {
+				return err
+			}
+		}
+		announced := make([]events.Event, min(len(b), d.room))
+		for i, v := range b[:len(announced)] {
+			data := v.entry.Deletion()
+			if v.Remaining != "" {
+				data.LatestRunID = &v.Remaining
+			}
+			announced[i] = events.NewDeleted(data, time.Now())
+		}
+		if err := d.Broker.PublishAll(ctx, announced); err != nil {
+			return err
+		}
+		b, d.room = b[len(announced):], d.room-len(announced)
+	}
+	return nil
+}
+
+// makeRoom has the ledger take in all of RAW_EVENTS, from where loaders get what is pushed out.
+// Half of the stream is then the deletion's to fill.
+func (d *deletion) makeRoom(ctx context.Context) error {
+	info, err := d.Broker.Handle(broker.EventsStream).Info(ctx)
+	if err != nil {
+		return err
+	}
+	const eventBytes, plenty = 1 << 10, 1 << 30
+	holds := int64(plenty)
+	if limit := info.Config.MaxBytes; limit > 0 {
+		holds = min(holds, limit/int64(eventBytes+len(d.By)+len(d.Reason)))
+	}
+	if limit := info.Config.MaxMsgs; limit > 0 {
+		holds = min(holds, limit)
+	}
+	d.room = int(max(holds/2, 1))
+	return d.recorder.CopyEvents(ctx)
 }

@@ -42,14 +42,15 @@ func TestADeletionWaitsForAWorkerThatMayBeFinalizingParkedMessages(t *testing.T)
 	worker := lease.Worker{ID: "busy", LeaseTimeout: time.Hour}
 	worker.Revision, err = s.Broker.PutWorker(t.Context(), worker)
 	rig.Check(t, err)
-	req := DeleteRequest{Selection: query.Exactly(id), Targets: []query.Target{{Location: partition.Locate(id)}}, By: "me", Reason: "asked"}
+	req := DeleteRequest{Selection: query.Exactly(id), By: "me", Reason: "asked"}
+	targets := []query.Target{{Location: partition.Locate(id)}}
 
 	briefly, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	if _, err := iterate.Collect(s.Delete(briefly, req)); err == nil {
+	if _, err := iterate.Collect(s.Delete(briefly, req, targets)); err == nil {
 		t.Fatal("it finished before the worker had handled its abort")
 	}
 	rig.Check(t, s.Broker.ForgetWorker(t.Context(), worker))
-	_, err = iterate.Collect(s.Delete(t.Context(), req))
+	_, err = iterate.Collect(s.Delete(t.Context(), req, targets))
 	rig.Check(t, err)
 }

@@ -16,6 +16,10 @@ type Target struct {
 	// Finalized means that its metadata is in the store.
 	Finalized   bool `json:"finalized"`
 	DeadLetters int  `json:"dead_letters"`
+	// Latest means that it is its key's latest run.
+	Latest bool `json:"latest"`
+	// Remaining is the latest run that its key has once all targets are deleted, or "".
+	Remaining partition.RunID `json:"-"`
 	// Gone means that an earlier deletion has left nothing to do.
 	Gone bool `json:"-"`
 	// Problem is why it cannot be deleted, or not all of it.
@@ -97,5 +101,31 @@ func (s System) Targets(ctx context.Context, sel partition.Selection) ([]Target,
 		}
 		targets = append(targets, t)
 	}
-	return append(targets, others...), nil
+	err = s.compareWithOtherRuns(ctx, sel, targets)
+	return append(targets, others...), err
+}
+
+// compareWithOtherRuns sets Latest and Remaining.
+func (s System) compareWithOtherRuns(ctx context.Context, sel partition.Selection, targets []Target) error {
+	latest, remaining := map[partition.Key]partition.RunID{}, map[partition.Key]partition.RunID{}
+	for _, t := range targets {
+		if t.Finalized {
+			latest[t.Key] = max(latest[t.Key], t.RunID)
+		}
+	}
+	if runOf(sel) != "" { // Any other selection takes all runs of its keys.
+		for seen, err := range Sightings(ctx, s.Sink, sel.AnyRun()) {
+			if err != nil {
+				return err
+			}
+			if seen.Finalized() && !sel.Matches(seen.ID) {
+				remaining[seen.ID.Key] = seen.ID.RunID
+			}
+		}
+	}
+	for i, t := range targets {
+		targets[i].Remaining = remaining[t.Key]
+		targets[i].Latest = t.Finalized && t.RunID == max(latest[t.Key], remaining[t.Key])
+	}
+	return nil
 }

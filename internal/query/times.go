@@ -48,27 +48,7 @@ func WithTimes(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder,
 // batches groups items for look-ups in the ledger. A walk goes by key and the index by run, so
 // each batch may read every page, and they are as large as memory allows.
 func batches[Item any](items iter.Seq2[Item, error]) iter.Seq2[[]Item, error] {
-	const size = 1 << 15
-	return func(yield func([]Item, error) bool) {
-		var batch []Item
-		for item, err := range items {
-			if err != nil {
-				if len(batch) == 0 || yield(batch, nil) {
-					yield(nil, err)
-				}
-				return
-			}
-			if batch = append(batch, item); len(batch) == size {
-				if !yield(batch, nil) {
-					return
-				}
-				batch = nil
-			}
-		}
-		if len(batch) > 0 {
-			yield(batch, nil)
-		}
-	}
+	return iterate.Batches(items, 1<<15)
 }
 
 // Standing is Finalized without the partitions whose deletion has begun, and without those that

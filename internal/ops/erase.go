@@ -1,0 +1,151 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/deadletter"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/iterate"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/parking"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/query"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
+)
+
+// This file removes the traces of deleted partitions that lie outside their own files.
+
+// erase also does so for targets that were deleted long ago, or pruned.
+func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
+	var ids []partition.ID
+	for _, t := range targets {
+		if t.IsPartition() {
+			ids = append(ids, t.ID)
+		}
+	}
+	if err := d.Sink.EraseScratch(ctx, ids, d.began); err != nil {
+		return fmt.Errorf("erasing from scratch: %w", err)
+	}
+	deleted := setOf(ids)
+	// A rejected subject may be no partition's, and still be the customer's.
+	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
+	if err := d.eraseEvents(ctx, isErased); err != nil {
+		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
+	}
+	return nil
+}
+
+// eraseEvents removes finalized events, which have metadata, and rejected ones, which may quote a
+// row. The ledger takes them in first, or it would take the holes for a loss.
+func (d *deletion) eraseEvents(ctx context.Context, isErased func(partition.ID) bool) error {
+	stream, err := d.Broker.EventStream(ctx)
+	if err != nil {
+		return err
+	}
+	if err := d.recorder.CopyEvents(ctx); err != nil {
+		return err
+	}
+	anyCustomer := d.Selection.Selector // An event's subject lacks an invalid customer ID.
+	anyCustomer[partition.CustomerID] = ""
+	candidates := iterate.Concat(
+		d.Broker.Events(ctx, events.TypeFinalized.Filter(d.Selection.Selector), 1, stream.Last),
+		d.Broker.Events(ctx, events.TypeRejected.Filter(anyCustomer), 1, stream.Last),
+		d.directEvents(ctx, stream.Last))
+	doomed := iterate.Only(candidates, func(stored events.Stored) bool {
+		event, _ := events.ParseEvent(stored.Body) // What is no event has no partition.
+		return event.Finalized != nil && isErased(event.Finalized.ID) || event.Rejected != nil && isErased(event.Rejected.AsMeant())
+	})
+	_, err = iterate.Collect(iterate.Overlap(ctx, doomed, func(ctx context.Context, stored events.Stored) (struct{}, error) {
+		return struct{}{}, d.Broker.EraseEvent(ctx, stored.Sequence)
+	}))
+	return err
+}
+
+// directEvents yields those that were sent to one loader. Their subjects name no partition and a
+// new loader gets very many, so it reads the stream in bulk from the first of them on.
+func (s System) directEvents(ctx context.Context, last uint64) iter.Seq2[events.Stored, error] {
+	for first, err := range s.Broker.Events(ctx, events.DirectPrefix+"*", 1, last) {
+		if err != nil {
+			return iterate.Failure[events.Stored](err)
+		}
+		isDirect := func(stored events.Stored) bool { return strings.HasPrefix(stored.Subject, events.DirectPrefix) }
+		return iterate.Only(s.Broker.AllEvents(ctx, first.Sequence, last), isDirect)
+	}
+	return iterate.Each[events.Stored](nil)
+}
+
+// KeepsVersions reports whether the store is a bucket in which deleted files remain as earlier versions.
+func (s System) KeepsVersions(ctx context.Context) (bool, error) {
+	if bucket, ok := s.Sink.Store.(store.Versioned); ok {
+		return bucket.KeepsVersions(ctx)
+	}
+	return false, nil
+}
+
+// DeleteVersions removes the earlier versions of the selected partitions that the ledger has as
+// deleted: of their files, staged rows and parked messages. A dead letter's name does not say whose
+// it is, so it removes those of every letter that is gone. It returns how many that was.
+func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (deleted int, err error) {
+	if keeps, err := s.KeepsVersions(ctx); err == nil && !keeps {
+		return 0, nil
+	}
+	bucket := s.Sink.Store.(store.Versioned)
+	dirs := []string{sel.Dir()}
+	if sel.Dir() != "" {
+		dirs = append(dirs, "_staging", store.PrivateDir)
+	}
+	listed := iterate.Expand(iterate.Each(dirs), func(dir string) iter.Seq2[store.Version, error] { return bucket.EarlierVersions(ctx, dir) })
+	picked := iterate.Only(listed, func(v store.Version) bool {
+		id, found := partitionOf(v.Name)
+		return found && sel.Matches(id) || deadletter.IsFile(v.Name)
+	})
+	for versions, err := range iterate.Batches(picked, 2*batchSize) {
+		if err == nil {
+			versions, err = s.withoutStanding(ctx, versions)
+		}
+		if err == nil {
+			err = bucket.DeleteVersions(ctx, versions...)
+		}
+		if err != nil {
+			return deleted, err
+		}
+		deleted += len(versions)
+	}
+	return deleted, nil
+}
+
+// withoutStanding leaves out the versions of partitions that are not on record as deleted.
+func (s System) withoutStanding(ctx context.Context, versions []store.Version) ([]store.Version, error) {
+	view, err := ledger.Open(ctx, s.Sink.Store)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]partition.ID, len(versions))
+	for i, v := range versions {
+		ids[i], _ = partitionOf(v.Name)
+	}
+	recorded, err := view.Find(ctx, ids)
+	return slices.DeleteFunc(versions, func(v store.Version) bool {
+		id, found := partitionOf(v.Name)
+		return found && recorded[id].Action != ledger.Deleted
+	}), err
+}
+
+// partitionOf returns the partition whose rows or metadata a file may hold.
+func partitionOf(name string) (partition.ID, bool) {
+	dir := path.Dir(name)
+	if flat, staged := strings.CutPrefix(dir, "_staging/"); staged {
+		return partition.ParseFlatPath(flat)
+	}
+	if id, parked := parking.PartitionOf(name); parked {
+		return id, true
+	}
+	id, err := partition.ParsePath(dir)
+	return id, err == nil
+}
