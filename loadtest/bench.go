@@ -36,7 +36,7 @@ Scenarios:
   history    runs, where and wait for the last of 365 runs, with 1,000,000 partitions recorded.
   isolation  Good partitions a second, with 10,000 parked and a flood of bad messages.
   idle       What 4 and 16 workers cost while nothing is sent.
-  console    The console's page of a run of 100,000 partitions, and what open tabs cost a bucket.`,
+  console    Its pages of a run of 100,000 partitions and of 365 plans, and what open tabs cost a bucket.`,
 		Example: `  go run ./loadtest bench
   go run ./loadtest bench --workload batched --backend disk,minio --no-baseline --cpu-profile profiles
   go run ./loadtest bench --against HEAD~1 --runs 9 --no-baseline

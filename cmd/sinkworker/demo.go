@@ -15,10 +15,10 @@ func (a *app) demoCommand() *cobra.Command {
 	var withUI bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Run a night in which things go wrong, and check the result",
-		Long: `Send two small runs through a real worker. In the second the worker is killed, an
-extractor tries again, and a row is bad. Then check that a loader has read exactly
-the rows that were sent, and exit.
+		Short: "Run a night in which things go wrong, repair it, and check the result",
+		Long: `Plan two small runs, and send them through a real worker. In the second the worker
+is killed, an extractor tries again, a row is bad and a query is never sent. Repair
+that run, check that a loader has read exactly the rows that were sent, and exit.
 
 The demo has a broker of its own on a free port, and writes under ` + demo.Root + `,
 whatever the environment says. Each time it adds partitions under new run IDs.`,

@@ -28,8 +28,8 @@ func (a *app) uiCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ui",
 		Short: "Serve a read-only console for a browser",
-		Long: `Serve a console of runs, partitions, workers, loaders and dead letters until Ctrl-C.
-It changes nothing, and needs only an operator's credentials.
+		Long: `Serve a console of pipelines, runs, partitions, workers, loaders and dead letters
+until Ctrl-C. It changes nothing, and needs only an operator's credentials.
 
 It shows customers' rows and has no login. To share it, put it behind a proxy that
 has one, and give the proxy's address as --url.`,

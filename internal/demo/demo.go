@@ -1,5 +1,5 @@
-// Package demo plays two nights on a broker and a worker of its own, lets things go wrong in
-// the second, and checks that a loader has read exactly what was sent.
+// Package demo plays two planned nights on a broker and a worker of its own, lets things go
+// wrong in the second, repairs it, and checks that a loader has read exactly what was sent.
 package demo
 
 import (

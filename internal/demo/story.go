@@ -14,7 +14,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sched"
-	"github.com/sinkworker/sinkworker/internal/webui"
 )
 
 var (
@@ -72,6 +71,9 @@ func (s *story) tell(ctx context.Context) error {
 	}
 	second := nightOf("2024-06-02", time.Now())
 	killed, retried, bad, thin, forgotten := second[1], second[6], second[14], second[19], second[24]
+	if err := s.plan(ctx, second); err != nil {
+		return err
+	}
 	if err := s.killWorker(ctx, killed, makeRows(usualRows(1), 1)); err != nil {
 		return err
 	}
@@ -92,7 +94,22 @@ func (s *story) tell(ctx context.Context) error {
 			}
 		}
 	}
-	return s.conclude(ctx, first[0].RunID, second[0].RunID)
+	if err := s.awaitLoader(ctx, first[0].RunID, second[0].RunID); err != nil {
+		return err
+	}
+	repair, err := s.repair(ctx, second)
+	if err != nil {
+		return err
+	}
+	return s.conclude(ctx, first[0].RunID, second[0].RunID, repair)
+}
+
+func (s *story) plan(ctx context.Context, night []client.ID) error {
+	keys := make([]client.Key, len(night))
+	for i, id := range night {
+		keys[i] = id.Key
+	}
+	return s.client.Plan(ctx, night[0].RunID, slices.Values(keys), client.PlanOptions{Pipeline: "nightly", Due: 3 * time.Hour, Every: 24 * time.Hour})
 }
 
 func (s *story) say(format string, args ...any) error {
@@ -100,7 +117,10 @@ func (s *story) say(format string, args ...any) error {
 }
 
 func (s *story) quietNight(ctx context.Context, ids []client.ID) error {
-	if err := s.say("1. A quiet night. An extractor sends %d partitions through JetStream to a worker.", len(ids)); err != nil {
+	if err := s.say("1. A quiet night. A pipeline plans %d partitions, and sends them through JetStream to a worker.", len(ids)); err != nil {
+		return err
+	}
+	if err := s.plan(ctx, ids); err != nil {
 		return err
 	}
 	for n, id := range ids {
@@ -190,8 +210,41 @@ func (s *story) sendBadRow(ctx context.Context, id client.ID) error {
 	return s.say("   It is kept as a dead letter, its partition is not finalized, and the others go on.\n   %s: %s\n\n", w.Reason, w.Detail)
 }
 
-func (s *story) conclude(ctx context.Context, first, second client.RunID) error {
-	if err := s.awaitLoader(ctx, first, second); err != nil {
+// repair sends what a night's plan still lacks under a new run ID, which it returns once the night is complete.
+func (s *story) repair(ctx context.Context, night []client.ID) (client.RunID, error) {
+	broken, repair := night[0].RunID, client.NewRunID(time.Now())
+	progress, _, err := s.system.Plan(ctx, broken)
+	if err != nil {
+		return "", err
+	}
+	summary := progress.Summary()
+	if err := s.say("5. One query is never sent, and one returns a tenth of its usual rows. The plan lacks %d of %d.", summary.Missing, summary.Planned); err != nil {
+		return "", err
+	}
+	for met := range progress.Keys() {
+		if met.By != "" {
+			continue
+		}
+		n := slices.Index(night, client.ID{Key: met.Key, RunID: broken})
+		if err := s.send(ctx, client.ID{Key: met.Key, RunID: repair}, makeRows(usualRows(n), n+1)); err != nil {
+			return "", err
+		}
+	}
+	err = await(ctx, func() (bool, error) {
+		progress, _, err := s.system.Plan(ctx, broken)
+		if err == nil {
+			summary = progress.Summary()
+		}
+		return summary.Complete(), err
+	})
+	if err != nil {
+		return "", err
+	}
+	return repair, s.say("   A new run fetches only those, and the night is complete, with %d repaired.\n\n", summary.Repaired)
+}
+
+func (s *story) conclude(ctx context.Context, runs ...client.RunID) error {
+	if err := s.awaitLoader(ctx, runs...); err != nil {
 		return err
 	}
 	var stored []client.ID
@@ -199,21 +252,16 @@ func (s *story) conclude(ctx context.Context, first, second client.RunID) error 
 		if err != nil {
 			return err
 		}
-		if id.RunID == first || id.RunID == second {
+		if slices.Contains(runs, id.RunID) {
 			stored = append(stored, id)
 		}
 	}
-	rows, err := check(s.sent, s.loader.loaded(first, second), stored)
+	rows, err := check(s.sent, s.loader.loaded(runs...), stored)
 	if err != nil {
 		return fmt.Errorf("the demo's check failed: %w", err)
 	}
-	night, err := webui.Compare(ctx, s.system, second, first)
-	if err != nil {
-		return err
-	}
-	return s.say("5. One query is never sent, and one returns a tenth of its usual rows.\n   Against the night before, the run has %s.\n\n"+
-		"Checked: the loader read %s rows in %d partitions, byte for byte as sent and in order.\nNothing else was finalized.\n\n",
-		night.Concern(), humanize.Comma(int64(rows)), len(stored))
+	return s.say("Checked: the loader read %s rows in %d partitions, byte for byte as sent and in order.\nNothing else was finalized.\n\n",
+		humanize.Comma(int64(rows)), len(stored))
 }
 
 // send queues a whole partition, and does not wait for a worker.

@@ -154,19 +154,6 @@ func (g *goal) whatIsLacking() []Whereabouts {
 	return append(known, unnamed...)
 }
 
-// Missing returns what a wait for a run to be like model would find missing, given the run's rows.
-// An unnamed row stands for the partitions of a customer's query whose dates cannot be told.
-func Missing(run partition.RunID, model []partition.ID, rows []Row) (named, unnamed []Whereabouts) {
-	g := goalOfModel(partition.Selection{}.InRun(run), model)
-	var others []Whereabouts
-	for _, row := range rows {
-		if g.take(row.Whereabouts); row.State != StateFinalized {
-			others = append(others, row.Whereabouts)
-		}
-	}
-	return g.missing(others)
-}
-
 // missing returns what the groups lack beyond some partitions that are known and not finalized.
 func (g *goal) missing(known []Whereabouts) (named, unnamed []Whereabouts) {
 	isKnown, knownIn := map[partition.ID]bool{}, map[partition.ID]int{}

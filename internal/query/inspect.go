@@ -1,10 +1,8 @@
 package query
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/events"
@@ -13,30 +11,22 @@ import (
 
 // What an Inspection holds at most.
 const (
-	firstRows    = 20
-	longestRow   = 2000
 	eventsOfKind = 50
-	mostRelated  = 40
+	mostRelated  = 10
 )
 
-// Inspection is all that can be told of one partition.
+// Inspection is all that can be told of one partition without opening its files.
 type Inspection struct {
 	Whereabouts
 	// Events are those that the broker still has, oldest first.
 	Events []events.Event
-	// Metadata, RecordCount and FirstRows are those of a finalized partition. A long row is
-	// cut, and ends in an ellipsis.
-	Metadata    json.RawMessage
-	RecordCount int64
-	FirstRows   []string
 	// OtherRuns have its key. OtherDates have its customer and query: first those of its
 	// own run, and then the newest.
 	OtherRuns, OtherDates []Whereabouts
 	Unchecked             []Unchecked
 }
 
-// Inspect looks into a partition. Its ID may be invalid, as that of a rejected message can
-// be, or lack the date, as that of a missing partition can.
+// Inspect looks into a partition. Its ID may be invalid, as that of a rejected message can be.
 func (s System) Inspect(ctx context.Context, id partition.ID) (Inspection, error) {
 	in := Inspection{Whereabouts: Judge(id, nil)}
 	sel := validParts(id)
@@ -71,9 +61,6 @@ func (s System) Inspect(ctx context.Context, id partition.ID) (Inspection, error
 	unchecked := gaps(slices.Clone(in.Unchecked))
 	if s.Broker != nil {
 		unchecked.try(ctx, "its events", func(ctx context.Context) error { return in.readEvents(ctx, s) })
-	}
-	if s.Sink != nil && in.State == StateFinalized {
-		unchecked.try(ctx, "its files", func(ctx context.Context) error { return in.readFiles(ctx, s) })
 	}
 	in.Unchecked = unchecked
 	return in, ctx.Err()
@@ -128,28 +115,4 @@ func (in *Inspection) readEvents(ctx context.Context, s System) error {
 	}
 	slices.SortStableFunc(in.Events, func(a, b events.Event) int { return a.Time.Compare(b.Time) })
 	return nil
-}
-
-func (in *Inspection) readFiles(ctx context.Context, s System) error {
-	reader, err := s.Sink.OpenPartition(ctx, in.ID)
-	if err != nil {
-		return err
-	}
-	in.Metadata, in.RecordCount = reader.MetadataObject(), reader.Metadata().RecordCount
-	for row, err := range reader.Rows(ctx) {
-		if err != nil || len(in.FirstRows) == firstRows {
-			return err
-		}
-		in.FirstRows = append(in.FirstRows, Excerpt(row, longestRow))
-	}
-	return nil
-}
-
-// Excerpt returns up to limit bytes as text, with an ellipsis if there were more.
-func Excerpt(data []byte, limit int) string {
-	text := string(bytes.ToValidUTF8(data[:min(len(data), limit)], []byte("\uFFFD")))
-	if len(data) > limit {
-		text += "…"
-	}
-	return text
 }

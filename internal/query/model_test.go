@@ -13,7 +13,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
-	"github.com/sinkworker/sinkworker/internal/webui"
 )
 
 // life is one partition's history so far, and what ought to be said of it.
@@ -186,10 +185,6 @@ func (w *world) checkCounts(run partition.RunID, lives []*life, told func(*life)
 	}
 	if !maps.Equal(got, want) || len(rows) != len(want) {
 		w.t.Errorf("where says %v, want %v", got, want)
-	}
-	page, err := webui.Compare(w.t.Context(), w.System, run, "")
-	if err != nil || !maps.Equal(page.Counts, counts) {
-		w.t.Errorf("the console says %v, want %v: %v", page.Counts, counts, err)
 	}
 	for _, r := range []query.Run{w.runs(sel, 1)[0], w.runs(partition.Selection{}, 2)[0]} {
 		for state, n := range map[query.State]int64{

@@ -87,12 +87,6 @@ func (s System) open(ctx context.Context, sel partition.Selection, preferred rou
 	return &Query{sel, unchecked, src, found}, cmp.Or(err, ctx.Err())
 }
 
-// FinalizedIn returns a query of the same sources that finds what another run has finalized.
-// Its other rows are not all that there is to know.
-func (q *Query) FinalizedIn(run partition.RunID) *Query {
-	return &Query{Selection: q.Selection.InRun(run), Unchecked: q.Unchecked, sources: q.sources}
-}
-
 // Partitions yields the finalized partitions, and then the rest by path.
 func (q *Query) Partitions(ctx context.Context) iter.Seq2[Row, error] {
 	if q.Selection.WantsLatest() {

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sinkworker/sinkworker/internal/claim"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
@@ -253,25 +252,4 @@ func (s System) events(ctx context.Context, filter string, after uint64) iter.Se
 
 func runOf(sel partition.Selection) partition.RunID {
 	return partition.RunID(sel.Selector[partition.Run])
-}
-
-// Answering returns s without its broker or its store if that does not answer promptly, and
-// says why. Questions put to the result do not each wait for what is down. It also leaves out
-// a store that is not the workers', in which every run would seem to be absent.
-func (s System) Answering(ctx context.Context) (System, []Unchecked) {
-	const patience = 3 * time.Second
-	var down []Unchecked
-	if !s.Broker.Conn().IsConnected() {
-		s.Broker, down = nil, append(down, Unchecked{TheBroker, "no NATS server answers"})
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	err := s.Sink.CheckPresent(ctx)
-	if err == nil || errors.Is(err, sink.ErrNoStore) {
-		err = cmp.Or(claim.RefuseOther(ctx, s.Broker, s.Sink), err)
-	}
-	if err != nil {
-		s.Sink, down = nil, append(down, Unchecked{TheStore, err.Error()})
-	}
-	return s, down
 }

@@ -3,6 +3,7 @@ package status
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -61,17 +62,20 @@ func (r Report) Unchecked() (unchecked []query.Unchecked) {
 
 // ConcernOfLetters counts the last day's dead letters that name no valid run, if there are
 // any. No run's figures include them, and they may be all that came of a night.
-func ConcernOfLetters(letters []events.LetterSummary, now time.Time) string {
+func ConcernOfLetters(letters iter.Seq2[events.LetterSummary, error], now time.Time) (string, error) {
 	strays := 0
-	for _, letter := range letters {
+	for letter, err := range letters {
+		if err != nil {
+			return "", err
+		}
 		if letter.Subject != "" && now.Sub(letter.Received) < 24*time.Hour && partition.Run.Validate(string(deadletter.PartitionOf(letter).RunID)) != nil {
 			strays++
 		}
 	}
 	if strays == 0 {
-		return ""
+		return "", nil
 	}
-	return english.Plural(strays, "message without a valid run ID was", "messages without a valid run ID were") + " rejected in the last day"
+	return english.Plural(strays, "message without a valid run ID was", "messages without a valid run ID were") + " rejected in the last day", nil
 }
 
 // Filling reports whether the stream is nearly full.

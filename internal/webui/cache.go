@@ -13,6 +13,9 @@ const period = 5 * time.Second
 // cache shares each answer, or failure, among all who ask for it until it expires. It does
 // nothing while no one asks.
 type cache[Key comparable, Value any] struct {
+	// lasting is added to the life of an answer, and not to that of a failure.
+	lasting time.Duration
+
 	mu      sync.Mutex
 	answers map[Key]*answer[Value]
 }
@@ -30,8 +33,8 @@ func (c *cache[Key, Value]) get(key Key, find func() (Value, error)) (Value, err
 	a := c.answers[key]
 	if a == nil {
 		a = new(answer[Value])
-		a.get = sync.OnceValues(func() (Value, error) {
-			defer c.setExpiry(a, now)
+		a.get = sync.OnceValues(func() (_ Value, err error) {
+			defer func() { c.setExpiry(a, now, err) }()
 			return find()
 		})
 		if c.answers == nil {
@@ -44,9 +47,13 @@ func (c *cache[Key, Value]) get(key Key, find func() (Value, error)) (Value, err
 }
 
 // setExpiry keeps a costly answer for longer, so that finding it takes at most a fifth of
-// the time.
-func (c *cache[Key, Value]) setExpiry(a *answer[Value], began time.Time) {
+// the time. A failure is not kept so, or it would outlast its cause.
+func (c *cache[Key, Value]) setExpiry(a *answer[Value], began time.Time, failure error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	a.expires = began.Add(5 * time.Since(began)).Truncate(period).Add(period)
+	good := time.Now()
+	if failure == nil {
+		good = began.Add(5*time.Since(began) + c.lasting)
+	}
+	a.expires = good.Truncate(period).Add(period)
 }

@@ -1,107 +1,153 @@
 package webui
 
 import (
-	"slices"
+	"iter"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/query"
 )
 
-// Customer is a customer's part of a run.
-type Customer struct {
-	Source, ID string
-	// Cells are in order of query.
-	Cells []Cell
+// mark is one partition, as a run's page shows it.
+type mark struct {
+	entry
+	// compared means that the other run has a like date, with before rows.
+	compared bool
+	before   int64
 }
 
-// Cell is the partitions of one customer's query in a run, whatever their dates.
-type Cell struct {
-	// ID, State and Reason are those of the partition that most needs a look. The ID lacks a
-	// date if that of a missing partition cannot be told.
-	ID     partition.ID
-	State  query.State
-	Reason string
-
-	Partitions, PartitionsBefore int
-	Rows, RowsBefore             int64
+// spread is a run, beside another that may be empty.
+type spread struct {
+	run, other sheet
+	// halfBlind means that the broker or the store could not be asked.
+	halfBlind bool
+	isDamaged func(partition.Key) bool
 }
 
-// Dropped reports whether a whole cell has under half of the rows that it had before. Fewer
-// than ten rows vary too much to tell.
-func (c Cell) Dropped() bool {
-	return c.State == query.StateFinalized && c.RowsBefore >= 10 && 2*c.Rows < c.RowsBefore
-}
-
-// States lists the states, with the one that most needs a look first.
-var States = []query.State{query.StateParked, query.StateRejected, query.StateAborted, query.StateMissing, query.StateUnfinished, query.StateDeleted, query.StateFinalized}
-
-// Urgency is higher for a cell that needs a look sooner, and 0 for one that needs none.
-func (c Cell) Urgency() int {
-	switch {
-	case c.Dropped():
-		return 2
-	case c.State == query.StateUnfinished:
-		return 1
-	case c.State == query.StateFinalized, c.State == query.StateDeleted:
-		return 0
-	default:
-		return len(States) - slices.Index(States, c.State)
-	}
-}
-
-// cellTable has the cells of a run.
-type cellTable struct {
-	// all is in the order of their adding, which is nearly that of their keys.
-	all   []*Cell
-	byKey map[[3]string]*Cell
-}
-
-func cellKey(id partition.ID) [3]string { return [3]string{id.Source, id.CustomerID, id.QueryName} }
-
-// of returns the cell that a partition belongs in, or nil.
-func (t *cellTable) of(id partition.ID) *Cell { return t.byKey[cellKey(id)] }
-
-func (t *cellTable) add(cell *Cell) {
-	t.all = append(t.all, cell)
-	t.byKey[cellKey(cell.ID)] = cell
-}
-
-// addBefore adds partitions of the earlier run to the figures of their cells, and returns those
-// that have no cell.
-func (t *cellTable) addBefore(before []query.Row) (left []query.Row) {
-	for _, e := range before {
-		if cell := t.of(e.ID); cell != nil {
-			cell.PartitionsBefore++
-			cell.RowsBefore += e.Contents.RecordCount
-		} else {
-			left = append(left, e)
-		}
-	}
-	return left
-}
-
-// inDoubt leaves out the rows that cannot change what is found missing, which in a large
-// run are nearly all. It keeps the cells that have fewer partitions than before, and one
-// cell for each date of either run, since the dates show how far the run has moved on.
-// left is what addBefore returned.
-func (t *cellTable) inDoubt(now, before, left []query.Row) (keptNow, keptBefore []query.Row) {
-	kept := map[[3]string]bool{}
-	for _, e := range left {
-		kept[cellKey(e.ID)] = true
-	}
-	for _, cell := range t.all {
-		if cell.Partitions < cell.PartitionsBefore {
-			kept[cellKey(cell.ID)] = true
-		}
-	}
-	for _, entries := range [][]query.Row{now, before} {
-		dates := map[string]bool{}
-		for _, e := range entries {
-			if !dates[e.LogicalDate] {
-				dates[e.LogicalDate], kept[cellKey(e.ID)] = true, true
+// groups yields the marks of each customer's query, in the order of their keys. They are good until
+// the next are yielded. What only the other run has counts if it is of one of this run's sources,
+// and if no plan says what this run should have.
+func (s spread) groups() iter.Seq[[]mark] {
+	return func(yield func([]mark) bool) {
+		var marks []mark
+		now, before := s.run.entries, s.other.entries
+		for len(now) > 0 || len(before) > 0 {
+			var first partition.Key
+			if len(before) == 0 || len(now) > 0 && byKey(now[0].Key, before[0].Key) < 0 {
+				first = now[0].Key
+			} else {
+				first = before[0].Key
+			}
+			own, others := takeGroup(&now, first), takeGroup(&before, first)
+			marks = s.appendMarks(marks[:0], own, others)
+			if len(marks) > 0 && !yield(marks) {
+				return
 			}
 		}
 	}
-	needless := func(e query.Row) bool { return !kept[cellKey(e.ID)] }
-	return slices.DeleteFunc(now, needless), slices.DeleteFunc(before, needless)
+}
+
+// takeGroup removes the entries of a key's customer and query from the start of a list.
+func takeGroup(entries *[]entry, key partition.Key) (group []entry) {
+	n := 0
+	for _, e := range *entries {
+		if e.CustomerID != key.CustomerID || e.QueryName != key.QueryName || e.Source != key.Source {
+			break
+		}
+		n++
+	}
+	group, *entries = (*entries)[:n], (*entries)[n:]
+	return group
+}
+
+// appendMarks compares like dates: each with the same date in the other run or, if that has
+// not fetched it, with the nearest before it.
+func (s spread) appendMarks(marks []mark, own, others []entry) []mark {
+	if len(own) == 0 && s.run.plan == nil && s.run.sources[others[0].Source] {
+		for _, e := range others {
+			if e.look == finalized {
+				marks = append(marks, mark{entry: entry{Key: e.Key, look: absent}})
+			}
+		}
+		return marks
+	}
+	var like entry
+	for _, e := range own {
+		for ; len(others) > 0 && others[0].LogicalDate <= e.LogicalDate; others = others[1:] {
+			if others[0].look == finalized {
+				like = others[0]
+			}
+		}
+		if e.look = e.look.orUntold(s.halfBlind); e.look == finalized && s.isDamaged(e.Key) {
+			e.look = damaged
+		}
+		m := mark{e, e.look == finalized && like.look == finalized, like.rows}
+		// Fewer than ten rows vary too much to tell.
+		if m.compared && m.before >= 10 && 2*m.rows < m.before {
+			m.look = dropped
+		}
+		marks = append(marks, m)
+	}
+	return marks
+}
+
+// cell is the dates of one customer's query. It shows those with the most urgent look.
+type cell struct {
+	// Key is that of the latest date that is Shown.
+	Key          partition.Key
+	Look         look
+	Shown, Dates int
+	sums
+}
+
+// HasRows reports whether the cell's figures mean anything.
+func (c cell) HasRows() bool { return c.Look == finalized || c.Look == dropped }
+
+// sums is the rows of some partitions. Compared is the part of them that have a like date
+// in the other run, where they had Before.
+type sums struct{ Rows, Compared, Before int64 }
+
+func (s *sums) add(m mark) {
+	s.Rows += m.rows
+	if m.compared {
+		s.Compared += m.rows
+		s.Before += m.before
+	}
+}
+
+// filter is the part of a run that the URL asks for.
+type filter struct {
+	search
+	Look look
+}
+
+// cellOf sums up a group, and reports false if the filter leaves nothing of it.
+func (f filter) cellOf(marks []mark) (c cell, found bool) {
+	for _, m := range marks {
+		if !f.matches(m.Key) {
+			continue
+		}
+		c.Dates++
+		if f.Look != "" && f.Look != m.look && (f.Look != finalized || m.look != dropped) {
+			continue
+		}
+		if !found || m.look.urgency() > c.Look.urgency() {
+			c, found = cell{Look: m.look, Dates: c.Dates}, true
+		}
+		if m.look == c.Look {
+			c.Key = m.Key
+			c.Shown++
+			c.add(m)
+		}
+	}
+	return c, found
+}
+
+// cells yields those that a filter leaves, in the order of their keys.
+func (s spread) cells(f filter) iter.Seq[cell] {
+	return func(yield func(cell) bool) {
+		for marks := range s.groups() {
+			if c, found := f.cellOf(marks); found && !yield(c) {
+				return
+			}
+		}
+	}
 }

@@ -142,7 +142,7 @@ func (b *browser) open(url string, texts ...string) {
 func (b *browser) click(selector string) {
 	b.t.Helper()
 	var box struct{ X, Y, Width, Height float64 }
-	found := b.eval(fmt.Sprintf("JSON.stringify(document.querySelector(%q).getClientRects()[0])", selector))
+	found := b.eval(fmt.Sprintf("(document.querySelector(%[1]q).scrollIntoViewIfNeeded(), JSON.stringify(document.querySelector(%[1]q).getClientRects()[0]))", selector))
 	rig.Check(b.t, json.Unmarshal([]byte(found), &box))
 	for _, kind := range []string{"mousePressed", "mouseReleased"} {
 		b.do("Input.dispatchMouseEvent", params{"type": kind, "x": box.X + box.Width/2, "y": box.Y + box.Height/2, "button": "left", "clickCount": 1})
@@ -154,6 +154,8 @@ func (b *browser) press(key string, code int) {
 		b.do("Input.dispatchKeyEvent", params{"type": kind, "key": key, "windowsVirtualKeyCode": code})
 	}
 }
+
+func (b *browser) typeText(text string) { b.do("Input.insertText", params{"text": text}) }
 
 // screenshots is the folder for them, if they are wanted.
 var screenshots = os.Getenv("SINKWORKER_TEST_SCREENSHOTS")

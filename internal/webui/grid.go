@@ -2,6 +2,7 @@ package webui
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 )
@@ -10,65 +11,68 @@ import (
 // small whatever the size of the run.
 const mostQueries, mostCustomers, mostCells = 40, 100, 1000
 
+type customer struct{ Source, ID string }
+
+func customerOf(c cell) customer { return customer{c.Key.Source, c.Key.CustomerID} }
+
+// axes is the customers and queries of some cells, each with the urgency of its worst.
+type axes struct {
+	customers []gridLine
+	queries   map[string]int
+}
+
+func axesOf(cells iter.Seq[cell]) axes {
+	a := axes{queries: map[string]int{}}
+	for c := range cells {
+		if n := len(a.customers); n == 0 || a.customers[n-1].customer != customerOf(c) {
+			a.customers = append(a.customers, gridLine{customer: customerOf(c)})
+		}
+		line, urgency := &a.customers[len(a.customers)-1], c.Look.urgency()
+		line.urgency = max(line.urgency, urgency)
+		a.queries[c.Key.QueryName] = max(a.queries[c.Key.QueryName], urgency)
+	}
+	return a
+}
+
 // grid is one page of customers by queries, with trouble first in both.
 type grid struct {
 	Queries []string
 	// MoreQueries did not fit. None is in more trouble than those that did.
 	MoreQueries int
-	Lines       []gridLine
-	// The page has the customers First to Last, counting from 1, of Total.
-	Page, First, Last, Total int
-	ManySources              bool
+	Lines       paged[gridLine]
 }
 
 type gridLine struct {
-	Customer
-	// Squares has one for each of the grid's queries, and nil where there is no cell.
-	Squares []*square
+	customer
+	// Cells has one for each of the grid's queries, and nil where there is none.
+	Cells   []*cell
 	urgency int
 }
 
-type square struct {
-	Cell
-	Look string
-}
-
-func layOut(customers []Customer, f filter) (g grid) {
-	var lines []gridLine
-	queries := map[string]int{} // Each has its worst cell's urgency.
-	for _, customer := range customers {
-		line := gridLine{Customer: customer, urgency: -1}
-		for _, cell := range customer.Cells {
-			if f.matches(cell) {
-				line.urgency = max(line.urgency, cell.Urgency())
-				queries[cell.ID.QueryName] = max(queries[cell.ID.QueryName], cell.Urgency())
-			}
-		}
-		if line.urgency >= 0 {
-			lines = append(lines, line)
-		}
-		g.ManySources = g.ManySources || customer.Source != customers[0].Source
-	}
-	if lines == nil {
+func layOut(cells iter.Seq[cell], page span) (g grid) {
+	a := axesOf(cells)
+	if a.customers == nil {
 		return g
 	}
-	slices.SortStableFunc(lines, func(a, b gridLine) int { return b.urgency - a.urgency })
-	g.Queries = slices.SortedFunc(maps.Keys(queries), func(a, b string) int { return cmp.Or(queries[b]-queries[a], cmp.Compare(a, b)) })
-	g.Queries = g.Queries[:min(len(queries), mostQueries)]
-	g.MoreQueries = len(queries) - len(g.Queries)
+	slices.SortStableFunc(a.customers, func(x, y gridLine) int { return y.urgency - x.urgency })
+	g.Queries = slices.SortedFunc(maps.Keys(a.queries), func(x, y string) int { return cmp.Or(a.queries[y]-a.queries[x], cmp.Compare(x, y)) })
+	g.Queries = g.Queries[:min(len(a.queries), mostQueries)]
+	g.MoreQueries = len(a.queries) - len(g.Queries)
+	page.size = min(page.size, mostCells/len(g.Queries))
+	g.Lines = cut(a.customers, len(a.customers), page)
 
-	perPage := min(mostCustomers, mostCells/len(g.Queries))
-	g.Total = len(lines)
-	g.Page = min(f.Page, (g.Total+perPage-1)/perPage)
-	g.First, g.Last = (g.Page-1)*perPage+1, min(g.Page*perPage, g.Total)
-	for _, line := range lines[g.First-1 : g.Last] {
-		line.Squares = make([]*square, len(g.Queries))
-		for _, cell := range line.Cells {
-			if i := slices.Index(g.Queries, cell.ID.QueryName); i >= 0 && f.matches(cell) {
-				line.Squares[i] = &square{cell, lookOf(cell)}
+	shown := map[customer][]*cell{}
+	for i := range g.Lines.Items {
+		line := &g.Lines.Items[i]
+		line.Cells = make([]*cell, len(g.Queries))
+		shown[line.customer] = line.Cells
+	}
+	for c := range cells {
+		if line := shown[customerOf(c)]; line != nil {
+			if i := slices.Index(g.Queries, c.Key.QueryName); i >= 0 {
+				line[i] = new(c)
 			}
 		}
-		g.Lines = append(g.Lines, line)
 	}
 	return g
 }
@@ -83,38 +87,35 @@ type picture struct {
 // stroke is neighboring dots of one look.
 type stroke struct {
 	X, Y, Length int
-	Look         string
+	Look         look
 }
 
-func draw(customers []Customer) picture {
+func draw(cells iter.Seq[cell]) picture {
 	const widest, tallest = 160, 16
-	place := map[string]int{}
-	for _, customer := range customers {
-		for _, cell := range customer.Cells {
-			place[cell.ID.QueryName] = 0
+	a := axesOf(cells)
+	p := picture{Width: min(len(a.customers), widest), Height: min(len(a.queries), tallest)}
+	down := map[string]int{}
+	for i, query := range slices.Sorted(maps.Keys(a.queries)) {
+		down[query] = i * p.Height / len(a.queries)
+	}
+	var dots [tallest][widest]look
+	across := 0
+	for c := range cells {
+		if a.customers[across].customer != customerOf(c) {
+			across++
 		}
-	}
-	for i, query := range slices.Sorted(maps.Keys(place)) {
-		place[query] = i
-	}
-	p := picture{Width: min(len(customers), widest), Height: min(len(place), tallest)}
-	var dots [tallest][widest]*Cell
-	for i, customer := range customers {
-		for j, cell := range customer.Cells {
-			dot := &dots[place[cell.ID.QueryName]*p.Height/len(place)][i*p.Width/len(customers)]
-			if *dot == nil || cell.Urgency() > (*dot).Urgency() {
-				*dot = &customer.Cells[j]
-			}
+		if dot := &dots[down[c.Key.QueryName]][across*p.Width/len(a.customers)]; *dot == "" || c.Look.urgency() > dot.urgency() {
+			*dot = c.Look
 		}
 	}
 	for y, line := range dots[:p.Height] {
 		for x, dot := range line[:p.Width] {
 			switch {
-			case dot == nil:
-			case x > 0 && line[x-1] != nil && lookOf(*line[x-1]) == lookOf(*dot):
+			case dot == "":
+			case x > 0 && line[x-1] == dot:
 				p.Strokes[len(p.Strokes)-1].Length++
 			default:
-				p.Strokes = append(p.Strokes, stroke{x, y, 1, lookOf(*dot)})
+				p.Strokes = append(p.Strokes, stroke{x, y, 1, dot})
 			}
 		}
 	}

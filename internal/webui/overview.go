@@ -1,154 +1,205 @@
 package webui
 
 import (
-	"net/url"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/sinkworker/sinkworker/internal/ops"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/query"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/status"
 )
 
-// shownRuns are on the overview. Twice as many are read, to compare the last of them with.
-const shownRuns = 10
-
-// years is how many runs are read if those do not reach back far enough.
-const years = 2000
+// recentRuns are on the overview.
+const recentRuns = 10
 
 type overview struct {
-	Concerns []concern
-	// Partial means that something could not be checked.
-	Partial bool
-	Latest  *Comparison
-	// LatestLine is among Runs, and is nil if the latest run is not.
-	LatestLine *runLine
-	Runs       []runLine
+	// Verdict heads the page, unless there are Concerns, of which the first does.
+	Verdict standing
+	// Concerns are what is wrong, Pending what is under way, and Unchecked what could be either.
+	Concerns, Pending []remark
+	Unchecked         []query.Unchecked
+	// Unplanned is how many of the Runs have no plan.
+	Unplanned int64
+	Pipelines []pipelineLine
+	Runs      []runLine
 	// Status is nil if the broker cannot tell.
 	Status *status.Report
 }
 
-// concern has a URL that leads on, or says Why something could not be checked.
-type concern struct{ Text, URL, Why string }
+// remark is a sentence, with the URL of the page that tells more.
+type remark struct{ Text, URL string }
 
-type runLine struct {
-	query.Run
-	// Expected is the partitions that the run has, and those that it lacks.
-	Expected, RowsBefore int64
-	Shares               []share
+func (o *overview) concern(url, format string, args ...any) {
+	o.Concerns = append(o.Concerns, remark{fmt.Sprintf(format, args...), url})
 }
 
-func (c *console) overview(f *frame, _ url.Values) (o overview, _ error) {
-	if list, err := c.source.runs(2 * shownRuns); f.got("the runs", err) && len(list.runs) > 0 {
-		f.note(list.unchecked...)
-		c.addRuns(f, &o, list.runs)
+func (o *overview) pending(url, format string, args ...any) {
+	o.Pending = append(o.Pending, remark{fmt.Sprintf(format, args...), url})
+}
+
+// showOverview asks in the order in which concerns are shown, which is that of cause and effect.
+func showOverview(r *request) (o overview, _ error) {
+	o.addStatus(r)
+	plans := r.plans()
+	for _, p := range plan.Pipelines(plans.plans) {
+		o.addPipeline(r.pipelineLine(p, plans.ofPipeline(p.Name)))
 	}
-	if report, err := c.source.status(); f.got("the workers", err) {
-		o.Status = &report
-		for _, text := range report.Concerns() {
-			o.Concerns = append(o.Concerns, concern{Text: text, URL: "#system"})
-		}
-		f.note(report.Unchecked()...)
-		if report.DeadLetters > 0 {
-			list, err := c.source.listLetters()
-			if text := status.ConcernOfLetters(list.letters, report.Time); f.got("dead letters", err) && text != "" {
-				o.Concerns = append(o.Concerns, concern{Text: text, URL: "letters"})
-			}
-		}
+	slices.SortStableFunc(o.Pipelines, func(a, b pipelineLine) int { return b.Standing.Look.urgency() - a.Standing.Look.urgency() })
+	runs, err := r.runs(partition.Selection{}, recentRuns)
+	r.got("the runs", err)
+	for _, run := range runs {
+		o.addRun(r, r.runLine(run, plans, true))
 	}
-	if o.Latest != nil && o.Latest.Concern() != "" {
-		o.Concerns = append([]concern{{Text: "The latest run has " + o.Latest.Concern(), URL: runURL(o.Latest.Run)}}, o.Concerns...)
-	}
-	if loaders, err := c.source.loaders(); f.got("the loaders", err) {
-		for _, l := range loaders {
-			if l.Concern() != "" {
-				o.Concerns = append(o.Concerns, concern{Text: "The loader " + l.Name + " " + l.Concern(), URL: "loaders"})
-			}
-		}
-	}
-	// What is down comes first, and a lesser gap in the answers last.
-	var down []concern
-	for _, u := range f.Unchecked {
-		gap := concern{Text: "Could not check " + u.What, Why: u.Why}
-		if u.What == query.TheBroker || u.What == query.TheStore {
-			down = append(down, gap)
-		} else {
-			o.Concerns = append(o.Concerns, gap)
-		}
-	}
-	o.Concerns, o.Partial = append(down, o.Concerns...), len(f.Unchecked) > 0
-	f.Title = "Overview"
-	if len(o.Concerns) > 0 {
-		f.Title = "Needs a look"
-	}
+	o.addDamage(r)
+	o.addLoaders(r)
+	o.Unchecked = r.Unchecked
+	o.Verdict = o.judge()
+	r.Title = o.Verdict.Words
 	return o, nil
 }
 
-// addRuns compares runs by their sums, but the latest and any repair partition by partition.
-func (c *console) addRuns(f *frame, o *overview, runs []query.Run) {
-	latest := slices.IndexFunc(runs, hasSomethingLeft)
-	for i, run := range runs[:min(len(runs), shownRuns)] {
-		var before query.Run
-		if run.Left { // A run that is deleted or aborted as a whole lacks nothing.
-			before = pickBefore(runs, run.Run)
+// judge says that nothing is wrong only if all of it is known to be so.
+func (o *overview) judge() standing {
+	switch {
+	case len(o.Concerns) > 0:
+		return standing{rejected, "Needs a look"}
+	case len(o.Unchecked) > 0:
+		return standing{untold, "Cannot tell whether anything is wrong"}
+	case len(o.Pending) > 0:
+		return standing{unfinished, "In progress"}
+	case len(o.Pipelines) == 0 && o.Unplanned == 0:
+		return standing{deleted, "Nothing yet"}
+	case len(o.Pipelines) == 0:
+		return standing{deleted, "No fault is known"}
+	case o.Unplanned > 0:
+		return standing{finalized, "The pipelines are up to date"}
+	default:
+		return standing{finalized, "Nothing is wrong"}
+	}
+}
+
+func (o *overview) addStatus(r *request) {
+	v := r.view
+	report, err := askBroker(v, &v.statuses, struct{}{}, func(ctx context.Context) (status.Report, error) { return status.Read(ctx, v.system) })
+	if !r.got("the workers", err) {
+		return
+	}
+	o.Status = &report
+	r.note(report.Unchecked()...)
+	for _, text := range report.Concerns() {
+		o.concern("#system", "%s", text)
+	}
+	if waiting := report.Backlog.Messages; waiting > 0 {
+		o.pending("#system", "The workers have %s to read", counted(int64(waiting), "message"))
+	}
+	if report.DeadLetters == 0 {
+		return
+	}
+	strays, err := askBroker(v, &v.strays, struct{}{}, func(ctx context.Context) (string, error) {
+		return status.ConcernOfLetters(lettersOf(ctx, v.system).List(ctx, ops.LetterFilter{}), report.Time)
+	})
+	if r.got("dead letters", err) && strays != "" {
+		o.concern("letters", "%s", strays)
+	}
+}
+
+func (o *overview) addPipeline(p pipelineLine) {
+	o.Pipelines = append(o.Pipelines, p)
+	lacks := func(run plannedRun) string {
+		return fmt.Sprintf("its run of %s lacks %s of %s", runName(run.RunID), humanize.Comma(int64(run.Missing)), counted(int64(run.Planned), "partition"))
+	}
+	switch behind := slices.DeleteFunc(slices.Clone(p.unmet), func(run plannedRun) bool { return run.Standing != overdue }); {
+	case len(behind) == 1:
+		o.concern(runURL(behind[0].RunID), "%s is overdue: %s", p.Name, lacks(behind[0]))
+	case len(behind) > 1:
+		o.concern(pipelineURL(p.Name), "%s has %d overdue runs, the first of %s", p.Name, len(behind), runName(behind[0].RunID))
+	case len(p.unmet) > 0:
+		last := p.unmet[len(p.unmet)-1]
+		o.pending(runURL(last.RunID), "%s is at work: %s", p.Name, lacks(last))
+	}
+	if p.Late {
+		o.concern(pipelineURL(p.Name), "%s is late: it has planned no run for %s", p.Name, sched.Roughly(p.Now.Sub(p.Latest.PlannedAt)))
+	}
+}
+
+func (o *overview) addRun(r *request, run runLine) {
+	o.Runs = append(o.Runs, run)
+	name, url := runName(run.Run.Run), runURL(run.Run.Run)
+	if run.Standing == unplanned && run.Left {
+		o.Unplanned++
+	}
+	if run.Lost > 0 {
+		o.concern(url, "The run of %s has lost the files of %s", name, counted(run.Lost, "finalized partition"))
+	}
+	// The unfinished partitions of an unmet plan are its pipeline's news.
+	unmet := run.Standing == inProgress || run.Standing == overdue
+	if run.Standing == withdrawn || run.Rejected == 0 && (run.Unfinished == 0 || unmet) {
+		return
+	}
+	loose, err := r.view.looseEndsOf(run.Run.Run)
+	r.got("the run "+string(run.Run.Run), err)
+	if loose[rejected] {
+		o.concern(url+"&state=rejected", "The run of %s has %s", name, counted(run.Rejected, "rejected partition"))
+	}
+	if loose[unfinished] && !unmet {
+		o.pending(url+"&state=unfinished", "The run of %s has %s", name, counted(run.Unfinished, "unfinished partition"))
+	}
+}
+
+// looseEndsOf tells whether a run has a rejected partition, and an unfinished one, whose key no
+// later run has finalized.
+func (v *view) looseEndsOf(run partition.RunID) (map[look]bool, error) {
+	return ask(v, &v.looseEnds, run, func(ctx context.Context) (map[look]bool, error) {
+		q, err := v.system.Open(ctx, partition.Selection{}.InRun(run))
+		if err != nil {
+			return nil, err
 		}
-		counts, rowsBefore := countsAgainst(run, before), before.Rows
-		if i == latest || mayRepeat(run, before) {
-			if exact, err := c.source.compare(run.Run, before.Run); f.got("the run "+string(run.Run), err) {
-				f.note(exact.Unchecked...)
-				counts, rowsBefore = exact.Counts, exact.RowsBefore
-				run.Finalized, run.Rows = int64(counts[query.StateFinalized]), exact.Rows
-				if i == latest {
-					o.Latest = &exact
+		loose := map[look]bool{}
+		for row, err := range q.Partitions(ctx) {
+			l := lookOf(row.Whereabouts)
+			if err == nil && (l == rejected || l == unfinished) && !loose[l] {
+				var runs []partition.RunID
+				if v.system.Sink != nil && row.Key.Validate() == nil {
+					runs, err = v.system.Sink.ListPartitions(ctx, row.Key)
 				}
+				loose[l] = !slices.ContainsFunc(runs, func(other partition.RunID) bool { return follows(other, run) })
+			}
+			if err != nil {
+				return nil, err
 			}
 		}
-		shares, total := sharesOf(counts)
-		line := runLine{run, total, rowsBefore, shares}
-		o.Runs = append(o.Runs, line)
-		if i == latest {
-			o.LatestLine = &line
-		} else if run.Lost > 0 {
-			o.Concerns = append(o.Concerns, concern{Text: "The run " + string(run.Run) + " has lost files of finalized partitions", URL: runURL(run.Run)})
+		return loose, nil
+	})
+}
+
+// addDamage looks again at each partition that its own page has found damaged.
+func (o *overview) addDamage(r *request) {
+	for _, id := range slices.SortedFunc(maps.Keys(r.view.source.knownDamage()), query.ByPath) {
+		if c, err := r.view.contents(id); !errors.Is(err, sink.ErrNotFound) && r.got("a damaged partition", err) && c.Damage != "" {
+			o.concern(partitionURL(id), "The partition %s · %s · %s of %s is damaged", id.CustomerID, id.QueryName, id.LogicalDate, runName(id.RunID))
 		}
 	}
 }
 
-// runBefore finds what to compare a run with, looking further back only if it must.
-func (c *console) runBefore(run partition.RunID) (partition.RunID, error) {
-	limit := 2 * shownRuns
-	list, err := c.source.runs(limit)
-	if err == nil && len(list.runs) == limit && run < list.runs[shownRuns].Run {
-		list, err = c.source.runs(years)
-	}
-	before := pickBefore(list.runs, run)
-	return before.Run, err
-}
-
-// share is one state's part of a bar. From and Width are in percent.
-type share struct {
-	Look        string
-	Count       int64
-	From, Width float64
-}
-
-// sharesOf lays out a bar, on which even one partition in 100,000 can be seen.
-func sharesOf(counts map[query.State]int) (shares []share, total int64) {
-	const narrowest = 1.5
-	for _, n := range counts {
-		total += int64(n)
-	}
-	var sum float64
-	for _, state := range States {
-		if n := int64(counts[state]); n > 0 {
-			width := max(100*float64(n)/float64(total), narrowest)
-			shares, sum = append(shares, share{Look: string(state), Count: n, Width: width}), sum+width
+func (o *overview) addLoaders(r *request) {
+	all, err := r.view.loaders()
+	r.got("the loaders", err)
+	for _, l := range all {
+		switch look, words := judgeLoader(l); look {
+		case rejected:
+			o.concern("loaders", "The loader %s %s", l.Name, words)
+		case unfinished:
+			o.pending("loaders", "The loader %s %s", l.Name, words)
+		default:
 		}
 	}
-	end := 100.0
-	for i := range shares {
-		shares[i].Width *= 100 / sum
-		end -= shares[i].Width
-		shares[i].From = end
-	}
-	return shares, total
 }

@@ -4,160 +4,165 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
-	"strconv"
-	"strings"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 )
 
+var errNoRun = errors.New("there is no run yet")
+
+// noComparison is the value of the parameter like that turns the comparison off.
+const noComparison = "none"
+
 type runPage struct {
-	Comparison
-	Finalized, Expected int64
-	Shares              []share
-	Chips               []chip
-	Filter              filter
-	Picture             picture
-	Grid                grid
-	// Earlier and Later are the URLs of the neighboring pages of the grid, if there are any.
-	Earlier, Later string
+	Run partition.RunID
+	// Plan is nil if the run is Unplanned, and if that cannot be told.
+	Plan      *plannedRun
+	Unplanned bool
+	Now, Last time.Time
+	// Known is how many partitions it has or should have, and Finalized how many it has.
+	Known, Finalized int64
+	sums
+	// Like is the run beside it, if there is one. Typed is what the form says, and Mistake what is wrong with that.
+	Like           partition.RunID
+	Typed, Mistake string
+
+	Filter      filter
+	Chips       []chip
+	Shares      []share
+	Picture     picture
+	Grid        grid
+	ManySources bool
 }
 
-// chip is a link that filters by one look, or by none.
-type chip struct {
-	Look, URL string
-	Count     int64
-	Current   bool
-}
-
-func (c *console) run(f *frame, params url.Values) (p runPage, err error) {
-	f.Title = "Run"
-	latest, err := c.latestRun()
-	if err != nil {
-		return p, err
+func showRun(r *request) (p runPage, err error) {
+	r.Title = "Run"
+	p = runPage{Run: partition.RunID(r.param("id")), Typed: r.param("like"), Filter: filter{r.search(), look(r.param("state"))}, Now: r.now}
+	if p.Run == "" || p.Run == partition.LatestRun {
+		return p, r.pinLatest()
 	}
-	run, like, err := c.chooseRuns(params, latest)
-	f.LatestRun = run == latest
-	if err != nil {
-		return p, err
-	}
-	f.Title = "Run " + runName(run)
-	if p.Filter, err = parseFilter(params); err != nil {
+	if err := partition.Run.Validate(string(p.Run)); err != nil {
 		return p, badRequestError{err}
 	}
-	if p.Comparison, err = c.source.compare(run, like); err != nil {
+	r.Title = "Run " + runName(p.Run)
+	if p.Filter.Look != "" && !slices.Contains(looks, p.Filter.Look) {
+		return p, badRequestError{fmt.Errorf("the state %s is none of %v", partition.Quote(string(p.Filter.Look)), looks)}
+	}
+	page, err := r.span("page", mostCustomers)
+	if err != nil {
 		return p, err
 	}
-	f.note(p.Unchecked...)
-	p.Shares, p.Expected = sharesOf(p.Counts)
-	p.Finalized = int64(p.Counts[query.StateFinalized])
-	p.addChips(params)
-	p.Picture, p.Grid = draw(p.Customers), layOut(p.Customers, p.Filter)
-	if p.Grid.First > 1 {
-		p.Earlier = with(params, "page", strconv.Itoa(p.Grid.Page-1))
+	var s spread
+	if s.run, err = r.sheet(p.Run); err != nil {
+		return p, err
 	}
-	if p.Grid.Last < p.Grid.Total {
-		p.Later = with(params, "page", strconv.Itoa(p.Grid.Page+1))
+	if s.run.plan != nil {
+		p.Plan = new(r.plannedRun(*s.run.plan))
 	}
+	p.Unplanned, p.Last, p.ManySources = s.run.unplanned, s.run.last, len(s.run.sources) > 1
+	if len(s.run.entries) == 0 {
+		return p, nil
+	}
+	s.other = p.compare(r, s.run)
+	s.halfBlind = r.halfBlind()
+	damage := r.view.source.knownDamage()
+	s.isDamaged = func(key partition.Key) bool { return damage[partition.ID{Key: key, RunID: p.Run}] }
+
+	p.count(r, s)
+	p.Picture, p.Grid = draw(s.cells(filter{})), layOut(s.cells(p.Filter), page)
+	p.Grid.Lines = p.Grid.Lines.linked(r)
 	return p, nil
 }
 
-// latestRun is empty if there is no run.
-func (c *console) latestRun() (partition.RunID, error) {
-	list, err := c.source.runs(2 * shownRuns)
-	if len(list.runs) == 2*shownRuns && !slices.ContainsFunc(list.runs, hasSomethingLeft) {
-		list, err = c.source.runs(years)
+// pinLatest sends the browser on to the run that is the latest now, so that the address can be shared.
+func (r *request) pinLatest() error {
+	latest, err := r.newestRun(partition.Selection{}, func(run query.Run) bool { return run.Left })
+	switch {
+	case err != nil:
+		return err
+	case latest == "":
+		return errNoRun
 	}
-	if i := slices.IndexFunc(list.runs, hasSomethingLeft); i >= 0 {
-		return list.runs[i].Run, nil
-	}
-	return "", err
+	params := maps.Clone(r.params)
+	params.Set("id", string(latest))
+	return movedError(link(r.Page, params))
 }
 
-func hasSomethingLeft(run query.Run) bool { return run.Left }
-
-// chooseRuns returns the run that a URL names, and the one to compare it with.
-func (c *console) chooseRuns(params url.Values, latest partition.RunID) (run, like partition.RunID, err error) {
-	run, like = partition.RunID(params.Get("id")), partition.RunID(strings.TrimSpace(params.Get("like")))
-	if run == "" || run == partition.LatestRun {
-		if latest == "" {
-			return "", "", errNoRun
-		}
-		run = latest
-	}
-	if err := partition.Run.Validate(string(run)); err != nil {
-		return "", "", badRequestError{err}
+// compare returns the run that the reader has asked to see beside this one, or else the one before.
+func (p *runPage) compare(r *request, own sheet) sheet {
+	like := partition.RunID(p.Typed)
+	switch invalid := partition.Run.Validate(p.Typed); {
+	case p.Typed == noComparison:
+		return sheet{}
+	case p.Typed == "":
+		like = p.runBefore(r, own)
+	case invalid != nil:
+		p.Mistake = invalid.Error()
+		return sheet{}
 	}
 	if like == "" {
-		like, err = c.runBefore(run)
-	} else if invalid := partition.Run.Validate(string(like)); invalid != nil {
-		err = badRequestError{invalid}
+		return sheet{}
 	}
-	return run, like, err
+	other, err := r.sheet(like)
+	if !r.got("the run to compare with", err) {
+		return sheet{}
+	}
+	if slices.ContainsFunc(other.entries, func(e entry) bool { return e.look == finalized && own.sources[e.Source] }) {
+		p.Like = like
+		return other
+	}
+	if p.Typed != "" {
+		p.Mistake = fmt.Sprintf("nothing to compare with was found: the run %s has no finalized partition of this run's source", like)
+	}
+	return sheet{}
 }
 
-var errNoRun = errors.New("there is no run yet")
+// runBefore returns the last earlier run that has rows: of the same pipeline or, without a plan, of the same source.
+func (p *runPage) runBefore(r *request, own sheet) (before partition.RunID) {
+	if own.plan != nil {
+		for _, s := range r.plans().ofPipeline(own.plan.Pipeline) {
+			if s.RunID < p.Run && s.Rows > 0 {
+				before = max(before, s.RunID)
+			}
+		}
+		return before
+	}
+	sel, invalid := search{Source: own.entries[0].Source}.selection()
+	if invalid != nil {
+		return ""
+	}
+	before, err := r.newestRun(sel, func(run query.Run) bool { return run.Run < p.Run && run.Rows > 0 })
+	r.got("the runs", err)
+	return before
+}
 
-func (p *runPage) addChips(params url.Values) {
-	add := func(look string, count int64) {
-		if count > 0 || look == p.Filter.Look {
-			p.Chips = append(p.Chips, chip{look, with(params, "state", look), count, look == p.Filter.Look})
+func (p *runPage) count(r *request, s spread) {
+	counts := map[look]int64{}
+	for marks := range s.groups() {
+		for _, m := range marks {
+			counts[m.look]++
+			p.add(m)
 		}
 	}
-	add("", p.Expected)
-	for _, state := range States {
-		if state == query.StateUnfinished {
-			add(dropped, int64(p.Drops))
-		}
-		add(string(state), int64(p.Counts[state]))
-	}
-}
+	p.Known, p.Finalized = int64(len(s.run.entries)), counts[finalized]+counts[dropped]
+	own := maps.Clone(counts)
+	delete(own, absent)
+	p.Shares, counts[finalized] = sharesOf(own), p.Finalized
 
-// with returns the URL of the run's page with one parameter changed, from the grid's start.
-func with(params url.Values, name, value string) string {
-	params = maps.Clone(params)
-	params.Del("page")
-	params.Set(name, value)
-	maps.DeleteFunc(params, func(_ string, values []string) bool { return values[0] == "" })
-	return "run?" + params.Encode()
-}
-
-// filter is the part of a run that the URL asks for.
-type filter struct {
-	// Source, Customer and Query match any part of a name, in either case.
-	Source, Customer, Query string
-	Look, Like              string
-	Page                    int
-}
-
-func parseFilter(params url.Values) (filter, error) {
-	get := func(name string) string { return strings.TrimSpace(params.Get(name)) }
-	f := filter{get("source"), partition.BareCustomerID(get("customer_id")), get("query_name"), get("state"), get("like"), 1}
-	if f.Look != "" && symbols[f.Look] == "" {
-		return f, fmt.Errorf("the state %s is none of %s", partition.Quote(f.Look), strings.Join(slices.Sorted(maps.Keys(symbols)), ", "))
-	}
-	if page := get("page"); page != "" {
-		var err error
-		if f.Page, err = strconv.Atoi(page); err != nil || f.Page < 1 {
-			return f, fmt.Errorf("the page %s is not a number from 1 up", partition.Quote(page))
+	p.Chips = []chip{{URL: r.with("state", ""), Count: p.Known, Current: p.Filter.Look == ""}}
+	for _, l := range looks {
+		if counts[l] > 0 || l == p.Filter.Look {
+			p.Chips = append(p.Chips, chip{l, l.Words(), r.with("state", string(l)), counts[l], l == p.Filter.Look})
 		}
 	}
-	return f, nil
 }
 
-func (f filter) matches(cell Cell) bool {
-	has := func(name, part string) bool {
-		return part == "" || strings.Contains(strings.ToLower(name), strings.ToLower(part))
+// URL returns that of the partition that a cell shows, which may be one that only the other run has.
+func (p runPage) URL(c *cell) string {
+	if c.Look == absent {
+		return partitionURL(partition.ID{Key: c.Key, RunID: p.Like})
 	}
-	return (f.Look == "" || f.Look == lookOf(cell) || f.Look == string(cell.State)) &&
-		has(cell.ID.Source, f.Source) && has(cell.ID.CustomerID, f.Customer) && has(cell.ID.QueryName, f.Query)
-}
-
-func lookOf(cell Cell) string {
-	if cell.Dropped() {
-		return dropped
-	}
-	return string(cell.State)
+	return partitionURL(partition.ID{Key: c.Key, RunID: p.Run})
 }

@@ -8,7 +8,11 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
@@ -24,6 +28,8 @@ const (
 	// moreMarkup is for where any text will do.
 	moreMarkup = `</pre><img src=x onerror="document.title='run'"><script>document.title='run'</script>`
 )
+
+func TestMain(m *testing.M) { rig.Main(m) }
 
 var metadata = client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"}
 
@@ -74,10 +80,54 @@ func idIn(run client.RunID, customer, query string) client.ID {
 	return client.ID{Key: client.Key{Source: "google_ads", CustomerID: customer, QueryName: query, LogicalDate: date}, RunID: run}
 }
 
+// on returns id with another date.
+func on(date string, id client.ID) client.ID {
+	id.LogicalDate = date
+	return id
+}
+
+// in returns id in another run.
+func in(run client.RunID, id client.ID) client.ID {
+	id.RunID = run
+	return id
+}
+
+// sixOf names the partitions of three customers' two queries.
+func sixOf(run client.RunID) (ids []client.ID) {
+	for _, customer := range []string{"111", "222", "333"} {
+		ids = append(ids, idIn(run, customer, "ads"), idIn(run, customer, "keywords"))
+	}
+	return ids
+}
+
+func pageOfRun(run client.RunID) string { return "run?id=" + string(run) }
+
 func pageOf(id client.ID) string {
 	return "partition?" + url.Values{
 		"source": {id.Source}, "customer_id": {id.CustomerID}, "query_name": {id.QueryName}, "logical_date": {id.LogicalDate}, "run_id": {string(id.RunID)},
 	}.Encode()
+}
+
+// nightly is never overdue in a test, and hurried is almost at once.
+var (
+	nightly = client.PlanOptions{Pipeline: "nightly"}
+	hurried = client.PlanOptions{Pipeline: "nightly", Due: time.Second}
+)
+
+// plan plans the partitions of one run.
+func (s *scene) plan(opts client.PlanOptions, ids ...client.ID) {
+	var keys []client.Key
+	for _, id := range ids {
+		keys = append(keys, id.Key)
+	}
+	rig.Check(s.t, s.extractor.Plan(rig.Context(s.t), ids[0].RunID, slices.Values(keys), opts))
+}
+
+// sendAll sends partitions of 40 rows.
+func (s *scene) sendAll(ids ...client.ID) {
+	for _, id := range ids {
+		s.send(id, 40)
+	}
 }
 
 // begin sends n rows, each with a text.
@@ -99,18 +149,19 @@ func (s *scene) finalize(w *client.PartitionWriter) {
 func (s *scene) send(id client.ID, rows int) { s.finalize(s.begin(id, rows, "Brand")) }
 
 // sendRaw sends a message of rows as it is.
-func (s *scene) sendRaw(id client.ID, body string) {
+func (s *scene) sendRaw(id client.ID, body string) { s.sendWithHeader(id, nil, []byte(body)) }
+
+func (s *scene) sendWithHeader(id client.ID, header nats.Header, body []byte) {
 	parts := id.Parts()
-	_, err := s.JetStream().Publish(rig.Context(s.t), "raw."+strings.Join(parts[:], ".")+".rows", []byte(body))
+	_, err := s.JetStream().PublishMsg(rig.Context(s.t), &nats.Msg{Subject: "raw." + strings.Join(parts[:], ".") + ".rows", Header: header, Data: body})
 	rig.Check(s.t, err)
 }
 
-// troubledNight sends a whole run, and then one with a partition in each of several states.
+// troubledNight plans and sends a whole run, and then one with a partition in each of several states.
 func (s *scene) troubledNight() {
-	for _, customer := range []string{"111", "222", "333"} {
-		s.send(idIn(yesterday, customer, "ads"), 40)
-		s.send(idIn(yesterday, customer, "keywords"), 40)
-	}
+	s.plan(nightly, sixOf(yesterday)...)
+	s.sendAll(sixOf(yesterday)...)
+	s.plan(hurried, sixOf(tonight)...)
 	s.send(idIn(tonight, "111", "ads"), 44)
 	s.send(idIn(tonight, "111", "keywords"), 40)
 	s.send(idIn(tonight, "222", "ads"), 4)
@@ -140,19 +191,21 @@ func (s *scene) refuseAll(name, reason string) {
 	s.load(name, func(client.Finalized) error { return client.Permanent(errors.New(reason)) })
 }
 
-// load runs a loader until the test ends.
-func (s *scene) load(name string, handle func(client.Finalized) error) {
+// load runs a loader until the test ends, or until it is stopped.
+func (s *scene) load(name string, handle func(client.Finalized) error) (stop func()) {
 	loader, err := client.New(s.Connect(testbed.LoaderUser))
 	rig.Check(s.t, err)
-	ctx, stop := context.WithCancel(s.t.Context())
+	ctx, cancel := context.WithCancel(s.t.Context())
 	done := make(chan error)
 	go func() {
 		done <- loader.Subscribe(ctx, client.Subscription{Name: name}, func(_ context.Context, event client.Finalized) error {
 			return handle(event)
 		})
 	}()
-	s.t.Cleanup(func() {
-		stop()
+	stop = sync.OnceFunc(func() {
+		cancel()
 		rig.Check(s.t, <-done)
 	})
+	s.t.Cleanup(stop)
+	return stop
 }

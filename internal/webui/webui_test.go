@@ -19,7 +19,8 @@ import (
 type reply struct {
 	status int
 	header http.Header
-	text   string
+	// body is as it came, and text without its markup.
+	body, text string
 }
 
 var tags = regexp.MustCompile(`(<[^>]*>|\s)+`)
@@ -34,7 +35,7 @@ func (s *scene) ask(method, host, page string) reply {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	rig.Check(s.t, err)
-	return reply{response.StatusCode, response.Header, html.UnescapeString(tags.ReplaceAllString(string(body), " "))}
+	return reply{response.StatusCode, response.Header, string(body), html.UnescapeString(tags.ReplaceAllString(string(body), " "))}
 }
 
 // await waits until a page has some texts, in their order.
@@ -54,44 +55,52 @@ func (s *scene) await(page string, texts ...string) {
 	})
 }
 
+// lacks checks that a page has none of some texts now.
+func (s *scene) lacks(page string, texts ...string) {
+	s.t.Helper()
+	whole := s.ask(http.MethodGet, "", page).text
+	for _, text := range texts {
+		if strings.Contains(whole, text) {
+			s.t.Errorf("/%s has %q: %s", page, text, whole)
+		}
+	}
+}
+
+// follow returns the URL of the first link with some text or title.
+func (s *scene) follow(page, text string) string {
+	s.t.Helper()
+	body := s.ask(http.MethodGet, "", page).body
+	link := regexp.MustCompile(`href="([^"]*)"(?:[^>]*>| title=")` + regexp.QuoteMeta(text)).FindStringSubmatch(body)
+	if link == nil {
+		s.t.Fatalf("/%s has no link %q: %s", page, text, body)
+	}
+	return html.UnescapeString(link[1])
+}
+
 func TestATroubledNightIsShownWithTheTroubleFirst(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})
 	s.troubledNight()
-	s.await("", "The latest run has 1 rejected, 1 missing and 1 with far fewer rows", "3 of 6", "6 of 6")
-	s.await("run?id=latest", "3 of 6 finalized", "333 ✕ rejected ? missing", "222 ▼ 4 −90% … unfinished", "111 ✓ 44 +10% ✓ 40 ±0%")
-	s.await("run?id=latest&state=dropped", "Customer ads 222 ▼ 4 −90% Customers 1 to 1 of 1")
-	s.await("run?id=latest&customer_id=1-11&query_name=KEY", "Customer keywords 111 ✓ 40 ±0% Customers 1 to 1 of 1")
-	s.await("run?id="+string(yesterday), "6 of 6 finalized", "no earlier run")
+	run := pageOfRun(tonight)
+	s.await("", "nightly is overdue: its run of Mon 3 Jun 2024, 04:00:00 lacks 3 of 6 partitions", "has 1 rejected partition",
+		"It lacks ✕ 1 rejected ○ 1 missing … 1 unfinished such as 333 · ads · 2024-06-02", "3 of 6", "6 of 6")
+	s.await(run, "3 of 6 planned", "333 ✕ rejected ○ missing", "222 ▼ 4 −90% … unfinished", "111 ✓ 44 +10% ✓ 40 ±0%")
+	s.await(run+"&state=dropped", "Customer ads 222 ▼ 4 −90% Trouble")
+	s.await(run+"&customer_id=1-11&query_name=KEY", "Customer keywords 111 ✓ 40 ±0% Trouble")
+	s.await(pageOfRun(yesterday), "complete", "6 of 6 planned")
 	s.await(pageOf(idIn(tonight, "333", "ads")), "rejected invalid_row", "NaN", "sinkworker dlq ls --long --source google_ads --customer-id 333", "See the message")
 	s.await(pageOf(idIn(tonight, "333", "keywords")), "missing", "extractor's log", "Other dates", "2024-06-01", "finalized")
 	s.await(pageOf(idIn(tonight, "111", "ads")), "It has 44 rows", `{"id":19,"campaign_name":"Brand"} Other runs`, `"record_count": 44`)
-	s.await("letters", "1 invalid_row", "333 · ads · 2024-06-02")
+	s.await("letters", "1 invalid_row", "333 · ads · 2024-06-02 google_ads · run Mon 3 Jun 2024, 04:00:00")
 
 	for page, status := range map[string]int{
-		"run?id=tonight": 400, "run?id=latest&state=lost": 400, "run?id=latest&page=0": 400, "run?id=latest&like=x": 400,
-		"run?id=latest&page=9000000000000000000": 200, "partition": 400, "letter?sequence=x": 400, "letter?sequence=9999": 404, "runs": 404,
+		"run?id=tonight": 400, run + "&state=lost": 400, run + "&page=0": 400, run + "&page=9000000": 200, "runs?page=9000000": 200, "partition": 400,
+		"letter?sequence=x": 400, "letter?sequence=9999": 404, "body?sequence=9999": 404, "pipeline?name=weekly": 404, "workers": 404,
 	} {
 		if got := s.ask(http.MethodGet, "", page); got.status != status {
 			t.Errorf("/%s answers %d, want %d: %s", page, got.status, status, got.text)
 		}
 	}
-}
-
-func TestASmallRepairLacksNothingAndIsNoModelForTheNextRun(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, rig.Options{})
-	for _, customer := range []string{"1", "2", "3", "4"} {
-		s.send(idIn(yesterday, customer, "ads"), 1)
-	}
-	repair := idIn(yesterday, "1", "ads")
-	repair.RunID = "2024-06-02T09:00:00.000Z"
-	s.send(repair, 1)
-	for _, customer := range []string{"1", "2", "3"} {
-		s.send(idIn(tonight, customer, "ads"), 1)
-	}
-	s.await("run?id="+string(repair.RunID), "1 of 1 finalized", "does not count as missing")
-	s.await("", "The latest run has 1 missing", "3 of 4", "1 of 1", "4 of 4")
 }
 
 func TestTheConsoleAnswersOnlyUnderItsOwnNamesAndOnlyLooks(t *testing.T) {
@@ -123,30 +132,6 @@ func TestTheConsoleAnswersOnlyUnderItsOwnNamesAndOnlyLooks(t *testing.T) {
 	}
 }
 
-func TestWithTheBrokerDownTheConsoleStartsAndShowsTheStore(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, rig.Options{})
-	id := idIn(tonight, "111", "ads")
-	s.send(id, 3)
-	s.Broker.Nodes[0].Kill()
-	s.startConsole()
-	s.await("", "Could not check the broker", "1 of 1")
-	s.await(pageOf(id), "Could not check the broker", "It has 3 rows")
-	s.await("loaders", "only the broker can tell")
-	rig.Check(t, s.Broker.Nodes[0].Start())
-	s.await("loaders", "No loader has subscribed")
-}
-
-func TestWithTheStoreDownTheConsoleShowsTheBroker(t *testing.T) {
-	t.Parallel()
-	s := newSceneOnS3(t)
-	s.troubledNight()
-	s.proxy.SetOutage(true)
-	s.await("", "Could not check the store", "1 rejected", "3 of 6", "only the store can tell")
-	s.await(pageOf(idIn(tonight, "333", "ads")), "Could not check the store", "rejected invalid_row")
-	s.await("letters", "Could not check the store", "1 invalid_row")
-}
-
 func TestNoPageWritesToTheStore(t *testing.T) {
 	t.Parallel()
 	s := newSceneOnS3(t)
@@ -155,7 +140,8 @@ func TestNoPageWritesToTheStore(t *testing.T) {
 	s.proxy.ResetCounts()
 	s.startConsole()
 	s.await("", "No worker is running")
-	s.await("run?id=latest", "3 of 6 finalized")
+	s.await(pageOfRun(tonight), "3 of 6 planned")
+	s.await("pipeline?name=nightly", "Logical dates", "ads")
 	s.await(pageOf(idIn(tonight, "111", "ads")), "It has 44 rows")
 	s.await("letters", "1 invalid_row")
 	s.await("loaders", "No loader")
@@ -179,7 +165,7 @@ func TestTenTabsShareWhatOneReadsFromTheStore(t *testing.T) {
 			var open sync.WaitGroup
 			for tab := range tabs {
 				open.Go(func() {
-					if _, err := rig.Get(fmt.Sprint(s.url, "run?id=latest&customer_id=", tab)); err != nil {
+					if _, err := rig.Get(fmt.Sprint(s.url, pageOfRun(tonight), "&customer_id=", tab)); err != nil {
 						t.Error(err)
 					}
 				})

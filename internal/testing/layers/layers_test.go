@@ -31,7 +31,7 @@ var mayImport = map[string]string{
 	"consumer/instruments": "events",
 	"daemon":               "broker broker/embedded claim config consumer deadletter history ledger loaders plan sink sink/backend telemetry upgrade HTTP",
 	"deadletter":           "broker codec events sink sink/endings sink/store NATS",
-	"demo":                 "broker broker/embedded client config daemon events plan query sink/backend webui",
+	"demo":                 "broker broker/embedded client config daemon events plan query sink/backend",
 	"events":               "codec jsonl",
 	"history":              "events parking sink/endings sink/store",
 	"intake":               "client codec intake/rowfile plan query sink sink/filesystem",
@@ -61,7 +61,7 @@ var mayImport = map[string]string{
 	"status":               "broker claim deadletter events lease loaders parking plan query sink",
 	"telemetry":            "HTTP",
 	"upgrade":              "broker lease sink NATS",
-	"webui":                "deadletter events loaders ops plan query status HTTP",
+	"webui":                "claim deadletter events jsonl loaders ops plan query sink status HTTP",
 }
 
 // libraries are those that would tie a package to a broker, a store or an interface.

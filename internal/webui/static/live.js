@@ -1,4 +1,5 @@
-// Keeps a page current by fetching it again, and replacing the sections that have changed.
+// Keeps a page current. It fetches the page again and changes only the nodes that differ, so
+// typing, focus, selected text and scrolling all stay as they are.
 "use strict";
 
 const pause = 2000;
@@ -6,52 +7,75 @@ const main = document.querySelector("main");
 const live = document.getElementById("live");
 let updated = new Date();
 
-// inUse says whether the reader is typing in a section, or has selected some of its text.
-function inUse(section) {
-  const selection = getSelection();
-  return (section.matches("form") && section.contains(document.activeElement)) ||
-    (!selection.isCollapsed && selection.containsNode(section, true));
+// keyOf does not read node.id, which in a form is the field of that name.
+const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!(old instanceof Element)) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name); // The reader opens a <details>.
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  patchChildren(old, fresh);
 }
 
-// replace keeps the keyboard's focus and the scrolling.
-function replace(old, fresh) {
-  const focused = old.contains(document.activeElement) ? document.activeElement.getAttribute("href") : null;
-  const scrolled = [...old.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
-  old.replaceWith(fresh);
-  fresh.querySelectorAll(".scroll").forEach((box, i) => { box.scrollLeft = scrolled[i] ?? 0; });
-  [...fresh.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+// patchChildren pairs each fresh child with the first old one of its key that is still free.
+// Moving an element would end a selection in it, so only those that are out of order move, and
+// the text between them is then put in its place.
+function patchChildren(old, fresh) {
+  const free = Map.groupBy(old.childNodes, keyOf);
+  const wanted = [...fresh.childNodes].map((child) => {
+    const kept = free.get(keyOf(child))?.shift();
+    if (kept) patch(kept, child);
+    return kept ?? child;
+  });
+  for (const gone of [...free.values()].flat()) gone.remove();
+  wanted.filter((node) => node instanceof Element).forEach((element, i) => {
+    if (old.children[i] !== element) old.insertBefore(element, old.children[i] ?? null);
+  });
+  wanted.forEach((node, i) => {
+    while (node instanceof Element && old.childNodes[i] !== node) old.childNodes[i].remove();
+    if (old.childNodes[i] !== node) old.insertBefore(node, old.childNodes[i] ?? null);
+  });
 }
 
 function show(page) {
+  const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
   document.title = page.title;
-  const sections = [...page.querySelector("main").children];
-  for (const old of [...main.children]) {
-    if (!sections.some((fresh) => fresh.id === old.id)) old.remove();
+  patchChildren(main, page.querySelector("main"));
+  // A link that has moved takes the focus with it.
+  if (focused && document.activeElement.getAttribute("href") !== focused) {
+    [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
   }
-  sections.forEach((fresh, i) => {
-    const old = main.children[i];
-    if (old?.id !== fresh.id) main.insertBefore(fresh, old ?? null);
-    else if (!old.isEqualNode(fresh) && !inUse(old)) replace(old, fresh);
-  });
 }
 
 function report(text, stale) {
   if (live.textContent !== text) live.textContent = text;
-  live.classList.toggle("stale", stale);
+  document.body.classList.toggle("stale", stale);
 }
 
 async function refresh() {
+  // An answer that is slow to come leaves the page as old as one that never does.
+  const silence = () => report(`No answer since ${updated.toISOString().slice(11, 19)}`, true);
+  const slow = setTimeout(silence, 10000);
   try {
     if (document.hidden) return;
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(60000) });
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(150000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!page.getElementById("live")) throw new Error("a proxy has answered in the console's place");
     show(page);
     updated = new Date();
     report("Live", false);
   } catch {
-    report(`No answer since ${updated.toISOString().slice(11, 19)}`, true);
+    silence();
   } finally {
+    clearTimeout(slow);
     setTimeout(refresh, pause);
   }
 }
