@@ -41,10 +41,11 @@ class PartitionWriter:
         self._timeout = timeout
         self._span = SendSpan(partition)
         self._attempt = Attempt(partition, attempt, sender.max_payload, self._span.headers)
+        self.try_write = self._attempt.add
+        """Append a row if that needs no waiting. Otherwise return False: make room, and try again."""
         self._first_tries: asyncio.Task[None] | None = None
         self._waiting: asyncio.Task[object] | None = None
         self._progress = asyncio.Event()
-        self._rows_are_final = False
         self._end_is_queued = False
         self._is_aborting = False
         self._closed = False
@@ -59,18 +60,13 @@ class PartitionWriter:
         while not self.try_write(row):
             await self.make_room()
 
-    def try_write(self, row: Mapping[str, object]) -> bool:
-        """Append a row if that needs no waiting. Otherwise return False: make room, and try again."""
-        if self._rows_are_final:
-            raise WriterClosedError(f"the writer of {self._attempt.partition.path} takes no more rows")
-        return self._attempt.add(row)
-
     async def make_room(self) -> None:
         """Start sending the rows written so far, once the broker has stored all batches but the last.
 
         So one batch is compressed, and the one before it sent, while the caller encodes the next.
         """
-        await self._unless_aborted(self._send_all_but(1, Deadline(self._timeout)))
+        if len(self._attempt.unsent) > 1:
+            await self._unless_aborted(self._send_all_but(1, Deadline(self._timeout)))
         self._check_open()
         self._attempt.seal_batch()
         # Compressing needs no GIL. It begins two turns of the loop from now, when a blocked caller has been woken.
@@ -94,7 +90,7 @@ class PartitionWriter:
         """
         self._check_open()
         end = self._attempt.end_message(metadata)
-        self._rows_are_final = True
+        self._attempt.rows_are_final = True
         await self._unless_aborted(self._flush())
         try:
             verdict = await self._unless_aborted(self._sender.send_end(end, Deadline(self._timeout)))
@@ -176,7 +172,7 @@ class PartitionWriter:
     async def _abort(self, deadline: Deadline) -> None:
         if self._closed:
             return
-        self._rows_are_final = self._is_aborting = True
+        self._attempt.rows_are_final = self._is_aborting = True
         for sending in filter(None, (self._first_tries, self._waiting)):
             sending.cancel()  # Rows that came after the abort would stay.
         await self._sender.send(self._attempt.abort_message(), deadline)

@@ -6,11 +6,12 @@ import hashlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import zstandard
 
 from ._encoding import about, encode_object
-from ._errors import TooLargeError
+from ._errors import TooLargeError, WriterClosedError
 from ._link import encode_headers
 from ._metadata import encode_end
 from ._partition import PartitionID
@@ -59,6 +60,19 @@ class _Clock:
 next_attempt = _Clock().next_attempt
 
 
+class _Digest(Protocol):
+    def copy(self) -> "_Digest": ...
+    def update(self, data: bytes, /) -> None: ...
+    def hexdigest(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class _Tally:
+    rows: int
+    size: int
+    sha256: _Digest
+
+
 class Batch:
     """Rows that are numbered and hashed. They are compressed when their message is first asked for."""
 
@@ -77,36 +91,32 @@ class Attempt:
     def __init__(self, partition: PartitionID, number: int, max_payload: int, headers: Mapping[str, str]) -> None:
         self.partition = partition
         self.unsent: collections.deque[Batch] = collections.deque()
+        self.rows_are_final = False
         self._headers = {"Raw-Attempt": str(number), **headers}
         self._max_payload = max_payload
         self._batch_limit = min(max_payload // 2, MAX_INFLATED)
         self._batch: list[bytes] = []
         self._room = self._batch_limit
-        # These three describe the rows before the batch.
-        self._offset = 0
-        self._size = 0
-        self._sha256 = hashlib.sha256()
+        self._sealed = _Tally(0, 0, hashlib.sha256())
+        self._joined = b"", self._sealed
 
     @property
     def rows(self) -> int:
-        return self._offset + len(self._batch)
-
-    @property
-    def digest(self) -> str:
-        sha256 = self._sha256.copy()
-        sha256.update(_join(self._batch))
-        return sha256.hexdigest()
+        return self._sealed.rows + len(self._batch)
 
     def add(self, row: Mapping[str, object]) -> bool:
         """Add a row to the batch, or return False if the batch has to be sent first."""
+        if self.rows_are_final:
+            raise WriterClosedError(f"the writer of {self.partition.path} takes no more rows")
         try:
             line = encode_object(row)
             room = self._room - len(line) - 1
             if room < 0:
                 if self._batch:
+                    self._join_batch()  # Hashing needs no GIL, so the background thread catches up meanwhile.
                     return False
                 # It will travel alone. Refusing it now keeps the writer usable.
-                self._rows_message(self._offset, line + b"\n")
+                self._rows_message(self.rows, line + b"\n")
         except (TypeError, ValueError) as error:
             raise about(f"row {self.rows}", error) from None
         self._batch.append(line)
@@ -115,25 +125,33 @@ class Attempt:
 
     def seal_batch(self) -> None:
         if self._batch:
-            lines = _join(self._batch)
-            self.unsent.append(Batch(functools.partial(self._rows_message, self._offset, lines)))
-            self._sha256.update(lines)
-            self._size += len(lines)
-            self._offset += len(self._batch)
+            lines, tally = self._join_batch()
+            self.unsent.append(Batch(functools.partial(self._rows_message, self._sealed.rows, lines)))
+            self._sealed = tally
+            self._joined = b"", tally
             self._batch = []
             self._room = self._batch_limit
 
     def end_message(self, metadata: Mapping[str, object]) -> Message:
         """Check the metadata as a worker will, and add the count, size and digest of the rows."""
-        size = self._size + len(_join(self._batch))
+        _, tally = self._join_batch()
         try:
-            body = encode_end(self.partition, metadata, self.rows, size, self.digest)
+            body = encode_end(self.partition, metadata, tally.rows, tally.size, tally.sha256.hexdigest())
             return self._message("end", body, {})
         except (TypeError, ValueError) as error:
             raise about("the metadata", error) from None
 
     def abort_message(self) -> Message:
         return self._message("abort", b"", {})
+
+    def _join_batch(self) -> tuple[bytes, _Tally]:
+        """Return the batch's lines, and the tally of all rows. It is worked out once for each number of rows."""
+        if self._joined[1].rows != self.rows:
+            lines = b"\n".join([*self._batch, b""])
+            sha256 = self._sealed.sha256.copy()
+            sha256.update(lines)
+            self._joined = lines, _Tally(self.rows, self._sealed.size + len(lines), sha256)
+        return self._joined
 
     def _rows_message(self, offset: int, lines: bytes) -> Message:
         if len(lines) > MAX_INFLATED:
@@ -153,7 +171,3 @@ class Attempt:
                 "raise that, or shrink it"
             )
         return message
-
-
-def _join(lines: list[bytes]) -> bytes:
-    return b"\n".join([*lines, b""])

@@ -16,7 +16,11 @@ from ._errors import TooLargeError
 
 MAX_DEPTH = 1000
 _PLAIN_DEPTH = 20
+_NAMES_KEPT = 10_000
+_SIMPLE = frozenset([str, int, bool, type(None)])
+_CONTAINERS = frozenset([dict, list])
 
+_string_names: set[object] = set()
 _encode_plain = msgspec.json.Encoder().encode
 _encode_checked = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":")
@@ -46,22 +50,27 @@ def encode_object(value: Mapping[str, object]) -> bytes:
 def _is_plain(container: Any, depth: int) -> bool:
     """Report whether a dict or a list holds only JSON's own types, and only floats that need no exponent."""
     if type(container) is dict:
-        for name in container:
-            if type(name) is not str:
-                return False
+        if not (_string_names.issuperset(container) or _note_names(container)):
+            return False
         container = container.values()
     for value in container:
-        kind = type(value)
-        if kind is str or kind is int:
+        if type(value) in _SIMPLE:
             continue
-        if kind is float:
+        if type(value) is float:
             if not (1e-4 <= value < 1e16 or value == 0.0 or -1e16 < value <= -1e-4):
                 return False
-        elif kind is dict or kind is list:
-            if not (depth and _is_plain(value, depth - 1)):
-                return False
-        elif kind is not bool and value is not None:
+        elif not (type(value) in _CONTAINERS and depth and _is_plain(value, depth - 1)):
             return False
+    return True
+
+
+def _note_names(container: dict[object, object]) -> bool:
+    """Report whether all names are strings. Rows repeat them, and finding one again is quicker than asking."""
+    if not all(isinstance(name, str) for name in container):
+        return False
+    if len(_string_names) > _NAMES_KEPT:
+        _string_names.clear()
+    _string_names.update(container)
     return True
 
 

@@ -23,6 +23,7 @@ class PartitionWriter:
 
     def __init__(self, writer: _async_writer.PartitionWriter, sink: object) -> None:
         self._writer = writer
+        self._try_write = writer.try_write
         self._sink = sink  # Its connection closes once nothing refers to it.
         self._background = background()
         self._lock = threading.RLock()
@@ -43,7 +44,7 @@ class PartitionWriter:
                 raise _interrupting()
             try:
                 self._is_in_use = True
-                while not self._writer.try_write(row):
+                while not self._try_write(row):
                     self._background.run(self._writer.make_room())
             finally:
                 self._is_in_use = False
