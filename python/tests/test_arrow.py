@@ -218,9 +218,11 @@ def test_only_the_latest_run_of_each_selected_key_is_read():
 
 
 @pytest.mark.parametrize("line", ['{"n":', "[1]", "null", '{"n":NaN}', '{"n":1}{"n":2}', '{"n":' + "[" * 200 + "}"])
-def test_a_row_that_is_no_json_object_names_its_partition(read, line):
-    with pytest.raises(DamagedError, match=r"customer_id=1/.* a row is not a JSON object"):
-        read(['{"n":0.5}', line])
+def test_a_row_that_is_no_json_object_names_its_partition(folder, line):
+    folder.add(['{"n":0.5,"text":"' + "x" * (1 << 20) + '"}'])  # So that pyarrow's parser gets the next.
+    folder.add(['{"n":0.5}', line], "2")
+    with pytest.raises(DamagedError, match=r"customer_id=2/.* a row is not a JSON object"):
+        folder.sink.read_arrow()
 
 
 def test_damage_is_found_before_any_row_is_given(folder):

@@ -162,6 +162,7 @@ class Table:
 
     def check(self, lines: bytes, count: int) -> None:
         """Raise MisfitError unless `parse` keeps all of these rows, to the last digit."""
+        _require(b"\nnull" not in lines)  # Some releases of the parser take that for a row.
         self.parse(lines, count)
         if not self._row.doubles:
             return

@@ -51,7 +51,7 @@ class Shape:
             self._kinds.add(Kind.OBJECT if self._add_members(value) else Kind.OTHER)
 
     def column(self) -> columns.Column:
-        """Return the column for the values so far. It does not change with later ones."""
+        """Return the column for the values so far. It does not change with later ones, so threads may share it."""
         kinds = self._kinds
         if not kinds:
             return columns.Null()
