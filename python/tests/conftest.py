@@ -5,6 +5,7 @@ import os
 
 import pytest
 from rig import Programs, Rig
+from warehouses import PostgresServer
 
 from sinkworker import PartitionKey, create_raw_sink
 from sinkworker.testing import MemoryRawSink
@@ -26,6 +27,12 @@ def shipped(programs, tmp_path_factory):
         rig.start_broker()
         rig.start_worker()
         yield rig
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with PostgresServer(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
 
 
 @pytest.fixture

@@ -16,10 +16,12 @@ from ._errors import (
     WriterClosedError,
 )
 from ._events import Delivery, Finalized
+from ._mirror import MirrorError
 from ._partition import KeyLike, PartitionKey, new_run_id
 from ._reader import PartitionReader
 from ._sink import NatsRawSink, RawSink, create_raw_sink
 from ._subscription import Subscription
+from ._target import SharedTarget, Target
 from ._writer import PartitionWriter
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "Finalized",
     "IncompleteError",
     "KeyLike",
+    "MirrorError",
     "NatsRawSink",
     "NoVerdictError",
     "PartitionKey",
@@ -38,7 +41,9 @@ __all__ = [
     "RawSink",
     "RejectedError",
     "SettingsError",
+    "SharedTarget",
     "Subscription",
+    "Target",
     "TooLargeError",
     "UnavailableError",
     "WriterClosedError",

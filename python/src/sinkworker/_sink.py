@@ -11,8 +11,8 @@ from typing import final
 from . import aio
 from ._background import PerProcess, background
 from ._events import Delivery
+from ._mirror import Mirroring
 from ._partition import KeyLike
-from ._reading import Reading
 from ._retry import DEFAULT_TIMEOUT
 from ._settings import store_settings
 from ._store import Store, open_store
@@ -21,7 +21,7 @@ from ._subscription import Subscription
 from ._writer import PartitionWriter
 
 
-class RawSink(Reading):
+class RawSink(Mirroring):
     """Writes, opens and lists immutable partitions. It is safe across threads."""
 
     @abc.abstractmethod
