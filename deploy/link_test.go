@@ -13,6 +13,17 @@ import (
 
 const megabit = 1_000_000 / 8
 
+var slowLinks = map[string]func(*testing.T, anyClient){
+	"many writers":              manyWritersOnASlowLink,
+	"a message that takes long": aMessageThatTakesLong,
+	"behind a proxy":            aProxyThatHidesASlowLink,
+}
+
+func TestTheGoClientOnSlowLinks(t *testing.T) {
+	rig.OfSize(t)
+	inEach(t, slowLinks, goClient{})
+}
+
 func manyWritersOnASlowLink(t *testing.T, c anyClient) {
 	wantThePaceOfTheLink(t, c, &slowLink{rate: 8 * megabit}, workload{writers: 32, rows: 4, noise: 90_000}, 1.1)
 }
@@ -28,7 +39,6 @@ func aProxyThatHidesASlowLink(t *testing.T, c anyClient) {
 
 // wantThePaceOfTheLink counts the copies of the rows that pass, which a busy machine does not change.
 func wantThePaceOfTheLink(t *testing.T, c anyClient, link *slowLink, what workload, copies float64) {
-	rig.OfSize(t)
 	r := rig.New(t, rig.Options{ServerConfig: "max_payload: 8MB"})
 	r.StartWorker()
 	rig.Check(t, c.write(t, what, "NATS_URL="+link.start(t, r.Broker.Nodes[0].Addr)))

@@ -12,7 +12,9 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
-func TestThePythonClientInEachSurrounding(t *testing.T) { inEachSurrounding(t, pythonClient{}) }
+func TestThePythonClientInEachSurrounding(t *testing.T) { inEach(t, surroundings, pythonClient{}) }
+
+func TestThePythonClientOnSlowLinks(t *testing.T) { inEach(t, slowLinks, pythonClient{}) }
 
 // pythonClient needs a python3 in PATH that has the package's dependencies, nkeys included.
 type pythonClient struct{}

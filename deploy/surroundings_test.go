@@ -17,7 +17,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
-// surroundings are the brokers, URLs, credentials, certificates, limits and links that every
+// surroundings are the brokers, URLs, credentials, certificates and limits that every
 // client must work with.
 var surroundings = map[string]func(*testing.T, anyClient){
 	"a password":                withCredentials(password),
@@ -37,16 +37,13 @@ var surroundings = map[string]func(*testing.T, anyClient){
 	"an account with only the tier R1":            withOneTier("R1", 1),
 	"an account with only the tier R3":            withOneTier("R3", 3),
 	"a limit on pending events":                   pendingLimit,
-	"many writers on a slow link":                 manyWritersOnASlowLink,
-	"a message that takes long":                   aMessageThatTakesLong,
-	"a proxy that hides a slow link":              aProxyThatHidesASlowLink,
 }
 
-func TestTheGoClientInEachSurrounding(t *testing.T) { inEachSurrounding(t, goClient{}) }
+func TestTheGoClientInEachSurrounding(t *testing.T) { inEach(t, surroundings, goClient{}) }
 
-func inEachSurrounding(t *testing.T, c anyClient) {
+func inEach(t *testing.T, stories map[string]func(*testing.T, anyClient), c anyClient) {
 	t.Parallel()
-	for name, story := range surroundings {
+	for name, story := range stories {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			story(t, c)

@@ -1,14 +1,11 @@
-"""The variables, against brokers that need them."""
+"""The variables. deploy/surroundings_test.go has the credentials, URLs and certificates that work for both clients."""
 
-import base64
-import json
 import os
-import subprocess
+import socket
 import threading
 
-import nkeys
 import pytest
-from rig import METADATA, RUN, Rig, eventually, free_address, store
+from rig import METADATA, PATIENCE, RUN, Rig, eventually, free_address, store
 
 from sinkworker import SettingsError, Subscription, TooLargeError, UnavailableError, create_raw_sink
 
@@ -50,11 +47,6 @@ def test_a_wrong_address_or_password_fails_at_once(shipped, key):
         connect(shipped.env("extractor", NATS_PASSWORD="wrong"), key)
 
 
-def test_any_server_of_a_list_will_do(shipped, key):
-    urls = f"{free_address()}, nats://extractor:extractorSecret@{shipped.address}"
-    assert store(create_raw_sink({"NATS_URL": urls}), key, [{}]).record_count == 1
-
-
 def test_a_user_who_may_not_write_is_told_so(loader, key):
     with pytest.raises(SettingsError, match="does not let this user publish to raw"):
         loader.write_partition(key, RUN).finalize(METADATA)
@@ -80,86 +72,26 @@ def test_with_a_domain_a_message_leaves_room_for_the_header_of_a_leaf_node(rig, 
         writer.write_payload_row({"noise": os.urandom(8192).hex()})
 
 
-def test_a_token(rig, key):
-    rig.start_broker(SERVER + "authorization {token: tokenSecret}")
-    connect(rig.env(None, NATS_TOKEN="tokenSecret"), key)
-    with pytest.raises(SettingsError, match="refuses the credentials"):
-        connect(rig.env(None), key)
+def test_a_client_moves_to_a_server_that_only_the_cluster_has_named(programs, rig, tmp_path_factory, key):
+    other, route = rig.enter_context(Rig(programs, tmp_path_factory.mktemp("other"))), free_address()
+    first = rig.start_broker(SERVER + f'cluster {{name: c, listen: "{route}"}}')
+    other.start_broker(SERVER + f'cluster {{name: c, listen: "{free_address()}", routes: ["nats://{route}"]}}')
+
+    def knows_the_other():
+        host, port = rig.address.split(":")
+        with socket.create_connection((host, port)) as connection:
+            return other.address in connection.makefile().readline()
+
+    eventually(knows_the_other)
+    sink = create_raw_sink(rig.env(None), timeout=PATIENCE)
+    sink.write_partition(key, RUN)
+    first.kill()
+    eventually(lambda: sink.write_partition(key, RUN) and other.connections())
 
 
-def new_nkey(kind):
-    return nkeys.from_seed(nkeys.encode_seed(os.urandom(32), kind))
-
-
-def test_an_nkey(rig, key):
-    user = new_nkey(nkeys.PREFIX_BYTE_USER)
-    rig.start_broker(SERVER + f"authorization {{users: [{{nkey: {user.public_key.decode()}}}]}}")
-    (rig.folder / "seed").write_bytes(user.seed + b"\n")
-    connect(rig.env(None, NATS_NKEY=str(rig.folder / "seed")), key)
-
-
-def jwt(issuer, subject, kind, **claims):
-    def encode(data):
-        return base64.urlsafe_b64encode(data).rstrip(b"=")
-
-    names = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode()}
-    parts = ({"typ": "JWT", "alg": "ed25519-nkey"}, {**names, "nats": {"type": kind, "version": 2, **claims}})
-    signed = b".".join(encode(json.dumps(part).encode()) for part in parts)
-    return (signed + b"." + encode(issuer.sign(signed))).decode()
-
-
-def test_a_credentials_file_saved_on_windows(rig, key):
-    operator, account, user = map(
-        new_nkey, (nkeys.PREFIX_BYTE_OPERATOR, nkeys.PREFIX_BYTE_ACCOUNT, nkeys.PREFIX_BYTE_USER)
-    )
-    unlimited = {"subs": -1, "data": -1, "payload": -1}
-    account_jwt = jwt(operator, account, "account", limits={"conn": -1, **unlimited})
-    rig.start_broker(
-        f'{SERVER}operator: "{jwt(operator, operator, "operator")}"\nresolver: MEMORY\n'
-        f'resolver_preload: {{{account.public_key.decode()}: "{account_jwt}"}}'
-    )
-    creds = rig.folder / "user.creds"
-    creds.write_text(
-        f"-----BEGIN NATS USER JWT-----\n{jwt(account, user, 'user', **unlimited)}\n------END NATS USER JWT------\n\n"
-        f"-----BEGIN USER NKEY SEED-----\n{user.seed.decode()}\n------END USER NKEY SEED------\n",
-        newline="\r\n",
-    )
-    connect(rig.env(None, NATS_CREDS=str(creds)), key)
-
-
-@pytest.mark.parametrize("first", ["false", "true"])
-def test_mutual_tls_before_or_after_the_greeting(rig, key, first):
-    subprocess.run(
-        [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-            "-nodes",
-            "-subj",
-            "/CN=test",
-            "-days",
-            "1",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-            "-keyout",
-            "key.pem",
-            "-out",
-            "cert.pem",
-        ],
-        cwd=rig.folder,
-        check=True,
-    )
-    files = "cert_file: cert.pem, key_file: key.pem, ca_file: cert.pem"
-    rig.start_broker(SERVER + f"tls {{{files}, verify: true, timeout: 30, handshake_first: {first}}}")
-    cert, private_key = str(rig.folder / "cert.pem"), str(rig.folder / "key.pem")
-    env = rig.env(None, NATS_CERT=cert, NATS_KEY=private_key, NATS_TLS_FIRST=first)
-    connect({**env, "NATS_CA": cert}, key)
-    with pytest.raises(SettingsError, match="certificate verify failed"):
-        connect(env, key)
+def test_something_else_at_the_address_is_named(shipped, key):
+    with pytest.raises(UnavailableError, match="does not speak NATS"):
+        connect({"NATS_URL": f"ws://{shipped.address}"}, key)
 
 
 def test_a_leaf_node_reaches_the_streams_of_its_hubs_domain(programs, rig, tmp_path_factory, key):

@@ -1,13 +1,16 @@
 """A writer whose broker fails, or whose partition an operator has deleted."""
 
+import asyncio
 import contextlib
+import dataclasses
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rig import METADATA, PATIENCE, RUN, eventually, rows_of, store
 
-from sinkworker import NoVerdictError, RejectedError, UnavailableError, create_raw_sink
+from sinkworker import NoVerdictError, RejectedError, UnavailableError, aio, create_raw_sink
 
 
 def succeeds(call, *args):
@@ -49,6 +52,20 @@ def test_an_abort_drops_a_batch_that_is_still_on_its_way(sink, key):
         writer.write_payload_row({"noise": os.urandom(100_000).hex()})
     writer.abort()
     assert store(sink, key, [{"n": 1}], attempt=1).attempt == 1
+
+
+def test_attempts_keep_to_the_clock_however_many_writers_are_opened(shipped, extractor, key):
+    async def open_many():
+        async with aio.Client(shipped.env("extractor")) as client:
+            for n in range(20_000):
+                await client.write_partition(dataclasses.replace(key, query_name=f"query_{n}"), RUN)
+            last = await client.write_partition(key, RUN)
+            await last.write_payload_row({"first": True})
+            await last.flush()
+
+    asyncio.run(open_many())
+    by_another_process = time.time_ns() // 1_000_000 + 1
+    assert store(extractor, key, [], attempt=by_another_process).attempt == by_another_process
 
 
 def test_a_rerun_of_a_deleted_partition_is_rejected(shipped, extractor, key):
