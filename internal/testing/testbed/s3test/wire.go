@@ -21,6 +21,7 @@ const (
 	HeadObject     Op = "HeadObject"
 	PutObject      Op = "PutObject"
 	DeleteObject   Op = "DeleteObject"
+	DeleteObjects  Op = "DeleteObjects"
 	ListObjects    Op = "ListObjects"
 	CreateUpload   Op = "CreateMultipartUpload"
 	UploadPart     Op = "UploadPart"
@@ -46,7 +47,7 @@ type Request struct {
 var (
 	uploadsOps = map[string]Op{http.MethodPost: CreateUpload, http.MethodGet: ListUploads}
 	uploadOps  = map[string]Op{http.MethodPut: UploadPart, http.MethodPost: CompleteUpload, http.MethodDelete: AbortUpload}
-	bucketOps  = map[string]Op{http.MethodGet: ListObjects}
+	bucketOps  = map[string]Op{http.MethodGet: ListObjects, http.MethodPost: DeleteObjects}
 	objectOps  = map[string]Op{
 		http.MethodGet: GetObject, http.MethodHead: HeadObject,
 		http.MethodPut: PutObject, http.MethodDelete: DeleteObject,
