@@ -42,7 +42,7 @@ var mayImport = map[string]string{
 	"ledger":               "codec events sink sink/endings sink/store",
 	"ledger/audit":         "events ledger parking query sink sink/store",
 	"loaders":              "broker claim events sink sink/store NATS",
-	"ops":                  "broker claim deadletter events history ledger parking query sink sink/store status upgrade NATS",
+	"ops":                  "broker claim deadletter events history ledger loaders parking query sink sink/store status upgrade NATS",
 	"parking":              "codec events sink/store",
 	"partition":            "jsonl",
 	"plan":                 "events ledger sink sink/store",
