@@ -40,7 +40,7 @@ func (w *PartitionWriter) verdictOn(ctx context.Context, end *nats.Msg) (events.
 	if w.id.IsPlan() {
 		subject = events.RunFilter(w.id.RunID)
 	}
-	verdicts, err := w.client.nc.SubscribeSync(subject)
+	verdicts, err := listen(w.client.nc, subject)
 	if err != nil {
 		return events.Event{}, err
 	}
@@ -73,7 +73,7 @@ func (w *PartitionWriter) verdictOn(ctx context.Context, end *nats.Msg) (events.
 // queueEnd sends the end until the stream acknowledges it, and returns its sequence. An
 // acknowledgement may be lost and the stream then be full, so it also returns if it
 // hears meanwhile that the partition is finalized.
-func (w *PartitionWriter) queueEnd(ctx context.Context, end *nats.Msg, verdicts *nats.Subscription) (sequence uint64, finalized *events.Event, err error) {
+func (w *PartitionWriter) queueEnd(ctx context.Context, end *nats.Msg, verdicts listener) (sequence uint64, finalized *events.Event, err error) {
 	err = w.client.retry(ctx, "publishing", func() (err error) {
 		sequence, err = w.client.sendOnce(ctx, end)
 		if err == nil {
@@ -109,6 +109,7 @@ func (w *PartitionWriter) Abort(ctx context.Context) error {
 		return nil
 	}
 	w.ended = true
+	w.giveUpFlights()
 	if err := w.client.send(ctx, w.message(events.Abort, nil)); err != nil {
 		return fmt.Errorf("aborting %s: %w", w.id, err)
 	}
@@ -147,14 +148,12 @@ func (w *PartitionWriter) prepareEnd(ctx context.Context, meta Metadata) (*nats.
 func (w *PartitionWriter) digest() string { return hex.EncodeToString(w.sum.Sum(nil)) }
 
 // awaitVerdict returns the event that answers the end first sent at a sequence.
-func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts *nats.Subscription, end *nats.Msg, sequence uint64, patience time.Duration) (events.Event, error) {
+func (w *PartitionWriter) awaitVerdict(ctx context.Context, verdicts listener, end *nats.Msg, sequence uint64, patience time.Duration) (events.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		msg, err := verdicts.NextMsgWithContext(ctx)
-		if errors.Is(err, nats.ErrSlowConsumer) {
-			continue
-		} else if err != nil {
+		msg, err := verdicts.next(ctx)
+		if err != nil {
 			return events.Event{}, err
 		}
 		// A later release may have more types of event.
@@ -203,7 +202,7 @@ func (w *PartitionWriter) judge(end *nats.Msg, verdict events.Event) *RejectedEr
 }
 
 func (w *PartitionWriter) close(reason Reason, err error) {
-	w.closed, w.batch = true, nil
+	w.closed, w.batch, w.flights = true, nil, nil
 	w.endSpan(reason, err)
 }
 

@@ -39,7 +39,14 @@ type (
 
 	// Reason says why a worker rejected a message.
 	Reason = events.Reason
+
+	// Rows is any number of rows that have been checked. Len says how many.
+	Rows = jsonl.Rows
 )
+
+// ParseRows checks that text is one or more JSON objects with white space between them, such as
+// JSON Lines. The result may refer to text.
+func ParseRows(text []byte) (Rows, error) { return jsonl.ParseRows(text) }
 
 // NewRunID returns the run ID for the instant t.
 func NewRunID(t time.Time) RunID { return partition.NewRunID(t) }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,7 @@ import (
 )
 
 // PartitionWriter sends one attempt at one partition. It serves one goroutine at
-// a time, holds about one batch in memory, and ends with Finalize, End or Abort.
+// a time, holds up to three batches in memory, and ends with Finalize, End or Abort.
 //
 // Its methods wait while the broker is away or its stream is full, for as long as
 // their context allows. After such an error nothing is lost or doubled, and the
@@ -37,7 +38,8 @@ type PartitionWriter struct {
 	// batch holds the rows from offset sent to rows, each with its newline.
 	batch      []byte
 	sent, rows int64
-	scratch    bytes.Buffer
+	// flights have the rows before the batch that the broker is not known to have stored, in order.
+	flights []*flight
 }
 
 // A WriterOption changes how a partition is written.
@@ -124,15 +126,34 @@ func (w *PartitionWriter) WriteJSON(ctx context.Context, object []byte) error {
 	if rows.Len() != 1 {
 		return fmt.Errorf("row %d holds %d objects; write them one at a time", w.rows, rows.Len())
 	}
-	row := rows.Bytes()
-	if len(w.batch)+len(row) >= w.client.batchLimit() {
-		if err := w.Flush(ctx); err != nil {
+	return w.appendRow(ctx, rows.Bytes(), w.client.batchLimit())
+}
+
+// WriteRows appends rows that ParseRows has checked, which is the fastest way to write JSON Lines.
+// After an error, Rows tells how many have been appended.
+func (w *PartitionWriter) WriteRows(ctx context.Context, rows Rows) error {
+	if w.ended {
+		return ErrClosed
+	}
+	limit := w.client.batchLimit()
+	for row := range rows.All() {
+		if err := w.appendRow(ctx, row, limit); err != nil {
 			return err
 		}
 	}
-	if len(row) >= w.client.batchLimit() {
+	return nil
+}
+
+func (w *PartitionWriter) appendRow(ctx context.Context, row []byte, batchLimit int) error {
+	if len(w.batch)+len(row) >= batchLimit {
+		if err := w.launch(ctx); err != nil {
+			return err
+		}
+		w.batch = make([]byte, 0, batchLimit)
+	}
+	if len(row) >= batchLimit {
 		// It will travel alone. Refusing it now keeps the writer usable.
-		if _, err := w.rowsMessage(append(row, '\n')); err != nil {
+		if err := w.checkAlone(append(slices.Clip(row), '\n')); err != nil {
 			return fmt.Errorf("the row is too large even alone: %w", err)
 		}
 	}
@@ -168,48 +189,32 @@ func (c *Client) batchLimit() int {
 	return limit
 }
 
-// Flush sends the rows written so far. On nil the broker has stored them.
-//
-// One batch is in flight at a time. A later one that overtook an earlier one into a
-// full stream would wait behind the gap, and in the end be rejected.
-func (w *PartitionWriter) Flush(ctx context.Context) error {
-	if w.closed {
-		return ErrClosed
+func (w *PartitionWriter) checkAlone(row []byte) error {
+	if len(row) > codec.MaxInflated {
+		return fmt.Errorf("%d bytes are %w of %d MiB", len(row), ErrTooLarge, codec.MaxInflated>>20)
 	}
-	if len(w.batch) == 0 {
-		return nil
-	}
-	msg, err := w.rowsMessage(w.batch)
-	if err != nil {
-		return err
-	}
-	if err := w.client.send(ctx, msg); err != nil {
-		return fmt.Errorf("sending rows of %s: %w", w.id, err)
-	}
-	w.batch, w.sent = w.batch[:0], w.rows
-	return nil
+	msg := w.rowsMessage(row)
+	w.client.compress(msg)
+	return w.client.checkSize(msg)
 }
 
-// rowsMessage returns the message for the next rows. Its body is valid until the
-// next call.
-func (w *PartitionWriter) rowsMessage(rows []byte) (*nats.Msg, error) {
-	const worthCompressing = 1 << 10
-	if len(rows) > codec.MaxInflated {
-		return nil, fmt.Errorf("%d bytes are %w of %d MiB", len(rows), ErrTooLarge, codec.MaxInflated>>20)
-	}
+// rowsMessage returns the message for the next rows.
+func (w *PartitionWriter) rowsMessage(rows []byte) *nats.Msg {
 	msg := w.message(events.Rows, rows)
 	msg.Header.Set(events.OffsetHeader, strconv.FormatInt(w.sent, 10))
-	if c := w.client.compression; c.Compresses() && len(rows) >= worthCompressing {
-		w.scratch.Reset()
-		if err := c.Compress(&w.scratch, bytes.NewReader(rows)); err != nil {
-			return nil, err
-		}
-		if w.scratch.Len() < len(rows)-len(events.EncodingHeader+": zstd\r\n") {
-			msg.Data = w.scratch.Bytes()
-			msg.Header.Set(events.EncodingHeader, string(c))
-		}
+	return msg
+}
+
+// compress replaces a message's body, if that makes the message smaller.
+func (c *Client) compress(msg *nats.Msg) {
+	const worthCompressing = 1 << 10
+	if !c.compression.Compresses() || len(msg.Data) < worthCompressing {
+		return
 	}
-	return msg, w.client.checkSize(msg)
+	if body := c.compression.Deflate(msg.Data); len(body) < len(msg.Data)-len(events.EncodingHeader+": zstd\r\n") {
+		msg.Data = body
+		msg.Header.Set(events.EncodingHeader, string(c.compression))
+	}
 }
 
 func (c *Client) checkSize(msg *nats.Msg) error {

@@ -3,9 +3,11 @@
 package codec
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -57,11 +59,26 @@ type encoder interface {
 }
 
 var encoders = map[Codec]*sync.Pool{
-	Zstd: {New: func() any {
-		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(512<<10), zstd.WithZeroFrames(true)))
-	}},
+	Zstd: {New: func() any { return newZstdEncoder(1) }},
 	Gzip: {New: func() any { return must(gzip.NewWriterLevel(nil, gzip.BestSpeed)) }},
+}
+
+func newZstdEncoder(callers int) *zstd.Encoder {
+	return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(callers),
+		zstd.WithWindowSize(512<<10), zstd.WithZeroFrames(true)))
+}
+
+// wholeEncoder serves a caller for each core, so its memory is bounded however many there are.
+var wholeEncoder = sync.OnceValue(func() *zstd.Encoder { return newZstdEncoder(runtime.GOMAXPROCS(0)) })
+
+// Deflate is Compress for a whole message.
+func (c Codec) Deflate(data []byte) []byte {
+	if c == Zstd {
+		return wholeEncoder().EncodeAll(data, make([]byte, 0, len(data)/4))
+	}
+	var out bytes.Buffer
+	_ = c.Compress(&out, bytes.NewReader(data)) // Memory takes every write.
+	return out.Bytes()
 }
 
 // Compress writes all of src to dst as one frame with a checksum, even if src

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/intake/rowfile"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -30,7 +31,7 @@ func Begin(ctx context.Context, c *client.Client, id partition.ID, timeout time.
 func (a Attempt) Send(ctx context.Context, in Input, meta Description) error {
 	limit := newWaitLimit(ctx, a.timeout)
 	defer limit.release()
-	for row, err := range in.rows(ctx) {
+	for run, err := range in.rows(ctx) {
 		if errors.Is(err, rowfile.ErrBlank) && meta.counted && meta.RecordCount == 0 {
 			break
 		}
@@ -39,13 +40,13 @@ func (a Attempt) Send(ctx context.Context, in Input, meta Description) error {
 		}
 		// A digest vouches for the rows, so that any stored partition can be copied.
 		if in.RowsAt == "" && meta.PayloadSHA256 == "" {
-			err = rowfile.CheckIsRow(row.JSON)
+			if err := run.CheckAreRows(); err != nil {
+				return in.explain(err)
+			}
 		}
-		if err == nil {
-			err = limit.do(func(ctx context.Context) error { return a.writer.WriteJSON(ctx, row.JSON) })
-		}
-		if err != nil {
-			return fmt.Errorf("%s, %s: %w", in.Name, row.Start, err)
+		before := a.Rows()
+		if err := limit.do(func(ctx context.Context) error { return a.writer.WriteRows(ctx, run.Rows) }); err != nil {
+			return fmt.Errorf("%s, %s: %w", in.Name, run.StartOf(a.Rows()-before), err)
 		}
 	}
 	if err := in.confirmEnd(ctx); err != nil {
@@ -54,12 +55,12 @@ func (a Attempt) Send(ctx context.Context, in Input, meta Description) error {
 	return meta.checkCount(a.Rows())
 }
 
-func (a Attempt) write(ctx context.Context, rows iter.Seq2[[]byte, error]) error {
+func (a Attempt) write(ctx context.Context, runs iter.Seq2[jsonl.Rows, error]) error {
 	limit := newWaitLimit(ctx, a.timeout)
 	defer limit.release()
-	for row, err := range rows {
+	for rows, err := range runs {
 		if err == nil {
-			err = limit.do(func(ctx context.Context) error { return a.writer.WriteJSON(ctx, row) })
+			err = limit.do(func(ctx context.Context) error { return a.writer.WriteRows(ctx, rows) })
 		}
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/intake/rowfile"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
@@ -53,26 +54,26 @@ func openForeign(root string, id partition.ID) (foreign, error) {
 	return p, nil
 }
 
-// Rows yields the rows. A row is valid until the next.
-func (p foreign) Rows() iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
+// Rows yields the rows, in runs. Each is valid until the next.
+func (p foreign) Rows() iter.Seq2[jsonl.Rows, error] {
+	return func(yield func(jsonl.Rows, error) bool) {
 		if p.payload == "" {
 			return
 		}
 		file, err := os.Open(p.payload)
 		if err != nil {
-			yield(nil, err)
+			yield(jsonl.Rows{}, err)
 			return
 		}
 		defer file.Close()
-		for row, err := range rowfile.Rows(file) {
+		for run, err := range rowfile.Rows(file) {
 			if errors.Is(err, rowfile.ErrBlank) {
 				return // openForeign holds the rows to record_count.
 			}
 			if err != nil {
 				err = fmt.Errorf("%s, %w", filepath.Base(p.payload), err)
 			}
-			if !yield(row.JSON, err) {
+			if !yield(run.Rows, err) {
 				return
 			}
 		}
@@ -112,15 +113,15 @@ type measure struct {
 }
 
 // measureRows tells of rows as they will be stored.
-func measureRows(rows iter.Seq2[[]byte, error]) (count int64, m measure, err error) {
+func measureRows(runs iter.Seq2[jsonl.Rows, error]) (count int64, m measure, err error) {
 	sum := sha256.New()
-	for row, err := range rows {
+	for rows, err := range runs {
 		if err != nil {
 			return 0, measure{}, err
 		}
-		count++
-		m.size += int64(len(row)) + 1
-		sum.Write(row)
+		count += int64(rows.Len())
+		m.size += int64(len(rows.Bytes())) + 1
+		sum.Write(rows.Bytes())
 		sum.Write([]byte{'\n'})
 	}
 	m.digest = hex.EncodeToString(sum.Sum(nil))

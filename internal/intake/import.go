@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/iterate"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -63,7 +65,13 @@ func Import(ctx context.Context, s *sink.Site, req ImportRequest) iter.Seq2[Impo
 		folders := iterate.Only(query.Sightings(ctx, source, sel), func(f query.Sighting) bool {
 			return f.Problem != nil || slices.ContainsFunc(f.Files, query.IsPartitionFile)
 		})
-		stored := iterate.Overlap(ctx, folders, func(ctx context.Context, f query.Sighting) (Imported, error) { return importOne(ctx, s, req, f) })
+		readers := make(chan struct{}, iterate.Overlapping)
+		stored := iterate.OverlapBy(ctx, importsAtOnce, folders, func(ctx context.Context, f query.Sighting) (Imported, error) {
+			readers <- struct{}{}
+			one := importing{req, sync.OnceFunc(func() { <-readers })}
+			defer one.doneReading()
+			return one.run(ctx, s, f)
+		})
 		staged := iterate.OneByOne(query.ListUnfinished(ctx, source, sel), func(u sink.Staged) (Imported, error) {
 			return Imported{u.ID.Path(), ImportUnfinished, "it has only staged rows"}, nil
 		})
@@ -84,7 +92,21 @@ func openImport(ctx context.Context, s *sink.Site, req ImportRequest) (*sink.Sit
 	return source, sel, err
 }
 
-func importOne(ctx context.Context, s *sink.Site, req ImportRequest, f query.Sighting) (Imported, error) {
+// Few partitions are read at once, which takes memory. Many wait for the broker and for their
+// verdicts, so that they share syncs, and each of those holds at most heldWhileWaiting bytes of rows.
+const (
+	importsAtOnce    = 512
+	heldWhileWaiting = 32 << 10
+)
+
+// importing is the import of one folder.
+type importing struct {
+	ImportRequest
+	// doneReading lets the next be read.
+	doneReading func()
+}
+
+func (im importing) run(ctx context.Context, s *sink.Site, f query.Sighting) (Imported, error) {
 	switch _, badPath := partition.ParsePath(f.Path); {
 	case f.Problem != nil && !errors.Is(f.Problem, query.ErrMisnamed):
 		return Imported{f.Path, ImportDamaged, f.Problem.Error()}, nil
@@ -93,12 +115,12 @@ func importOne(ctx context.Context, s *sink.Site, req ImportRequest, f query.Sig
 	case !f.Finalized():
 		return Imported{f.Path, ImportUnfinished, "it has no " + partition.MetadataFile}, nil
 	}
-	p, damage := openForeign(req.Dir, f.ID)
+	p, damage := openForeign(im.Dir, f.ID)
 	if damage != nil {
 		return Imported{f.Path, ImportDamaged, damage.Error()}, nil
 	}
-	if req.Unconfirmed {
-		return sendImported(ctx, req, f.Path, p)
+	if im.Unconfirmed {
+		return im.sendFolder(ctx, f.Path, p)
 	}
 	if deleted, err := s.IsDeleted(ctx, f.ID); deleted || err != nil {
 		return Imported{Path: f.Path, Status: ImportDeleted}, err
@@ -112,11 +134,11 @@ func importOne(ctx context.Context, s *sink.Site, req ImportRequest, f query.Sig
 	case !errors.Is(err, sink.ErrNotFound):
 		return Imported{}, err
 	}
-	return sendImported(ctx, req, f.Path, p)
+	return im.sendFolder(ctx, f.Path, p)
 }
 
-func sendImported(ctx context.Context, req ImportRequest, folder string, p foreign) (Imported, error) {
-	switch refusal, err := req.send(ctx, p); {
+func (im importing) sendFolder(ctx context.Context, folder string, p foreign) (Imported, error) {
+	switch refusal, err := im.send(ctx, p); {
 	case err != nil:
 		return Imported{}, fmt.Errorf("%s: %w", folder, err)
 	case refusal != nil:
@@ -128,15 +150,19 @@ func sendImported(ctx context.Context, req ImportRequest, folder string, p forei
 
 // send returns once the partition is finalized, or with a refusal that is the partition's own,
 // or with an error that would stop the others too.
-func (req ImportRequest) send(ctx context.Context, p foreign) (refusal, err error) {
+func (im importing) send(ctx context.Context, p foreign) (refusal, err error) {
 	if p.Metadata.ExtractedAt, refusal = asExtractedAt(p.Metadata.ExtractedAt); refusal != nil {
 		return refusal, nil
 	}
-	attempt, err := Begin(ctx, req.Client, p.Metadata.ID, req.Timeout)
+	attempt, err := Begin(ctx, im.Client, p.Metadata.ID, im.Timeout)
 	if err != nil {
 		return nil, err
 	}
-	if err = attempt.write(ctx, p.Rows()); err == nil {
+	if err = attempt.write(ctx, p.Rows()); err == nil && *p.Metadata.PayloadBytes > heldWhileWaiting {
+		err = attempt.Flush(ctx)
+	}
+	im.doneReading()
+	if err == nil {
 		_, err = attempt.Finalize(ctx, p.Metadata)
 	}
 	if err != nil && !errors.Is(err, client.ErrNoVerdict) {
@@ -153,7 +179,7 @@ func compareImported(ctx context.Context, stored *sink.PartitionReader, p foreig
 	folder := p.Metadata.ID.Path()
 	digest := stored.Metadata().PayloadSHA256
 	if digest != p.Metadata.PayloadSHA256 {
-		_, measured, err := measureRows(stored.Rows(ctx))
+		_, measured, err := measureRows(iterate.OneByOne(stored.Rows(ctx), jsonl.ParseRows))
 		digest = measured.digest
 		if errors.Is(err, sink.ErrDamaged) {
 			return Imported{folder, ImportRefused, "the store has it, but " + err.Error()}, nil

@@ -23,7 +23,7 @@ type Input struct {
 	Piped bool
 }
 
-func (in Input) rows(ctx context.Context) iter.Seq2[rowfile.Row, error] {
+func (in Input) rows(ctx context.Context) iter.Seq2[rowfile.Run, error] {
 	if in.RowsAt == "" {
 		return rowfile.Rows(in.reader(ctx))
 	}

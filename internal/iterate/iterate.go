@@ -15,6 +15,11 @@ const Overlapping = 8
 // Overlap yields work's result for each item, in the items' order, while it works on
 // those that follow. The first error ends the sequence, and no work outlasts it.
 func Overlap[Item, Result any](ctx context.Context, items iter.Seq2[Item, error], work func(context.Context, Item) (Result, error)) iter.Seq2[Result, error] {
+	return OverlapBy(ctx, Overlapping, items, work)
+}
+
+// OverlapBy is Overlap with up to width items under way.
+func OverlapBy[Item, Result any](ctx context.Context, width int, items iter.Seq2[Item, error], work func(context.Context, Item) (Result, error)) iter.Seq2[Result, error] {
 	type job struct {
 		done   chan struct{}
 		result Result
@@ -50,7 +55,7 @@ func Overlap[Item, Result any](ctx context.Context, items iter.Seq2[Item, error]
 				defer close(j.done)
 				j.result, j.err = work(ctx, item)
 			})
-			if !drainTo(Overlapping - 1) {
+			if !drainTo(width - 1) {
 				return
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 )
 
@@ -114,6 +115,14 @@ func (r Rows) Len() int { return r.count }
 
 // Bytes returns the rows with a newline between them and none after the last.
 func (r Rows) Bytes() []byte { return r.lines }
+
+// All yields each row, without its newline.
+func (r Rows) All() iter.Seq[[]byte] {
+	if r.count == 0 {
+		return slices.Values([][]byte(nil))
+	}
+	return bytes.SplitSeq(r.lines, newline)
+}
 
 // Skip returns the rows after the first n.
 func (r Rows) Skip(n int) Rows {

@@ -16,8 +16,8 @@ import (
 //
 // It fails if the reply is not all of the rows: if a batch reports an error, or lacks the
 // field and is not known for an empty one, or if the last says that there are more.
-func RowsAt(file io.Reader, field string) iter.Seq2[Row, error] {
-	return func(yield func(Row, error) bool) {
+func RowsAt(file io.Reader, field string) iter.Seq2[Run, error] {
+	return func(yield func(Run, error) bool) {
 		r := reply{field: field, yield: yield}
 		err := eachObject(file, func(s *splitter) error {
 			r.splitter = s
@@ -27,7 +27,7 @@ func RowsAt(file io.Reader, field string) iter.Seq2[Row, error] {
 			err = r.pages.check(field, r.at)
 		}
 		if err != nil && !errors.Is(err, errStopped) {
-			yield(Row{}, err)
+			yield(Run{}, err)
 		}
 	}
 }
@@ -36,7 +36,7 @@ func RowsAt(file io.Reader, field string) iter.Seq2[Row, error] {
 type reply struct {
 	*splitter
 	field string
-	yield func(Row, error) bool
+	yield func(Run, error) bool
 
 	pages pages
 	// current is of the batch that is being read.

@@ -119,8 +119,8 @@ func TestAnEndlessBatchStreams(t *testing.T) {
 	row := `{"text":"` + strings.Repeat("x", 1000) + `"}`
 	var read int
 	for got, err := range rowfile.RowsAt(io.MultiReader(strings.NewReader(`[{"results":[`), &endless{text: row + ","}), "results") {
-		if err != nil || string(got.JSON) != row {
-			t.Fatalf("after %d bytes comes %.40q, %v", read, got.JSON, err)
+		if err != nil || string(got.Bytes()) != row {
+			t.Fatalf("after %d bytes comes %.40q, %v", read, got.Bytes(), err)
 		}
 		read += len(row)
 		if read > 2*codec.MaxInflated {

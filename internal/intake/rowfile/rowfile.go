@@ -1,6 +1,6 @@
 // Package rowfile reads rows from files as people and their tools save them: JSON
 // Lines, pretty-printed objects or JSON arrays; in UTF-8 or UTF-16; plain, gzip or
-// zstd. It tells these apart by content, and holds one row at a time.
+// zstd. It tells these apart by content, and holds one row, or a buffer of small ones, at a time.
 package rowfile
 
 import (
@@ -10,7 +10,10 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"sync"
 	"unicode/utf8"
+
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 // Position is a place in a file's text. Both numbers count from 1, and the column
@@ -29,12 +32,19 @@ func (p Position) after(text []byte) Position {
 	return p
 }
 
-// Row is one JSON object of a file.
-type Row struct {
-	// JSON is the row as it is stored: byte for byte, or compacted if it had a line
-	// break inside.
-	JSON  []byte
+// Run is one row of a file, or several that each have a line to themselves. They are as they
+// will be stored: byte for byte, or compacted if they had a line break inside.
+type Run struct {
+	jsonl.Rows
 	Start Position
+}
+
+// StartOf returns where the run's nth row begins, counting from 0.
+func (r Run) StartOf(n int64) Position {
+	if n == 0 {
+		return r.Start
+	}
+	return Position{r.Start.Line + n, 1}
 }
 
 // Error says where a file stopped making sense, and why.
@@ -47,14 +57,14 @@ func (e *Error) Error() string { return fmt.Sprintf("%s: %v", e.Position, e.Caus
 
 func (e *Error) Unwrap() error { return e.Cause }
 
-// Rows yields the rows of a file. A row is valid until the next. Any error is an
+// Rows yields the rows of a file. A run is valid until the next. Any error is an
 // *Error and ends the sequence, so the rows are the whole file's only if none
 // follows them.
-func Rows(file io.Reader) iter.Seq2[Row, error] {
-	return func(yield func(Row, error) bool) {
-		err := eachObject(file, func(s *splitter) error { return s.yieldRow(yield) })
+func Rows(file io.Reader) iter.Seq2[Run, error] {
+	return func(yield func(Run, error) bool) {
+		err := eachObject(file, func(s *splitter) error { return s.yieldLines(yield) })
 		if err != nil && !errors.Is(err, errStopped) {
-			yield(Row{}, err)
+			yield(Run{}, err)
 		}
 	}
 }
@@ -66,6 +76,9 @@ var ErrBlank = errors.New("there is no input at all, as when the program that wa
 // errStopped means that the caller wants no more rows.
 var errStopped = errors.New("stopped")
 
+// buffers spare each of many small files one of its own.
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
+
 // eachObject calls read at the start of each of a file's outermost objects.
 func eachObject(file io.Reader, read func(*splitter) error) error {
 	start := Position{1, 1}
@@ -74,7 +87,10 @@ func eachObject(file io.Reader, read func(*splitter) error) error {
 		return &Error{start, err}
 	}
 	defer text.Close()
-	s := &splitter{text: bufio.NewReaderSize(text, 64<<10), at: start}
+	buffer := buffers.Get().(*bufio.Reader)
+	defer buffers.Put(buffer)
+	buffer.Reset(text)
+	s := &splitter{text: buffer, at: start}
 	for {
 		switch err := s.seekObject(); {
 		case errors.Is(err, errEnd) && s.place == atStart:

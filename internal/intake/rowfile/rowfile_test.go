@@ -28,13 +28,15 @@ const (
 
 func read(file io.Reader) ([]string, error) { return collect(rowfile.Rows(file)) }
 
-func collect(all iter.Seq2[rowfile.Row, error]) ([]string, error) {
+func collect(all iter.Seq2[rowfile.Run, error]) ([]string, error) {
 	var rows []string
-	for row, err := range all {
+	for run, err := range all {
 		if err != nil {
 			return rows, err
 		}
-		rows = append(rows, string(row.JSON))
+		for row := range run.All() {
+			rows = append(rows, string(row))
+		}
 	}
 	return rows, nil
 }
@@ -196,8 +198,8 @@ func TestAnEndlessArrayStreams(t *testing.T) {
 	var line int64
 	for row, err := range rowfile.Rows(io.MultiReader(strings.NewReader("["), &endless{text: large + ",\n"})) {
 		line++
-		if err != nil || string(row.JSON) != large || row.Start.Line != line {
-			t.Fatalf("row %d has %d bytes, starts at %s, and fails with %v", line, len(row.JSON), row.Start, err)
+		if err != nil || string(row.Bytes()) != large || row.Start.Line != line {
+			t.Fatalf("row %d has %d bytes, starts at %s, and fails with %v", line, len(row.Bytes()), row.Start, err)
 		}
 		if line == 20 {
 			break

@@ -33,6 +33,8 @@ type splitter struct {
 	text  *bufio.Reader
 	at    Position // of the next byte
 	place place
+	// singlyUpTo is the last line of some that are known not to be one row each.
+	singlyUpTo int64
 }
 
 // seekObject moves to the { of the next object. It fails with errEnd or an *Error.

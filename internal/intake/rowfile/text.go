@@ -42,7 +42,7 @@ func NewTextReader(file io.Reader) (io.ReadCloser, error) {
 
 // sniff returns the first bytes of r, and a reader that still starts with them.
 func sniff(r io.Reader) (string, *bufio.Reader, error) {
-	whole := bufio.NewReader(&steadyReader{Reader: r})
+	whole := bufio.NewReaderSize(&steadyReader{Reader: r}, 16) // Longer reads pass the buffer by.
 	head, err := whole.Peek(4)
 	if errors.Is(err, io.EOF) {
 		err = nil

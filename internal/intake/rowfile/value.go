@@ -20,9 +20,31 @@ var (
 	errTooLong  = fmt.Errorf("%w of %d MiB", jsonl.ErrTooLarge, maxValue>>20)
 )
 
+// yieldLines is yieldRow for all the lines in the buffer, if each is one row. Checking them together
+// is several times as fast.
+func (s *splitter) yieldLines(yield func(Run, error) bool) error {
+	if s.place != afterObject || s.at.Line <= s.singlyUpTo {
+		return s.yieldRow(yield)
+	}
+	text := s.peek(s.text.Buffered())
+	text = text[:bytes.LastIndexByte(text, '\n')+1]
+	lines := bytes.Count(text, []byte("\n"))
+	rows, err := jsonl.ParseRows(text)
+	if err != nil || rows.Len() != lines || bytes.Count(text, []byte("\n{")) != lines-1 {
+		s.singlyUpTo = s.at.Line + int64(max(lines-1, 0))
+		return s.yieldRow(yield)
+	}
+	start := s.at
+	s.skip(text)
+	if !yield(Run{rows, start}, nil) {
+		return errStopped
+	}
+	return nil
+}
+
 // yieldRow reads the object that starts at the next byte. The parser that the worker
 // uses judges it, so both refuse the same rows in the same words.
-func (s *splitter) yieldRow(yield func(Row, error) bool) error {
+func (s *splitter) yieldRow(yield func(Run, error) bool) error {
 	start := s.at
 	text, err := s.value()
 	switch {
@@ -35,11 +57,8 @@ func (s *splitter) yieldRow(yield func(Row, error) bool) error {
 	case err != nil:
 		return &Error{s.at, err}
 	}
-	if s.at.Line != start.Line || bytes.IndexByte(text, '\r') >= 0 {
-		compacted, _ := jsonl.ParseRows(text) // It has been checked.
-		text = compacted.Bytes()
-	}
-	if !yield(Row{text, start}, nil) {
+	row, _ := jsonl.ParseRows(text) // It has been checked.
+	if !yield(Run{row, start}, nil) {
 		return errStopped
 	}
 	return nil

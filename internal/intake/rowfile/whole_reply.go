@@ -10,6 +10,18 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
+// CheckAreRows is CheckIsRow for each of a run's rows. Its error is an *Error.
+func (r Run) CheckAreRows() error {
+	var n int64
+	for row := range r.All() {
+		if err := CheckIsRow(row); err != nil {
+			return &Error{r.StartOf(n), err}
+		}
+		n++
+	}
+	return nil
+}
+
 // CheckIsRow fails if an object that is about to be taken for a row is a whole reply: an
 // error as Google's APIs, OAuth or GraphQL send it, or a batch of Google Ads. Only a reply's own
 // fields make it one, so a row may have an error or results beside others.
