@@ -18,7 +18,7 @@ import (
 // connects as the user of its role.
 func TestExtractorsAndLoaders(t *testing.T) {
 	extractors := readBlocks(t, "docs/2-write-an-extractor.md", 5)
-	loaders := readBlocks(t, "docs/3-load-a-warehouse.md", 3)
+	loaders := readBlocks(t, "docs/3-load-a-warehouse.md", 4)[1:] // python/tests runs the mirror.
 	goLoader, nodeLoader, cliLoader := loaders[0], loaders[1], loaders[2]
 	status := readBlocks(t, "docs/4-orchestrate-a-night.md", 2)[1]
 	root := rig.Path(t, ".")

@@ -1,106 +1,72 @@
-"""The manual's loader, as it is written there: its table has the latest run of each key, whatever the events do."""
+"""The ways from an extractor to a table that the README and the guide show, as they are written there."""
 
 import contextlib
 import dataclasses
-import itertools
+import os
 import re
-import runpy
+import sqlite3
 import subprocess
 import sys
-from types import SimpleNamespace
 
-import pytest
-from rig import CLONE, eventually, store
+from rig import CLONE, PATIENCE, eventually, store
+from warehouses import RUNS, Command, swap_in_payload
 
-from sinkworker import DamagedError
-
-RUNS = [f"2024-06-0{day}T04:05:06.000Z" for day in (2, 3, 4)]
+GUIDE = "docs/3-load-a-warehouse.md"
 
 
-@pytest.fixture
-def program(tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (CLONE / "docs/3-load-a-warehouse.md").read_text(), re.DOTALL)
-    (tmp_path / "warehouse.py").write_text(code)
-    return tmp_path / "warehouse.py"
-
-
-@pytest.fixture
-def warehouse(program, shipped, monkeypatch):
-    """The program without its subscription, so that a test chooses the events."""
-    monkeypatch.chdir(program.parent)
-    for name, value in shipped.env("loader").items():
-        monkeypatch.setenv(name, value)
-    module = SimpleNamespace(**runpy.run_path(str(program)))
-    with contextlib.closing(module.db), module.sink:
-        yield module
-
-
-@pytest.fixture
-def run_until(program, warehouse, shipped):
-    """Runs the whole program until the table has the wanted clicks for a key's customer."""
-
-    def run(key, wanted):
-        env = shipped.env("loader", PYTHONPATH=str(CLONE / "python/src"))
-        with subprocess.Popen([sys.executable, "-B", program], env=env) as process:
-            try:
-                eventually(lambda: process.poll() is not None or clicks(warehouse.db, key) == wanted)
-                assert process.poll() is None
-            finally:
-                process.kill()
-
-    return run
-
-
-def replace_in_payload(rig, event, old, new):
-    payload = rig.root / event.path / "payload.jsonl"
-    text = payload.read_text()
-    payload.unlink()
-    payload.write_text(text.replace(old, new))
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (CLONE / page).read_text(), re.DOTALL)
 
 
 def rows(*clicks):
     return [{"campaign_name": "Brand", "clicks": n} for n in clicks]
 
 
-def clicks(db, key):
-    query = "SELECT clicks FROM campaign_daily WHERE customer_id = ? ORDER BY clicks"
-    return [n for (n,) in db.execute(query, [key.customer_id])]
+def test_the_readme_leads_from_an_extractor_to_a_table(rig):
+    rig.start_broker()
+    rig.start_worker()
+    (to_a_table,) = (block for block in blocks("README.md", "sh") if "sinkworker.mirror" in block)
+    (rig.folder / "extractor.py").write_text(blocks("README.md", "python")[0])
+    env = rig.env("extractor", PYTHONPATH=str(CLONE / "python/src"), PYTHONDONTWRITEBYTECODE="1")
+    env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.defpath
+    command = ["bash", "-ec", f"python extractor.py\n{to_a_table}"]
+    output = subprocess.check_output(command, env=env, cwd=rig.folder, encoding="utf-8", timeout=PATIENCE)
+    assert re.search("1234567890.*2024-06-01.*120", output)
 
 
-def test_repeats_and_any_order_of_events_leave_the_latest_run(warehouse, extractor, key):
-    events = []
-    for run, sent, latest in [(RUNS[1], [2, 3], [2, 3]), (RUNS[0], [1], [2, 3]), (RUNS[2], [], [])]:
-        events.append(store(extractor, key, rows(*sent), run))
-        for order in itertools.permutations(events):
-            for event in order:
-                warehouse.load(event)
-                assert clicks(warehouse.db, key) == latest
+def test_the_guides_command_fills_its_view(shipped, extractor, key, postgres, tmp_path):
+    store(extractor, key, rows(120))
+    pg = postgres.new_database()
+    assert blocks(GUIDE, "sh")[0].startswith("python -m sinkworker.mirror postgresql://")
+    with Command(tmp_path, shipped.env("loader"), pg.url, "--customer-id", key.customer_id) as command:
+        command.until_it_says("up to date")
+    pg.sql(*blocks(GUIDE, "sql"))
+    assert pg.sql("SELECT customer_id, campaign_name, clicks FROM campaign_daily") == [(key.customer_id, "Brand", 120)]
 
 
-def test_a_damaged_run_leaves_the_one_before_in_the_table(warehouse, extractor, shipped, key):
-    warehouse.load(store(extractor, key, rows(1), RUNS[0]))
-    event = store(extractor, key, rows(2, 3), RUNS[1])
-    replace_in_payload(shipped, event, "3", "4")
-    with pytest.raises(DamagedError):
-        warehouse.load(event)
-    assert clicks(warehouse.db, key) == [1]
+def test_the_guides_target_follows_reruns_damage_and_deletions(shipped, extractor, key, tmp_path):
+    def clicks():
+        with contextlib.closing(sqlite3.connect(tmp_path / "warehouse.db")) as db:
+            query = "SELECT clicks FROM campaign_daily WHERE customer_id = ? ORDER BY clicks"
+            with contextlib.suppress(sqlite3.OperationalError):  # There is no table yet.
+                return [n for (n,) in db.execute(query, [key.customer_id])]
 
-    replace_in_payload(shipped, event, "4", "3")
-    warehouse.load(event)
-    assert clicks(warehouse.db, key) == [2, 3]
+    def await_clicks(*wanted):
+        eventually(lambda: program.poll() is not None or clicks() == list(wanted))
+        assert program.poll() is None
 
-
-def test_the_program_follows_the_events_and_a_restart_takes_in_a_deletion(run_until, extractor, shipped, key):
     store(extractor, key, rows(1), RUNS[0])
-    latest = store(extractor, key, rows(2, 3), RUNS[1])
-    run_until(key, [2, 3])
-    shipped.sinkworker("delete", latest.path, "--reason", "a bad run", "--yes")
-    run_until(key, [1])
-
-
-def test_a_damaged_partition_does_not_keep_the_program_from_starting(run_until, warehouse, extractor, shipped, key):
-    warehouse.load(store(extractor, key, rows(1), RUNS[0]))
-    replace_in_payload(shipped, store(extractor, key, rows(2, 3), RUNS[1]), "3", "4")
-    next_day = dataclasses.replace(key, logical_date="2024-06-02")
-    store(extractor, next_day, rows(5), RUNS[1])
-    run_until(key, [1, 5])
+    damaged = store(extractor, dataclasses.replace(key, logical_date="2024-06-02"), rows(8), RUNS[0])
+    swap_in_payload(shipped.root / damaged.path, "8", "9")
+    env = shipped.env("loader", PYTHONPATH=str(CLONE / "python/src"))
+    with subprocess.Popen([sys.executable, "-Bc", blocks(GUIDE, "python")[0]], env=env, cwd=tmp_path) as program:
+        try:
+            await_clicks(1)
+            store(extractor, key, rows(2, 3), RUNS[1])
+            await_clicks(2, 3)
+            swap_in_payload(shipped.root / damaged.path, "9", "8")
+            await_clicks(2, 3, 8)
+            shipped.sinkworker("delete", "--customer-id", key.customer_id, "--reason", "erasure", "--yes")
+            await_clicks()
+        finally:
+            program.kill()

@@ -86,7 +86,7 @@ class Warehouse:
         return contents
 
     def holdings(self):
-        """Return None while the mirror has the file."""
+        """Return None if the mirror keeps the file busy."""
         with contextlib.suppress(UnavailableError):
             return self.target().holdings()
 

@@ -4,16 +4,19 @@ import contextlib
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
 from .._errors import Error, SettingsError, UnavailableError
+from .._retry import Deadline
 from ._tables import BLOCK_BYTES, Load, Tables
 
 __all__ = ["DuckDB"]
 
+_SECONDS_FOR_A_READER = 3
 _STATEMENT_BYTES = 4 << 20
 _PARTITION = '"source": "text", "customer_id": "text", "query_name": "text", "logical_date": "date", "run_id": "text"'
 # Rows travel as text in one parameter. That is many times faster than one each, and leaves no file of them behind.
@@ -37,7 +40,7 @@ class DuckDB(Tables[DuckDBPyConnection]):
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[DuckDBPyConnection]:
         try:
-            with duckdb.connect(self.location) as db:
+            with self._open() as db:
                 # DuckDB opens a CSV, JSON or Parquet file as a database in memory, which would keep nothing.
                 if db.execute("FROM duckdb_databases() WHERE NOT internal AND path IS NULL").fetchall():
                     raise SettingsError(f"{self.location} is not a DuckDB database; name another file")
@@ -45,8 +48,6 @@ class DuckDB(Tables[DuckDBPyConnection]):
                 yield db
                 db.commit()
         except duckdb.Error as error:
-            if "Could not set lock" in str(error):
-                raise UnavailableError(f"another process has {self.location} open") from None
             kind = SettingsError if isinstance(error, (duckdb.CatalogException, duckdb.BinderException)) else Error
             cause = re.split(r" +Input: |\n", str(error))[0]  # The rest quotes rows.
             raise kind(f"{self.location}: {cause}") from None
@@ -54,6 +55,18 @@ class DuckDB(Tables[DuckDBPyConnection]):
             if str(error) == "Query interrupted":  # DuckDB has caught the KeyboardInterrupt.
                 raise KeyboardInterrupt from None
             raise
+
+    def _open(self) -> DuckDBPyConnection:
+        """A short query of someone else's is no outage. DuckDB itself does not wait for one."""
+        deadline = Deadline(_SECONDS_FOR_A_READER)
+        while not deadline.passed:
+            try:
+                return duckdb.connect(self.location)
+            except duckdb.IOException as error:
+                if "Could not set lock" not in str(error):
+                    raise
+            time.sleep(0.05)
+        raise UnavailableError(f"another process has {self.location} open")
 
     def _lock(self, db: DuckDBPyConnection, names: Sequence[str]) -> None:
         """Opening the file has locked all of it."""
