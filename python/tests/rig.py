@@ -81,13 +81,13 @@ class Rig(contextlib.ExitStack):
             **{f"{user.upper()}_PASSWORD": f"{user}Secret" for user in users},
         }
         (self.folder / "nats.conf").write_text(config)
-        return self._start([self.programs.broker, "-c", "nats.conf"], env, f"http://{self.monitor}/healthz")
+        return self.start([self.programs.broker, "-c", "nats.conf"], env, f"http://{self.monitor}/healthz")
 
     def start_worker(self, env=None):
         address = free_address()
         light = {"SINK_HTTP_ADDR": address, "SINK_SHARDS": "2", "NATS_MAX_BYTES": "256MiB"}
         env = {**light, **(env or self.env("worker"))}
-        return self._start([self.programs.worker, "run"], env, f"http://{address}/readyz")
+        return self.start([self.programs.worker, "run"], env, f"http://{address}/readyz")
 
     def sinkworker(self, *args):
         command = [self.programs.worker, *args]
@@ -108,7 +108,7 @@ class Rig(contextlib.ExitStack):
         with urllib.request.urlopen(f"http://{self.monitor}/connz") as response:
             return {c["cid"] for c in json.load(response)["connections"] if "sinkworker python" in c.get("name", "")}
 
-    def _start(self, command, env, ready_url):
+    def start(self, command, env, ready_url):
         log = self.folder / f"{os.path.basename(command[0])}.log"
         with log.open("a") as output:
             process = subprocess.Popen(command, env=env, cwd=self.folder, stdout=output, stderr=output)

@@ -11,10 +11,12 @@ import contextlib
 import contextvars
 import functools
 import itertools
+import logging
 import os
 import selectors
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Generic, TypeVar
 
@@ -59,7 +61,12 @@ class Background:
         if self._loop is not None:
             self._loop.call_soon_threadsafe(self._make_calls)
         elif next(self._callers) == 0:
-            _start_system_thread(self._serve)
+            try:
+                _start_system_thread(self._serve)
+            except RuntimeError:  # The next caller tries again.
+                self._calls.clear()
+                self._callers = itertools.count()
+                raise
 
     def disown(self) -> None:
         """In a child, replace the parent's sockets, so that no finalizer can write to one or unregister it."""
@@ -70,8 +77,13 @@ class Background:
                     os.dup2(nothing.fileno(), key.fd, inheritable=False)
 
     def _serve(self) -> None:
-        self._selector = selectors.DefaultSelector()  # That of gevent belongs to the thread that makes it.
-        self._loop = asyncio.SelectorEventLoop(self._selector)
+        while self._loop is None:
+            try:
+                self._selector = selectors.DefaultSelector()  # That of gevent belongs to the thread that makes it.
+                self._loop = asyncio.SelectorEventLoop(self._selector)
+            except OSError as error:
+                logging.getLogger("sinkworker").warning("starting is held up; retrying: %s", error)
+                time.sleep(1)
         self._loop.call_soon(self._make_calls)
         self._loop.run_forever()
 
