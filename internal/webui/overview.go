@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -18,8 +20,9 @@ import (
 	"github.com/sinkworker/sinkworker/internal/status"
 )
 
-// recentRuns are on the overview.
-const recentRuns = 10
+// The overview looks into recentRuns, and into as many more as were planned in the last day, so that
+// a frequent pipeline crowds out no other run. It lists the first shownRuns.
+const recentRuns, shownRuns = 10, 6
 
 type overview struct {
 	// Verdict heads the page, unless there are Concerns, of which the first does.
@@ -27,7 +30,7 @@ type overview struct {
 	// Concerns are what is wrong, Pending what is under way, and Unchecked what could be either.
 	Concerns, Pending []remark
 	Unchecked         []query.Unchecked
-	// Unplanned is how many of the Runs have no plan.
+	// Unplanned is how many of the recent runs have no plan.
 	Unplanned int64
 	Pipelines []pipelineLine
 	Runs      []runLine
@@ -54,7 +57,8 @@ func showOverview(r *request) (o overview, _ error) {
 		o.addPipeline(r.pipelineLine(p, plans.ofPipeline(p.Name)))
 	}
 	slices.SortStableFunc(o.Pipelines, func(a, b pipelineLine) int { return b.Standing.Look.urgency() - a.Standing.Look.urgency() })
-	runs, err := r.runs(partition.Selection{}, recentRuns)
+	today := sort.Search(len(plans.plans), func(i int) bool { return r.now.Sub(plans.plans[i].PlannedAt) > 24*time.Hour })
+	runs, err := r.runs(partition.Selection{}, recentRuns+today)
 	r.got("the runs", err)
 	for _, run := range runs {
 		o.addRun(r, r.runLine(run, plans, true))
@@ -132,7 +136,9 @@ func (o *overview) addPipeline(p pipelineLine) {
 }
 
 func (o *overview) addRun(r *request, run runLine) {
-	o.Runs = append(o.Runs, run)
+	if len(o.Runs) < shownRuns {
+		o.Runs = append(o.Runs, run)
+	}
 	name, url := runName(run.Run.Run), runURL(run.Run.Run)
 	if run.Standing == unplanned && run.Left {
 		o.Unplanned++

@@ -18,11 +18,15 @@ type planList struct {
 	known bool
 }
 
-func (r *request) plans() planList {
-	list, err := askStore(r.view, &r.view.planLists, struct{}{}, func(ctx context.Context) (planList, error) {
-		plans, unchecked, err := r.view.system.Plans(ctx)
+func (v *view) plans() (planList, error) {
+	return askStore(v, &v.planLists, struct{}{}, func(ctx context.Context) (planList, error) {
+		plans, unchecked, err := v.system.Plans(ctx)
 		return planList{plans, unchecked, err == nil}, err
 	})
+}
+
+func (r *request) plans() planList {
+	list, err := r.view.plans()
 	r.got(query.ThePlans, err)
 	r.note(list.unchecked...)
 	return list
@@ -62,21 +66,23 @@ var (
 type plannedRun struct {
 	plan.Summary
 	Standing standing
+	// DueIn is negative once it should be complete.
+	DueIn time.Duration
 }
 
 func (r *request) plannedRun(s plan.Summary) plannedRun {
+	run := plannedRun{s, inProgress, s.PlannedAt.Add(s.Due()).Sub(r.now)}
 	switch {
 	case s.Withdrawn != nil:
-		return plannedRun{s, withdrawn}
+		run.Standing = withdrawn
 	case s.Complete() && s.Repaired > 0:
-		return plannedRun{s, withRepairs}
+		run.Standing = withRepairs
 	case s.Complete():
-		return plannedRun{s, complete}
+		run.Standing = complete
 	case s.Overdue(r.now):
-		return plannedRun{s, overdue}
-	default:
-		return plannedRun{s, inProgress}
+		run.Standing = overdue
 	}
+	return run
 }
 
 // Met is how many of its keys are.
@@ -84,9 +90,6 @@ func (p plannedRun) Met() int { return p.Planned - p.Missing }
 
 // Took is the time from its plan to its completion. A plan may come after the last partition.
 func (p plannedRun) Took() time.Duration { return max(p.CompletedAt.Sub(p.PlannedAt), 0) }
-
-// DueAt is when it is overdue unless it is complete.
-func (p plannedRun) DueAt() time.Time { return p.PlannedAt.Add(p.Due()) }
 
 // Shares lay out its bar. What it lacks is no alarm until it is overdue.
 func (p plannedRun) Shares() []share {

@@ -76,6 +76,18 @@ func TestAnIncompleteNightStaysWrongUntilItIsMetOrWithdrawn(t *testing.T) {
 	s.await(byCustomer+"&to=June", `logical_date "June" is not a real date`, "222 – ↻")
 }
 
+func TestAFrequentPipelineDoesNotCrowdOutABrokenRunWithoutAPlan(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.sendRaw(idIn(tonight, "111", "ads"), `{"ctr":NaN}`)
+	for hour := range 12 {
+		id := in(client.NewRunID(time.Date(2024, 6, 3, 5+hour, 0, 0, 0, time.UTC)), idIn(tonight, "111", "budgets"))
+		s.plan(client.PlanOptions{Pipeline: "hourly"}, id)
+		s.sendAll(id)
+	}
+	s.await("", "The run of Mon 3 Jun 2024, 04:00:00 has 1 rejected partition", "hourly ✓ complete")
+}
+
 func TestNoRunAndUnfinishedRunsGetNoTick(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})

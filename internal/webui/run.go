@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -54,8 +55,11 @@ func showRun(r *request) (p runPage, err error) {
 	if err != nil {
 		return p, err
 	}
+	var early sync.WaitGroup
+	defer early.Wait()
+	early.Go(func() { _, _ = r.view.plans() }) // They name the run before, and a failure is noted then.
 	var s spread
-	if s.run, err = r.sheet(p.Run); err != nil {
+	if s.run, err = r.sheet(sheetSearch{run: p.Run, withPlan: true}); err != nil {
 		return p, err
 	}
 	if s.run.plan != nil {
@@ -105,7 +109,7 @@ func (p *runPage) compare(r *request, own sheet) sheet {
 	if like == "" {
 		return sheet{}
 	}
-	other, err := r.sheet(like)
+	other, err := r.sheet(sheetSearch{run: like})
 	if !r.got("the run to compare with", err) {
 		return sheet{}
 	}

@@ -37,17 +37,26 @@ type sheet struct {
 	unchecked []query.Unchecked
 }
 
-func (r *request) sheet(run partition.RunID) (sheet, error) {
-	s, err := ask(r.view, &r.view.sheets, run, func(ctx context.Context) (sheet, error) { return readSheet(ctx, r.view.system, run) })
+// sheetSearch leaves out the plan of a run that is only to be compared with.
+type sheetSearch struct {
+	run      partition.RunID
+	withPlan bool
+}
+
+func (r *request) sheet(wanted sheetSearch) (sheet, error) {
+	s, err := ask(r.view, &r.view.sheets, wanted, func(ctx context.Context) (sheet, error) { return readSheet(ctx, r.view.system, wanted) })
 	r.note(s.unchecked...)
 	return s, err
 }
 
 // readSheet reads the plan first, so that whatever meets it in the run itself is among the rows.
-func readSheet(ctx context.Context, system query.System, run partition.RunID) (sheet, error) {
+func readSheet(ctx context.Context, system query.System, wanted sheetSearch) (sheet, error) {
 	s, names := sheet{sources: map[string]bool{}}, names{}
-	progress := s.readPlan(ctx, system, run)
-	q, err := system.Open(ctx, partition.Selection{}.InRun(run))
+	var progress *plan.Progress
+	if wanted.withPlan && system.Sink != nil {
+		progress = s.readPlan(ctx, system, wanted.run)
+	}
+	q, err := system.Open(ctx, partition.Selection{}.InRun(wanted.run))
 	if err != nil {
 		return sheet{}, err
 	}
@@ -67,16 +76,13 @@ func readSheet(ctx context.Context, system query.System, run partition.RunID) (s
 	}
 	s.sort()
 	if progress != nil {
-		s.addPlanned(run, progress, names)
+		s.addPlanned(wanted.run, progress, names)
 	}
 	return s, nil
 }
 
 // readPlan returns nil if the run has no plan that can be read.
 func (s *sheet) readPlan(ctx context.Context, system query.System, run partition.RunID) *plan.Progress {
-	if system.Sink == nil {
-		return nil
-	}
 	progress, unchecked, err := system.Plan(ctx, run)
 	switch {
 	case err == nil:

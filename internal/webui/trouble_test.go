@@ -190,3 +190,17 @@ func TestAFrozenBrokerHoldsAPageUpForSecondsAndIsBackAtOnce(t *testing.T) {
 		s.lacks("", "Could not check the broker")
 	})
 }
+
+func TestAPrunedPartitionIsNoTrouble(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	old := idIn(yesterday, "111", "ads")
+	for _, id := range []client.ID{old, in(tonight, old)} {
+		s.plan(hurried, id)
+		s.sendAll(id)
+	}
+	s.Sinkworker("prune", "--keep", "1", "--yes")
+	s.await("", "Nothing is wrong")
+	s.await(pageOfRun(yesterday), "complete", "111 – pruned")
+	s.await(pageOf(old), "– pruned", "A later run has finalized this key")
+}

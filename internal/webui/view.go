@@ -34,7 +34,7 @@ type view struct {
 	calendars      cache[calendarSearch, calendar]
 	runLists       cache[runSearch, runList]
 	looseEnds      cache[partition.RunID, map[look]bool]
-	sheets         cache[partition.RunID, sheet]
+	sheets         cache[sheetSearch, sheet]
 	partitionLists cache[partitionSearch, partitionList]
 	inspections    cache[partition.ID, query.Inspection]
 	allContents    cache[partition.ID, contents]

@@ -83,7 +83,7 @@ func TestATroubledNightIsShownWithTheTroubleFirst(t *testing.T) {
 	s.troubledNight()
 	run := pageOfRun(tonight)
 	s.await("", "nightly is overdue: its run of Mon 3 Jun 2024, 04:00:00 lacks 3 of 6 partitions", "has 1 rejected partition",
-		"It lacks ✕ 1 rejected ○ 1 missing … 1 unfinished such as 333 · ads · 2024-06-02", "3 of 6", "6 of 6")
+		"It lacks ✕ 1 rejected ○ 1 missing … 1 unfinished Begin with 333 · ads · 2024-06-02", "3 of 6", "6 of 6")
 	s.await(run, "3 of 6 planned", "333 ✕ rejected ○ missing", "222 ▼ 4 −90% … unfinished", "111 ✓ 44 +10% ✓ 40 ±0%")
 	s.await(run+"&state=dropped", "Customer ads 222 ▼ 4 −90% Trouble")
 	s.await(run+"&customer_id=1-11&query_name=KEY", "Customer keywords 111 ✓ 40 ±0% Trouble")

@@ -141,6 +141,7 @@ func (s *site) timePage(ctx context.Context, name, page, want string) error {
 	var elapsed timings
 	var size int
 	var peak int64
+	var cpu time.Duration
 	for range s.bench.Runs {
 		err := s.withConsole(ctx, func(process *testbed.Process, root string) (err error) {
 			began := time.Now()
@@ -148,14 +149,14 @@ func (s *site) timePage(ctx context.Context, name, page, want string) error {
 			elapsed = append(elapsed, time.Since(began))
 			process.NoteMemory()
 			process.Kill()
-			peak = max(peak, process.Usage().PeakRSS)
+			peak, cpu = max(peak, process.Usage().PeakRSS), max(cpu, process.Usage().CPU)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
-	s.bench.figure("first page of "+name, fmt.Sprintf("%s, %s bytes of HTML, peak memory %d MiB", elapsed, comma(size), peak>>20))
+	s.bench.figure("first page of "+name, fmt.Sprintf("%s, at most %.2f s of CPU, %s bytes of HTML, peak memory %d MiB", elapsed, cpu.Seconds(), comma(size), peak>>20))
 	return nil
 }
 
