@@ -68,7 +68,7 @@ func (a Assets) streams(now time.Time) []asset {
 		Name: RawStream, Description: "What extractors send, until it is durable elsewhere",
 		Subjects: []string{rawSubjects}, SubjectTransform: new(shardTransform(a.Shards)),
 		Metadata: map[string]string{shardsKey: strconv.Itoa(a.Shards) + releaseNote},
-		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew,
+		Replicas: a.Replicas, FirstSeq: first, MaxBytes: a.MaxBytes, Discard: jetstream.DiscardNew, AllowAtomicPublish: true,
 	}}, {least: cmp.Or(a.EventsMaxBytes, MinEventsBytes), chosen: a.EventsMaxBytes > 0, StreamConfig: jetstream.StreamConfig{
 		// To refuse new events would stop every partition, and announce can repeat old ones.
 		Name: EventsStream, Description: "Verdicts on partitions, for loaders",

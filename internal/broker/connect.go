@@ -187,7 +187,8 @@ func New(nc *nats.Conn) (*Broker, error) { return NewInDomain(nc, "") }
 // NewInDomain returns a Broker that uses the JetStream of a domain, unless that is "".
 func NewInDomain(nc *nats.Conn, domain string) (*Broker, error) {
 	js, err := JetStream(nc, domain, RequestTimeout)
-	b := &Broker{nc: nc, js: js, domain: domain, events: batcher{turn: make(chan struct{}, 1)}}
+	b := &Broker{nc: nc, js: js, domain: domain}
+	b.events.init(nc, func(ctx context.Context, msg *nats.Msg) (uint64, error) { return b.publish(ctx, TransferTimeout, msg) })
 	b.letterRoom = newAllowance(b.measureLetterRoom)
 	b.rejectionRoom = newAllowance(b.measureRejectionRoom)
 	return b, err

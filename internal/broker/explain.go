@@ -26,6 +26,7 @@ const (
 	codeNoTier              jetstream.ErrorCode = 10120
 	codeStreamTooLarge      jetstream.ErrorCode = 10122
 	codeIdleTooLong         jetstream.ErrorCode = 10153
+	codeNoBatches           jetstream.ErrorCode = 10174
 )
 
 // Explain adds the remedy to the errors that a setting or a limit causes.

@@ -39,9 +39,11 @@ func TestTheOldestServerNearItsLimitAcknowledgesNoEventThatItDoesNotStore(t *tes
 	}
 	large := json.RawMessage(`"` + strings.Repeat("x", 40<<10) + `"`)
 
-	// While the turn is taken, whatever would be batched gathers. The last event is small.
+	// While the turns are taken, whatever would be batched gathers. The last event is small.
 	const total = 8
-	b.events.turn <- struct{}{}
+	for range batchTurns {
+		b.events.turns <- struct{}{}
+	}
 	results := make(chan error, total)
 	for i, metadata := range append(slices.Repeat([]json.RawMessage{large}, total-1), json.RawMessage("{}")) {
 		go func() {
@@ -56,7 +58,7 @@ func TestTheOldestServerNearItsLimitAcknowledgesNoEventThatItDoesNotStore(t *tes
 			return nil
 		})
 	}
-	<-b.events.turn
+	<-b.events.turns
 
 	var acknowledged uint64
 	for range total {

@@ -47,6 +47,7 @@ func (a asset) update(cfg jetstream.StreamConfig) (updated jetstream.StreamConfi
 	if a.Name == RawStream && !strings.HasSuffix(cfg.Metadata[shardsKey], releaseNote) {
 		shards, _ := checkRaw(cfg) // The caller has met any problems.
 		cfg.Metadata[shardsKey] = strconv.Itoa(shards) + releaseNote
+		cfg.AllowAtomicPublish = true // It only saves time, so an operator may turn it off again.
 		lacks = append(lacks, "admits workers of earlier releases")
 	}
 	if a.Name == DeadLettersStream && cfg.MaxAge > 0 {

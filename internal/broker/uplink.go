@@ -24,6 +24,7 @@ type Uplink struct {
 	js      jetstream.JetStream
 	room    *semaphore.Weighted
 	watcher *watcher
+	batches batcher
 }
 
 // NewUplink returns the Uplink for js's connection.
@@ -32,7 +33,10 @@ func NewUplink(js jetstream.JetStream) *Uplink {
 	if !ok {
 		w = &watcher{} // Whoever opened the connection decides when it is lost.
 	}
-	return &Uplink{js: js, room: semaphore.NewWeighted(maxInFlight), watcher: w}
+	u := &Uplink{js: js, room: semaphore.NewWeighted(maxInFlight), watcher: w}
+	u.batches.init(js.Conn(), u.request)
+	u.batches.enabled.Store(true) // An extractor may not look at the stream, which will say if it takes none.
+	return u
 }
 
 // Publish tries once, and returns the sequence under which a stream stored msg. It does not
@@ -46,6 +50,20 @@ func (u *Uplink) Publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	if u.js.Conn().IsReconnecting() { // Each try would leave a copy in a buffer.
 		return 0, errReconnecting
 	}
+	if u.reachesSoleServer() {
+		return u.batches.publish(ctx, msg)
+	}
+	return u.request(ctx, msg)
+}
+
+// reachesSoleServer reports whether the stream is on the connection's own server, and has no replicas.
+func (u *Uplink) reachesSoleServer() bool {
+	nc := u.js.Conn()
+	hasJetStream, _ := nc.ConnectedServerJetStream()
+	return hasJetStream && nc.ConnectedClusterName() == "" && nc.ConnectedDomain() == u.js.Options().Domain
+}
+
+func (u *Uplink) request(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	u.watcher.requests.Add(1)
 	defer u.watcher.requests.Add(-1)
 
