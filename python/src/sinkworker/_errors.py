@@ -39,7 +39,7 @@ class DamagedError(Error):
 
 
 class RejectedError(Error, RuntimeError):
-    """A worker refused to finalize a partition.
+    """A worker refused to finalize a partition, or to take a plan.
 
     `reason` is one of the protocol's, such as "already_finalized". `detail` names the cause and the remedy, and
     `next_offset` is the number of gapless rows that the worker holds.
@@ -53,6 +53,8 @@ class RejectedError(Error, RuntimeError):
         self.next_offset = next_offset
 
     def __str__(self) -> str:
+        if self.path.startswith("_"):
+            return f"the plan of run {self.path.rpartition('/')[2]} was rejected ({self.reason}): {self.detail}"
         return f"partition {self.path} was rejected ({self.reason}): {self.detail}"
 
 
@@ -68,6 +70,14 @@ class IncompleteError(Error):
         shown = ", ".join(key_path(key) for key in self.missing[:5])
         more = f", and {len(self.missing) - 5} more" if len(self.missing) > 5 else ""
         return f"run {self.run_id} lacks {shown}{more}"
+
+
+class NoPlanError(Error, LookupError):
+    """A run has no plan, or not yet."""
+
+
+class WithdrawnError(Error):
+    """A run's plan was given up, so it will never be complete."""
 
 
 class PermanentError(Exception):

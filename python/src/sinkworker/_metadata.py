@@ -64,7 +64,7 @@ def _check_fields(partition: PartitionID, fields: Mapping[str, object], also_req
     missing = [name for name in (*also_required, "record_count", "schema_version", "api_version") if name not in fields]
     if "query_hash" not in fields and "query_signature" not in fields:
         missing.append("query_hash or query_signature")
-    if missing:
+    if missing and not partition.is_plan:
         raise ValueError(f"it lacks {', '.join(missing)}")
     identity = partition.fields
     for name, value in fields.items():

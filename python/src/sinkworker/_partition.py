@@ -32,6 +32,10 @@ class PartitionKey:
     logical_date: str
 
 
+PLAN_KEY = PartitionKey("_plan", "_", "_", "_")
+"""The key under which a run's plan travels. No partition can have it."""
+
+
 def new_run_id() -> str:
     """Return the run ID for this instant, such as 2024-06-02T04:05:06.789Z."""
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -53,7 +57,13 @@ class PartitionID:
         return {**vars(self.key), "run_id": self.run_id}
 
     @property
+    def is_plan(self) -> bool:
+        return self.key == PLAN_KEY
+
+    @property
     def path(self) -> str:
+        if self.is_plan:
+            return f"_sinkworker/plans/v1/{self.run_id}"
         return f"{key_path(self.key)}/run_id={self.run_id}"
 
     @property
@@ -75,6 +85,7 @@ _RULES = {
     "source": _NAME,
     "customer_id": (r"\w{1,64}", "use 1 to 64 letters, digits and _, with no hyphens"),
     "query_name": _NAME,
+    "pipeline": _NAME,
     "logical_date": (r"\d{4}-\d\d-\d\d", "write a real date as YYYY-MM-DD"),
     "run_id": (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", "write a real UTC instant as YYYY-MM-DDTHH:MM:SS.mmmZ"),
 }

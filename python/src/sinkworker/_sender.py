@@ -1,6 +1,7 @@
 """Gets an attempt's messages into the stream, and hears the verdict."""
 
 import contextlib
+import json
 import logging
 from typing import Protocol
 
@@ -8,6 +9,8 @@ from ._attempt import Message
 from ._broker import Broker, Listener, RefusedError
 from ._errors import NoVerdictError, TooLargeError, UnavailableError
 from ._events import Finalized, Rejected, parse_event
+from ._link import Msg
+from ._partition import PLAN_KEY
 from ._retry import Deadline, retry
 
 log = logging.getLogger("sinkworker")
@@ -44,7 +47,8 @@ class StreamSender:
 
     async def send_end(self, end: Message, deadline: Deadline) -> Finalized | Rejected:
         path = end.partition.path
-        async with contextlib.aclosing(Listener(self._broker, f"partition.*.{end.partition.tokens}")) as events:
+        verdicts = f"run.*.*.{end.partition.run_id}" if end.partition.is_plan else f"partition.*.{end.partition.tokens}"
+        async with contextlib.aclosing(Listener(self._broker, verdicts)) as events:
             queued = await retry(f"sending the end of {path}", deadline, lambda: self._queue_end(end, events))
             if isinstance(queued, Finalized):
                 return queued
@@ -73,7 +77,7 @@ class StreamSender:
             return await self._send_once(end)
         except UnavailableError:
             while msg := await events.next(Deadline(0)):
-                if isinstance(event := parse_event(msg.data), Finalized):
+                if isinstance(event := _parse_verdict(msg), Finalized):
                     return event
             raise
 
@@ -97,9 +101,18 @@ async def _hear_verdict(events: Listener, attempt: int, sequence: int, until: De
     another attempt's end, or of an earlier end of this one.
     """
     while msg := await events.next(until):
-        event = parse_event(msg.data)
+        event = _parse_verdict(msg)
         if isinstance(event, Finalized):
             return event
         if event and event.message == "end" and event.attempt == attempt and event.sequence >= sequence:
             return event
     return None
+
+
+def _parse_verdict(msg: Msg) -> Finalized | Rejected | None:
+    """Read the verdict on a plan as that on a partition, whose metadata has the plan's terms."""
+    if msg.subject.startswith("run.planned."):
+        plan = json.loads(msg.data)["data"]
+        return Finalized(PLAN_KEY, plan["run_id"], 0, "", plan["planned"], 0, plan["keys_sha256"], "", "", plan)
+    event = parse_event(msg.data.replace(b'"type":"run.rejected"', b'"type":"partition.rejected"', 1))
+    return event if isinstance(event, Finalized | Rejected) else None

@@ -6,18 +6,21 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import final
 
 from . import aio
 from ._background import PerProcess, background
 from ._events import Delivery
 from ._mirror import Mirroring
-from ._partition import KeyLike
-from ._retry import DEFAULT_TIMEOUT
+from ._partition import KeyLike, PartitionKey
+from ._plans import DEFAULT_DUE, DEFAULT_PIPELINE, Plan
+from ._retry import DEFAULT_TIMEOUT, Deadline
 from ._settings import store_settings
 from ._store import Store, open_store
 from ._subscribe import serve_blocking
 from ._subscription import Subscription
+from ._wait import checked_keys, missing, wait
 from ._writer import PartitionWriter
 
 
@@ -30,6 +33,44 @@ class RawSink(Mirroring):
 
         `attempt` must be higher than that of any earlier fetch. The default is the time in Unix milliseconds.
         """
+
+    def plan(
+        self,
+        run_id: str,
+        keys: Iterable[KeyLike],
+        *,
+        pipeline: str = DEFAULT_PIPELINE,
+        due: timedelta | float = DEFAULT_DUE,
+        every: timedelta | float | None = None,
+    ) -> None:
+        """Say which keys a run will hold, up to 1,000,000, and return once that is durable. It needs no store.
+
+        The run is overdue if it is not complete `due` after this, and the pipeline is late if `every` passes without
+        another plan. Each is a timedelta, or seconds. The plan may come before, during or after the partitions. A run
+        has one: the same again succeeds, in any order of its keys, and another is RejectedError.
+        """
+        self._send_plan(Plan.checked(run_id, keys, pipeline, due, every))
+
+    def missing(self, run_id: str) -> list[PartitionKey]:
+        """Return the keys of a run's plan that are unmet, in order, or raise NoPlanError.
+
+        A key is met by a finalized partition of that run or of a later one, or by its deletion.
+        """
+        return background().run(missing(self._store(), run_id))
+
+    def wait(self, partition_keys: Iterable[KeyLike] | None, run_id: str, *, timeout: float | None) -> None:
+        """Return once each key is finalized under `run_id`, whether before this call or during it.
+
+        With None it waits for the run's plan, and until that is met; a withdrawn one is WithdrawnError. After `timeout`
+        seconds it raises IncompleteError, or NoPlanError. A rejection does not end the wait, since a retry may follow.
+        """
+        self._wait(checked_keys(partition_keys), run_id, timeout)
+
+    @abc.abstractmethod
+    def _send_plan(self, plan: Plan) -> None: ...
+
+    def _wait(self, keys: list[PartitionKey] | None, run_id: str, timeout: float | None) -> None:
+        background().run(wait(None, self._store(), keys, run_id, Deadline(timeout)))
 
 
 @final
@@ -65,13 +106,6 @@ class NatsRawSink(RawSink):
         loaders = background().run(self._clients.get()._loaders(subscription))
         serve_blocking(loaders, handler, stop or threading.Event())
 
-    def wait(self, partition_keys: Iterable[KeyLike], run_id: str, *, timeout: float | None) -> None:
-        """Return once each key is finalized under `run_id`, whether before this call or during it.
-
-        After `timeout` seconds it raises IncompleteError. A rejection does not end the wait, since a retry may follow.
-        """
-        background().run(self._clients.get().wait(list(partition_keys), run_id, timeout=timeout))
-
     def close(self) -> None:
         """Close the connection now, rather than when the sink is collected. Its open writers can send no more."""
         if client := self._clients.take():
@@ -85,6 +119,12 @@ class NatsRawSink(RawSink):
 
     def __reduce__(self) -> tuple[type["NatsRawSink"], tuple[dict[str, str], float | None]]:
         return NatsRawSink, (self._environ, self._timeout)
+
+    def _send_plan(self, plan: Plan) -> None:
+        background().run(self._clients.get()._send_plan(plan))
+
+    def _wait(self, keys: list[PartitionKey] | None, run_id: str, timeout: float | None) -> None:
+        background().run(self._clients.get().wait(keys, run_id, timeout=timeout))
 
     def _store(self) -> Store:
         return self._stores.get()

@@ -5,6 +5,7 @@ Reading a partition blocks, so do that with `sinkworker.create_raw_sink()` in `a
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import final
 
 from ._async_writer import PartitionWriter
@@ -12,14 +13,15 @@ from ._background import in_thread
 from ._broker import Broker
 from ._events import Delivery
 from ._loader import Loader
-from ._partition import KeyLike, PartitionID, checked_key, checked_part
+from ._partition import KeyLike, PartitionID, PartitionKey
+from ._plans import DEFAULT_DUE, DEFAULT_PIPELINE, Plan
 from ._retry import DEFAULT_TIMEOUT, Deadline
 from ._sender import StreamSender
 from ._settings import broker_settings, store_settings
-from ._store import open_store
+from ._store import Store, open_store
 from ._subscribe import serve_async
 from ._subscription import Subscription
-from ._wait import wait
+from ._wait import checked_keys, missing, wait
 
 __all__ = ["Client", "PartitionWriter"]
 
@@ -52,14 +54,26 @@ class Client:
         """Await `handler` for each finalized partition, until cancelled. See `NatsRawSink.subscribe`."""
         await serve_async(await self._loaders(subscription), handler)
 
-    async def wait(self, partition_keys: Iterable[KeyLike], run_id: str, *, timeout: float | None) -> None:
-        """Return once each key is finalized under `run_id`. See `NatsRawSink.wait`."""
-        keys = [checked_key(key) for key in partition_keys]
-        if not keys:
-            raise ValueError("there are no keys to wait for; if they come from a generator, it may be used up")
-        run_id = checked_part("run_id", run_id)
-        store = await in_thread(lambda: open_store(store_settings(self._environ)))
-        await wait(self._broker, store, keys, run_id, Deadline(timeout))
+    async def plan(
+        self,
+        run_id: str,
+        keys: Iterable[KeyLike],
+        *,
+        pipeline: str = DEFAULT_PIPELINE,
+        due: timedelta | float = DEFAULT_DUE,
+        every: timedelta | float | None = None,
+    ) -> None:
+        """Say which keys a run will hold, and return once that is durable. See `RawSink.plan`."""
+        await self._send_plan(Plan.checked(run_id, keys, pipeline, due, every))
+
+    async def missing(self, run_id: str) -> list[PartitionKey]:
+        """Return the keys of a run's plan that are unmet. See `RawSink.missing`."""
+        return await missing(await self._open_store(), run_id)
+
+    async def wait(self, partition_keys: Iterable[KeyLike] | None, run_id: str, *, timeout: float | None) -> None:
+        """Return once each key is finalized under `run_id` or, with None, its plan is met. See `RawSink.wait`."""
+        keys = checked_keys(partition_keys)
+        await wait(self._broker, await self._open_store(), keys, run_id, Deadline(timeout))
 
     async def close(self) -> None:
         """Close the connection. Rows that a writer has not sent are dropped."""
@@ -70,6 +84,13 @@ class Client:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    async def _send_plan(self, plan: Plan) -> None:
+        await self._broker.reach(Deadline(self._timeout))
+        await plan.send(StreamSender(self._broker), self._timeout)
+
+    async def _open_store(self) -> Store:
+        return await in_thread(lambda: open_store(store_settings(self._environ)))
 
     async def _loaders(self, subscription: Subscription) -> list[Loader]:
         await self._broker.reach(Deadline(self._timeout))

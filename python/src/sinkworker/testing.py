@@ -14,6 +14,7 @@ from ._background import background
 from ._broker import DEFAULT_MAX_PAYLOAD
 from ._events import Finalized, Rejected
 from ._partition import KeyLike, PartitionID, new_run_id
+from ._plans import Plan
 from ._reader import METADATA, PAYLOADS
 from ._retry import Deadline
 from ._sink import RawSink
@@ -24,7 +25,7 @@ __all__ = ["MemoryRawSink"]
 
 
 class MemoryRawSink(RawSink):
-    """Keeps partitions in this process, and needs no broker, worker or store.
+    """Keeps partitions and plans in this process, and needs no broker, worker or store.
 
     Its writers and readers are the real ones, so it refuses the same rows, metadata and retries.
     """
@@ -40,6 +41,9 @@ class MemoryRawSink(RawSink):
             return _async_writer.PartitionWriter(self._worker, partition, attempt, None)
 
         return PartitionWriter(background().run(begin()), self)
+
+    def _send_plan(self, plan: Plan) -> None:
+        background().run(plan.send(self._worker, None))
 
     def _store(self) -> Store:
         return self._files
@@ -120,7 +124,9 @@ class _Worker:
 
     def _finalize(self, partition: PartitionID, held: _Unfinished, metadata: dict[str, object]) -> Finalized:
         payload = b"".join(held.rows)
-        payload_name, metadata_name = f"{partition.path}/{PAYLOADS[0]}", f"{partition.path}/{METADATA}"
+        prefix = f"{partition.path}/plan." if partition.is_plan else f"{partition.path}/"
+        payload_name, metadata_name = prefix + PAYLOADS[0], prefix + METADATA
+        metadata["sink"] = {"cursor": {"time": new_run_id()}}
         self._files[payload_name] = payload
         self._files[metadata_name] = json.dumps(metadata).encode()
         del self._unfinished[partition]
