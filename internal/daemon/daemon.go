@@ -99,7 +99,7 @@ func (d *Daemon) upgradeStreams(ctx context.Context) error {
 func (d *Daemon) wire() (err error) {
 	cfg := d.Config
 	d.recorder = ledger.NewRecorder(d.sink, d.broker, sched.System{}, cfg.CheckpointInterval.Get(), d.Log)
-	d.plans = &plan.Keeper{Sink: d.sink, Recorder: d.recorder, Events: d.broker, Scheduler: sched.System{}, Interval: cfg.CheckpointInterval.Get(), Log: d.Log}
+	d.plans = &plan.Keeper{Sink: d.sink, Recorder: d.recorder, Scheduler: sched.System{}, Interval: cfg.CheckpointInterval.Get(), Log: d.Log}
 	d.worker, err = consumer.New(consumer.Config{
 		Assets: cfg.Assets(), Concurrency: int(cfg.Concurrency),
 		CheckpointInterval: cfg.CheckpointInterval.Get(), GapTimeout: cfg.GapTimeout.Get(), LeaseTimeout: cfg.LeaseTimeout.Get(),
@@ -111,6 +111,7 @@ func (d *Daemon) wire() (err error) {
 	if err != nil {
 		return err
 	}
+	d.plans.Events = d.worker
 	return errors.Join(
 		d.gauge("ledger", "sinkworker.ledger.stalled", "s", "How long this worker has failed to add to the ledger, or 0.",
 			func(o metric.Float64Observer) { o.Observe(d.recorder.Stalled().Seconds()) }),

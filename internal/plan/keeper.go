@@ -13,7 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// Publisher stores events. Its call tries once.
+// Publisher stores events.
 type Publisher interface {
 	Publish(ctx context.Context, event events.Event) error
 }

@@ -27,6 +27,7 @@ type checker struct {
 	// partitions are in the order of their making, and each has a customer of its own.
 	partitions []*expected
 	byCustomer map[string]*expected
+	plans      []*expectedPlan
 	// marked is the highest sequence that the store has had a mark for.
 	marked uint64
 	// rewound means that a restored RAW has given out sequences for the second time.
@@ -108,7 +109,7 @@ func (c *checker) recording(sequence uint64) {
 // lettingGo checks invariant 2 for a message that a checkpoint passes or a trim deletes.
 func (c *checker) lettingGo(msg events.Message) {
 	e := c.about(msg.Subject)
-	if !e.isSure() || e.isParked(msg.Sequence) {
+	if e == nil || !e.isSure() || e.isParked(msg.Sequence) {
 		return
 	}
 	if lacks := e.lacksFor(msg.Sequence); lacks != "" {
@@ -212,6 +213,10 @@ func (c *checker) deadLettered(letter events.DeadLetter) {
 }
 
 func (c *checker) published(event events.Event) {
+	if event.Partition().IsPlan() {
+		c.publishedOfPlan(event)
+		return
+	}
 	e := c.about(event.Partition().CustomerID)
 	if event.Finalized != nil {
 		if !e.finalized {
@@ -247,7 +252,7 @@ func (c *checker) unsettled() string {
 		}
 	}
 	for _, file := range list(c.store, "_sinkworker/parked") {
-		if !c.about(file.Name).refused {
+		if e := c.about(file.Name); e == nil || !e.refused {
 			return file.Name + " is still parked"
 		}
 	}
@@ -263,7 +268,7 @@ func (c *checker) unsettled() string {
 func (c *checker) leftovers() []store.File {
 	return slices.DeleteFunc(list(c.store, "_staging"), func(f store.File) bool {
 		e := c.about(f.Name)
-		return !e.finalized && !e.doomed
+		return e != nil && !e.finalized && !e.doomed
 	})
 }
 

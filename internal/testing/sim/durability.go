@@ -52,6 +52,9 @@ func (c *checker) poweredUp() {
 	for _, e := range c.partitions {
 		e.recorded = ""
 	}
+	for _, p := range c.plans {
+		p.recorded = ""
+	}
 	for _, file := range list(c.store, "_sinkworker/ledger") {
 		content, _ := c.store.Content(file.Name)
 		c.extendedLedger(file.Name, content)

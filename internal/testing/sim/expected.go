@@ -27,6 +27,8 @@ type expected struct {
 	// recorded is the last action that the ledger has for it, and doomed means that it is to be deleted.
 	recorded string
 	doomed   bool
+	// toBeDoomed is doomed before its extractor has begun.
+	toBeDoomed bool
 	// conflicted means that a payload lies in its folder whose end was lost or dropped, so that it
 	// needs a new run ID.
 	conflicted bool

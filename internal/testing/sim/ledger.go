@@ -86,6 +86,8 @@ func (c *checker) extendedLedger(name string, content []byte) {
 		_ = json.Unmarshal(line, &entry) // What is no entry is about no partition.
 		e := c.byCustomer[entry.CustomerID]
 		switch {
+		case entry.Action == "completed", entry.Action == "withdrawn":
+			c.recordedOutcome(entry.RunID, entry.Action)
 		case e == nil, e.recorded == "deleted", e.recorded == entry.Action,
 			entry.Action == "finalized" && (!e.finalized || !e.doomed && entry.Payload != fmt.Sprintf("%x", sha256.Sum256([]byte(e.payload)))):
 			c.journal.fail("the ledger has the wrong entry %s", line)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/memory"
 	"github.com/sinkworker/sinkworker/internal/sink/spool"
@@ -44,11 +45,13 @@ func (n *node) start(config consumer.Config, limits spool.Limits, c *checker, tr
 	ctx, n.stop = context.WithCancel(context.Background())
 	n.process.Go(func() {
 		recorder := ledger.NewRecorder(s, conn, n.process, config.CheckpointInterval, log)
+		plans := &plan.Keeper{Sink: s, Recorder: recorder, Scheduler: n.process, Interval: config.CheckpointInterval, Log: log}
 		worker, err := consumer.New(config, consumer.Parts{
-			Broker: conn, DeadLetters: conn, Sink: s, StoreID: "store", Scheduler: n.process, Chores: []func(context.Context){recorder.Run},
+			Broker: conn, DeadLetters: conn, Plans: plans, Sink: s, StoreID: "store", Scheduler: n.process, Chores: []func(context.Context){recorder.Run, plans.Run},
 			Log: log, Traces: tracenoop.NewTracerProvider(), Meters: assertionMeters{node: n},
 		})
 		if err == nil {
+			plans.Events = worker
 			err = worker.Run(ctx)
 		}
 		if err == nil {

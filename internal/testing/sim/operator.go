@@ -120,7 +120,7 @@ func (o *operator) discard() {
 		must(err)
 		parked = append(parked, log.Describe())
 	}
-	parked = slices.DeleteFunc(parked, func(p parking.Parked) bool { return p.Last == 0 })
+	parked = slices.DeleteFunc(parked, func(p parking.Parked) bool { return p.Last == 0 || p.ID.IsPlan() })
 	if len(parked) == 0 {
 		return
 	}

@@ -47,6 +47,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	for range w.roll(4, 24) {
 		w.startExtractor(w.kernel.between(lull, stormLength))
 	}
+	w.startPlanners(stormLength)
 	s.blow()
 	w.runFor(stormLength)
 
@@ -63,6 +64,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	w.await(w.checker.unsettled)
 	w.awaitSweep()
 	w.await(w.checker.unrecorded)
+	w.await(w.checker.unended)
 	w.journal.trace = nil
 	w.shutDown(stopExtractors)
 	return result

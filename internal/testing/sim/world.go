@@ -139,7 +139,8 @@ func (w *world) extract(x extractor, delay time.Duration, do func(extractor, con
 // startExtractor has a new partition sent, after a delay.
 func (w *world) startExtractor(delay time.Duration) {
 	prefix, do := "c", extractor.careful
-	switch kind := w.roll(0, 15); {
+	kind := w.roll(0, 15)
+	switch {
 	case kind == 0:
 		prefix, do = "c-", extractor.careless // Hyphens are invalid.
 	case kind <= 2:
@@ -147,7 +148,9 @@ func (w *world) startExtractor(delay time.Duration) {
 	case kind < 8:
 		do = extractor.careless
 	}
-	w.extract(w.newExtractor(prefix, pick(w.roll, time.Millisecond, 100*time.Millisecond, time.Second)), delay, do)
+	x := w.newExtractor(prefix, pick(w.roll, time.Millisecond, 100*time.Millisecond, time.Second))
+	x.partition.toBeDoomed = kind == 1 || kind == 2
+	w.extract(x, delay, do)
 }
 
 // runFor lets time pass, unless an invariant is broken first.
