@@ -34,6 +34,7 @@ Scenarios:
   latency    From end message to event, on an idle and a busy worker.
   client     From the Go client to the event, with and without wire compression.
   history    runs, where and wait for the last of 365 runs, with 1,000,000 partitions recorded.
+  plans      Storing a plan of 1,000,000 keys and naming its unmet ones; draining with a plan and without.
   isolation  Good partitions a second, with 10,000 parked and a flood of bad messages.
   idle       What 4 and 16 workers cost while nothing is sent.
   console    Its pages of a run of 100,000 partitions and of 365 plans, and what open tabs cost a bucket.`,

@@ -55,6 +55,7 @@ var scenarios = []scenario{
 	{"latency", (*bench).latencyScenario},
 	{"client", (*bench).clientScenario},
 	{"history", (*bench).historyScenario},
+	{"plans", (*bench).plansScenario},
 	{"isolation", (*bench).isolationScenario},
 	{"idle", (*bench).idleScenario},
 	{"console", (*bench).consoleScenario},

@@ -38,6 +38,8 @@ type setup struct {
 	brokerEnv []string
 	env       []string
 	maxFiles  int
+	// prepare, if set, is called before anything is measured.
+	prepare func(context.Context, *site) error
 }
 
 // site is the broker, storage and workers of one measurement.
@@ -90,6 +92,11 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	}
 	defer at.js.Conn().Close()
 
+	if s.prepare != nil {
+		if err := s.prepare(ctx, at); err != nil {
+			return err
+		}
+	}
 	syscall.Sync() // or the measurement would pay for writing the copy back
 	err = use(at)
 	for _, worker := range at.workers {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -75,6 +76,9 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	eventsErr := f.read(ctx, wire.EventStream, &f.lastEvent, func(msg *jetstream.RawStreamMsg) error {
+		if strings.HasPrefix(msg.Subject, "run.") {
+			return nil // It is about no partition.
+		}
 		event, err := wire.ParseEvent(msg.Subject, msg.Data)
 		if err != nil {
 			return err
