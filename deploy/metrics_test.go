@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
@@ -58,6 +60,12 @@ func scrape(t *testing.T) (text string) {
 	extract(t, newClient(t, r.Connect(extractor)), run)
 	load(t, newClient(t, r.Connect(loader)))
 	w.AwaitRoute("/metrics", http.StatusOK, "sinkworker_loader_pending")
+	other := key
+	other.QueryName = "never_sent"
+	soon := client.PlanOptions{Pipeline: "nightly", Due: time.Millisecond, Every: time.Millisecond}
+	rig.Check(t, newClient(t, r.Connect(extractor)).Plan(t.Context(), run, slices.Values([]client.Key{key, other}), soon))
+	w.AwaitRoute("/metrics", http.StatusOK, `sinkworker_runs_overdue{pipeline="nightly"} 1`)
+	w.AwaitRoute("/metrics", http.StatusOK, `sinkworker_pipeline_late{pipeline="nightly"} 1`)
 	rig.Eventually(t, func() (err error) {
 		// It is recorded last, after the event.
 		if text, err = rig.Get(w.URL() + "/metrics"); err == nil && !strings.Contains(text, "sinkworker_finalize_duration_seconds_count 1\n") {
@@ -109,10 +117,10 @@ func TestMetrics(t *testing.T) {
 		}
 	})
 
-	t.Run("no label is an extractor's to choose", func(t *testing.T) {
+	t.Run("no label grows with partitions or runs", func(t *testing.T) {
 		for name, labels := range series {
 			for _, label := range labelName.FindAllStringSubmatch(labels, -1) {
-				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "asset", "loader", "le"}, label[1]) {
+				if strings.HasPrefix(name, "sinkworker_") && !slices.Contains([]string{"outcome", "reason", "asset", "loader", "pipeline", "le"}, label[1]) {
 					t.Errorf("%s has the label %s", name, label[1])
 				}
 			}

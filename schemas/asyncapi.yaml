@@ -58,6 +58,45 @@ channels:
       loader: {description: The name of a durable consumer of RAW_EVENTS.}
     messages:
       finalized: {$ref: "#/components/messages/finalized"}
+  planRows:
+    address: raw._plan._._._.{run_id}.rows
+    description: Each row is a key, with the strings source, customer_id, query_name and logical_date.
+    parameters: &run
+      run_id: {$ref: "#/components/parameters/run_id"}
+    messages:
+      rows: {$ref: "#/components/messages/rows"}
+  planEnd:
+    address: raw._plan._._._.{run_id}.end
+    parameters: *run
+    messages:
+      planEnd: {$ref: "#/components/messages/planEnd"}
+  planWithdrawal:
+    address: raw._plan._._._.{run_id}.withdraw
+    parameters: *run
+    messages:
+      planWithdrawal: {$ref: "#/components/messages/planWithdrawal"}
+  planned:
+    address: run.planned.{pipeline}.{run_id}
+    parameters: &planned
+      pipeline: {$ref: "#/components/parameters/pipeline"}
+      run_id: {$ref: "#/components/parameters/run_id"}
+    messages:
+      planned: {$ref: "#/components/messages/planned"}
+  completed:
+    address: run.completed.{pipeline}.{run_id}
+    parameters: *planned
+    messages:
+      completed: {$ref: "#/components/messages/completed"}
+  withdrawn:
+    address: run.withdrawn.{pipeline}.{run_id}
+    parameters: *planned
+    messages:
+      withdrawn: {$ref: "#/components/messages/withdrawn"}
+  planRejected:
+    address: run.rejected._.{run_id}
+    parameters: *run
+    messages:
+      planRejected: {$ref: "#/components/messages/planRejected"}
 
 operations:
   receiveRows:
@@ -88,6 +127,34 @@ operations:
     action: send
     channel: {$ref: "#/channels/direct"}
     summary: Give one loader a partition's finalized event again, for `sinkworker announce --to` and `sinkworker loaders retry`.
+  receivePlanRows:
+    action: receive
+    channel: {$ref: "#/channels/planRows"}
+    summary: Append keys to a run's plan.
+  receivePlanEnd:
+    action: receive
+    channel: {$ref: "#/channels/planEnd"}
+    summary: Store the plan, unless the run has another. The verdict is an event.
+  receivePlanWithdrawal:
+    action: receive
+    channel: {$ref: "#/channels/planWithdrawal"}
+    summary: Give the plan up, unless its run is complete.
+  sendPlanned:
+    action: send
+    channel: {$ref: "#/channels/planned"}
+    summary: Say that a plan is durable, through the stream RAW_EVENTS.
+  sendCompleted:
+    action: send
+    channel: {$ref: "#/channels/completed"}
+    summary: Say that every key of a plan is met, at least once, through the stream RAW_EVENTS.
+  sendWithdrawn:
+    action: send
+    channel: {$ref: "#/channels/withdrawn"}
+    summary: Say that a plan is given up, at least once, through the stream RAW_EVENTS.
+  sendPlanRejected:
+    action: send
+    channel: {$ref: "#/channels/planRejected"}
+    summary: Report to subscribers that a message of a plan was refused.
 
 components:
   parameters:
@@ -106,6 +173,9 @@ components:
     run_id:
       description: A real UTC instant with milliseconds. Its dot makes it two tokens of the subject.
       examples: ["2024-06-02T04:05:06.789Z"]
+    pipeline:
+      description: 1 to 128 letters, digits, _ and -, starting with a letter or digit.
+      examples: [nightly]
 
   messages:
     rows:
@@ -165,6 +235,27 @@ components:
       contentType: application/cloudevents+json
       headers: {$ref: "#/components/schemas/eventHeaders"}
       payload: {$ref: ./partition-deleted.schema.json}
+    planEnd:
+      headers: {$ref: "#/components/messages/end/headers"}
+      payload: {$ref: ./plan-end.schema.json}
+    planWithdrawal:
+      payload: {$ref: ./plan-withdrawal.schema.json}
+    planned:
+      contentType: application/cloudevents+json
+      headers: {$ref: "#/components/schemas/eventHeaders"}
+      payload: {$ref: ./run-planned.schema.json}
+    completed:
+      contentType: application/cloudevents+json
+      headers: {$ref: "#/components/schemas/eventHeaders"}
+      payload: {$ref: ./run-completed.schema.json}
+    withdrawn:
+      contentType: application/cloudevents+json
+      headers: {$ref: "#/components/schemas/eventHeaders"}
+      payload: {$ref: ./run-withdrawn.schema.json}
+    planRejected:
+      contentType: application/cloudevents+json
+      headers: {$ref: "#/components/schemas/eventHeaders"}
+      payload: {$ref: ./run-rejected.schema.json}
 
   schemas:
     attempt:

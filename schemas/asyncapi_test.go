@@ -5,6 +5,7 @@ package schemas_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -24,6 +25,14 @@ func TestAsyncAPIPassesTheOfficialParserAndNamesTheRealSubjects(t *testing.T) {
 		events.TypeFinalized.Subject(id), events.TypeRejected.Subject(id), events.TypeDeleted.Subject(id), "",
 	}, "\n")
 	want += events.DirectPrefix + "{loader}\n"
+	plan, planned := partition.PlanOf(id.RunID), events.Run{RunID: id.RunID, Terms: partition.Terms{Pipeline: "{pipeline}"}}
+	completed, withdrawn := planned, planned
+	completed.CompletedAt, withdrawn.Withdrawn = time.Now(), new(events.Withdrawal)
+	want += strings.Join([]string{
+		events.Subject(plan, events.Rows), events.Subject(plan, events.End), events.Subject(plan, events.Withdraw),
+		events.NewRun(planned).Subject(), events.NewRun(completed).Subject(), events.NewRun(withdrawn).Subject(),
+		events.NewRejected(events.Rejected{ID: plan}, time.Now()).Subject(), "",
+	}, "\n")
 	if addresses != want {
 		t.Errorf("the channels are\n%swant\n%s", addresses, want)
 	}
