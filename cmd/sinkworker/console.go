@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -48,6 +50,14 @@ func (c *console) Write(p []byte) (int, error) {
 		err = errClosedPipe
 	}
 	return n, err
+}
+
+// buffered calls printAll, which has many results at hand, and writes them in few calls. Nothing else may print meanwhile.
+func (c *console) buffered(printAll func() error) error {
+	direct, buffer := c.stdout, bufio.NewWriterSize(&console{stdout: c.stdout}, 64<<10)
+	c.stdout = buffer
+	defer func() { c.stdout = direct }()
+	return cmp.Or(printAll(), buffer.Flush())
 }
 
 // line prints one line of results.

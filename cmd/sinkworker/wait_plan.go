@@ -42,10 +42,15 @@ func (a *app) waitPlan(ctx context.Context, system query.System, sel partition.S
 		return nil
 	}
 	_ = a.noteUnchecked(waited.Unchecked) // It fails either way.
-	for w := range waited.Unmet {
-		if err := a.printRow(rowOfWhereabouts(w), ""); err != nil {
-			return err
+	if err := a.out.buffered(func() error {
+		for w := range waited.Unmet {
+			if err := a.printRow(rowOfWhereabouts(w), ""); err != nil {
+				return err
+			}
 		}
+		return nil
+	}); err != nil {
+		return err
 	}
 	return fmt.Errorf("after %s, run %s lacks %d of %s", timeout, run, waited.Missing, plural(waited.Planned, "planned key"))
 }

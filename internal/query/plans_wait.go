@@ -47,9 +47,9 @@ func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.
 	news := s.listenFor(partition.Selector{}) // A later run may meet a key.
 	defer news.close()
 	for pause := time.Second / 2; ; pause = min(2*pause, 8*time.Second) {
-		began, isLast := time.Now(), listening.Err() != nil
+		began := time.Now()
 		err := w.look(ctx)
-		switch {
+		switch isLast := listening.Err() != nil; {
 		case errors.Is(err, plan.ErrDamaged), err != nil && isLast:
 			return w.WaitedPlan, err
 		case err == nil && !w.Summary.Open():
