@@ -24,11 +24,11 @@ func TestTheShellPipelineRetriesWhatIsLackingAndAnAuditorGetsTheSameHead(t *test
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
 	w := r.StartWorker()
-	const key = "/query_name=campaign_daily/logical_date=2024-06-01\n"
-	rig.Check(t, os.WriteFile(filepath.Join(r.Dir, "keys.txt"), []byte("google_ads/customer_id=1"+key+"google_ads/customer_id=2"+key), 0o600))
+	const key = ",campaign_daily,2024-06-01\n"
+	rig.Check(t, os.WriteFile(filepath.Join(r.Dir, "keys.csv"), []byte("source,customer_id,query_name,logical_date\ngoogle_ads,1"+key+"google_ads,2"+key), 0o600))
 	rig.Check(t, os.WriteFile(filepath.Join(r.Dir, "extract"), []byte(flakyExtractor), 0o700))
 	env := append(r.Broker.Env(testbed.WorkerUser), "PATIENCE=1ms")
-	if output := readBlocks(t, "docs/4-orchestrate-a-night.md", 2)[0].run(t, r.Dir, env...); !strings.Contains(output, "is whole after try 2") {
+	if output := readBlocks(t, "docs/4-orchestrate-a-night.md", 2)[0].run(t, r.Dir, env...); !strings.Contains(output, "is complete after 2 tries") {
 		t.Fatalf("the script printed %s", output)
 	}
 
