@@ -9,8 +9,6 @@ import (
 	"hash"
 	"slices"
 	"strconv"
-	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/trace"
@@ -64,7 +62,7 @@ func (c *Client) WritePartition(ctx context.Context, key Key, run RunID, opts ..
 
 // newWriter also takes the ID of a plan.
 func (c *Client) newWriter(ctx context.Context, id ID, opts ...WriterOption) (*PartitionWriter, error) {
-	w := &PartitionWriter{client: c, id: id, attempt: nextAttempt(), sum: sha256.New()}
+	w := &PartitionWriter{client: c, id: id, attempt: attempts.next(id), sum: sha256.New()}
 	for _, opt := range opts {
 		opt(w)
 	}
@@ -77,19 +75,6 @@ func (c *Client) newWriter(ctx context.Context, id ID, opts ...WriterOption) (*P
 	_, w.span = c.tracer.Start(ctx, "send "+events.RawDestination, trace.WithSpanKind(trace.SpanKindProducer),
 		trace.WithAttributes(events.SpanAttributes(events.Send, events.Subject(w.id, events.End), w.id)...))
 	return w, nil
-}
-
-var lastAttempt atomic.Int64
-
-// nextAttempt never repeats itself within a process, even in one millisecond.
-func nextAttempt() int64 {
-	for {
-		last := lastAttempt.Load()
-		next := max(last+1, time.Now().UnixMilli())
-		if lastAttempt.CompareAndSwap(last, next) {
-			return next
-		}
-	}
 }
 
 // ID returns the partition's identity.

@@ -90,7 +90,7 @@ def use_loaders(installed):
     assert loader.wait(PATIENCE) == 0
     assert "Traceback" not in (rig.folder / "loaded").read_text()
 
-    with_login = f"import os; os.environ.update({rig.env('worker')!r})\n{programs_of('README.md')[0]}"
+    with_login = f"import os; os.environ.update({rig.env('worker')!r})\n{''.join(programs_of('README.md'))}"
     installed.await_output("readme", ["-c", with_login], "[{'campaign_name': 'Brand', 'clicks': 120}]")
 
 
