@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -50,7 +52,14 @@ with 1. If it is stopped or fails, run it again. See docs/7-audit-and-delete.md.
 	}.command(a, cmd)
 }
 
+// pruneMemory is above what a prune holds, whatever the store's size. Without a limit the
+// collector would let the heap grow to twice its peak.
+const pruneMemory = 80 << 20
+
 func (a *app) prune(ctx context.Context, system ops.System, opts deleteOptions, policy ops.Policy) error {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(pruneMemory)
+	}
 	opts.Note = func(text string) { a.out.note("%s", text) }
 	activity := "listing"
 	if opts.yes {

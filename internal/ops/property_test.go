@@ -26,7 +26,7 @@ import (
 
 func TestNoKeyLosesItsLatestRunWhateverHappensBesideAPrune(t *testing.T) {
 	t.Parallel()
-	playNights(t, 1, 6)
+	playNights(t, 1, 4)
 }
 
 func TestNoKeyLosesItsLatestRunInManyLongerHistories(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
@@ -131,22 +133,46 @@ func (p *pruner) remove(ctx context.Context, going, unrecorded []*storedRun) ite
 		return iterate.Failure[Pruned](err)
 	}
 	slices.SortStableFunc(going, byRun)
-	// As few batches as there can be, and of one size.
-	batches := (len(going) + batchSize - 1) / batchSize
-	shares := iterate.Each(slices.Collect(slices.Chunk(going, (len(going)+batches-1)/batches)))
-	committed := iterate.OneByOne(shares, func(runs []*storedRun) (batch, error) {
-		b := make(batch, len(runs))
-		for i, run := range runs {
-			b[i] = run.victim()
+	return func(yield func(Pruned, error) bool) {
+		// As few batches as there can be, and of one size. Each is committed while the last is carried out.
+		batches := (len(going) + batchSize - 1) / batchSize
+		var committed batch
+		for _, runs := range append(slices.Collect(slices.Chunk(going, (len(going)+batches-1)/batches)), nil) {
+			var committing errgroup.Group
+			next := victimsOf(runs)
+			if len(next) > 0 {
+				committing.Go(func() error { return p.deletion.commit(ctx, next) })
+			}
+			results, err := p.finish(ctx, committed)
+			err = cmp.Or(err, committing.Wait())
+			for _, result := range results {
+				if !yield(result, nil) {
+					return
+				}
+			}
+			if err != nil {
+				yield(Pruned{}, err)
+				return
+			}
+			committed = next
 		}
-		return b, p.deletion.commit(ctx, b)
-	})
-	return iterate.Flatten(iterate.OneByOne(committed, func(b batch) ([]Pruned, error) { return p.finish(ctx, b) }))
+	}
+}
+
+func victimsOf(runs []*storedRun) batch {
+	b := make(batch, len(runs))
+	for i, run := range runs {
+		b[i] = run.victim()
+	}
+	return b
 }
 
 func byRun(a, b *storedRun) int { return cmp.Compare(a.Run, b.Run) }
 
 func (p *pruner) finish(ctx context.Context, b batch) ([]Pruned, error) {
+	if len(b) == 0 {
+		return nil, nil
+	}
 	if err := p.deletion.carryOut(ctx, b); err != nil {
 		return nil, err
 	}

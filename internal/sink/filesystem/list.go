@@ -1,6 +1,7 @@
 package filesystem
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"iter"
 	"os"
 	"path"
-	"slices"
 
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -29,24 +29,24 @@ func (s *Store) walk(ctx context.Context, dir string, yield func(store.File, err
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	names, err := s.readNames(dir)
+	entries, err := s.readDir(dir)
 	if err != nil {
 		return err
 	}
-	for _, base := range names {
-		name := path.Join(dir, base)
+	for _, entry := range entries {
+		name := path.Join(dir, entry.Name())
 		if name == "lost+found" {
 			continue // The root of a volume has it, and only the superuser may look inside.
 		}
 		if name == reserveFile {
 			continue // It is room, and no file of the store.
 		}
-		info, err := os.Stat(s.path(name))
+		info, isDir, err := s.examine(name, entry)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			err = s.checkGone(name)
 		case err != nil:
-		case info.IsDir():
+		case isDir:
 			err = s.walk(ctx, name, yield)
 		case !yield(store.File{Name: name, Size: info.Size(), Modified: info.ModTime()}, nil):
 			err = errStopped
@@ -65,21 +65,28 @@ func (s *Store) walk(ctx context.Context, dir string, yield func(store.File, err
 	return nil
 }
 
-// readNames returns the sorted names in dir, and none if it is missing.
-func (s *Store) readNames(dir string) ([]string, error) {
-	f, err := s.open(dir)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+// examine follows a link. It does not look at what the listing shows to be a folder.
+func (s *Store) examine(name string, entry fs.DirEntry) (info fs.FileInfo, isDir bool, err error) {
+	if entry.IsDir() {
+		return nil, true, nil
 	}
-	defer f.Close()
-	names, err := f.Readdirnames(-1)
+	info, err = os.Stat(s.path(name))
+	return info, err == nil && info.IsDir(), err
+}
+
+// readDir returns the sorted entries of dir, and none if it is missing from a store that is there.
+func (s *Store) readDir(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(s.path(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil // The open folder was removed, so it was empty.
+		if err := s.CheckRoot(); err != nil {
+			return nil, err
+		}
+		entries, err = os.ReadDir(s.path(dir)) // The root may have been away a moment ago.
 	}
-	slices.Sort(names)
-	return names, err
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, cmp.Or(err, s.checkPrepared())
 }
 
 // checkGone returns nil if a name that was just listed has since been deleted,

@@ -2,9 +2,7 @@ package filesystem
 
 import (
 	"context"
-	"os"
 	"path"
-	"slices"
 )
 
 // Subfolders implements store.Store. It keeps an entry that it cannot examine, so that
@@ -13,9 +11,15 @@ func (s *Store) Subfolders(ctx context.Context, dir string) ([]string, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	names, err := s.readNames(dir)
-	return slices.DeleteFunc(names, func(name string) bool {
-		info, err := os.Stat(s.path(path.Join(dir, name)))
-		return err == nil && !info.IsDir()
-	}), err
+	entries, err := s.readDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if _, isDir, err := s.examine(path.Join(dir, entry.Name()), entry); isDir || err != nil {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, nil
 }
