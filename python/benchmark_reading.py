@@ -59,7 +59,7 @@ def iter_payload_rows(root: Path) -> int:
 def read_json(root: Path, options: str) -> int:
     import duckdb
 
-    rows = duckdb.sql(f"FROM read_json('{root}/*/*/*/*/*/payload.jsonl', {options})")
+    rows = duckdb.execute(f"FROM read_json('{root}/*/*/*/*/*/payload.jsonl', {options})")
     return sum(len(batch) for batch in rows.to_arrow_reader(100_000))
 
 
