@@ -314,6 +314,18 @@ def test_mirrors_that_start_at_once_create_the_tables_once(laid, pg):
     assert pg.sql("SELECT version, store_id FROM sinkworker_mirror") == [(1, "first")]
 
 
+def test_after_one_large_partition_other_keys_load_without_reading_its_rows(laid, pg):
+    laid.lay(A, RUNS[0], ONE * 5000)
+    laid.sink.mirror("test", pg.target(), follow=False)
+    pg.sql("ANALYZE")
+    for key in (B, C):
+        laid.lay(key, RUNS[0], ONE)
+    laid.sink.mirror("test", pg.target(), follow=False)
+    counts = "SELECT n_tup_ins, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'sinkworker_rows'"
+    eventually(lambda: pg.sql(counts)[0][0] == 5002)
+    assert pg.sql(counts)[0][1] == 0
+
+
 def test_a_reader_sees_the_old_run_until_the_new_one_is_whole(laid, pg):
     laid.lay(A, RUNS[0], ONE)
     mirror(laid, pg)

@@ -75,6 +75,7 @@ def test_once_does_the_rest_and_exits_with_1_if_a_partition_fails(laid, pg, tmp_
         (["duckdb::memory:"], "duckdb:FILE"),
         (["duckdb:rows.csv"], "is not a DuckDB database"),
         ([f"mysql://loader:{PASSWORD}@127.0.0.1/ads"], "the URL must be"),
+        ([f"postgresql://127.0.0.1:{PASSWORD}/ads"], "the URL must be"),
         (["duckdb:a", f"postgresql://loader:{PASSWORD}@127.0.0.1/ads"], "unrecognized arguments"),
         (["duckdb:a", "--source", f"postgresql://loader:{PASSWORD}@127.0.0.1/ads"], "is invalid"),
     ],
@@ -116,7 +117,8 @@ def test_ctrl_c_in_a_statement_of_duckdb_is_not_taken_for_a_partitions_failure(d
     try:
         with pytest.raises(KeyboardInterrupt), duck.target()._transaction() as db:
             signal.setitimer(signal.ITIMER_REAL, 0.1)
-            db.execute("SELECT sum(n % 7) FROM range(100_000_000_000) AS numbers(n)")
+            for _ in range(1000):  # DuckDB looks for signals only now and then, so each statement is short.
+                db.execute("SELECT sum(n % 7) FROM range(10_000_000) AS numbers(n)")
     finally:
         signal.signal(signal.SIGALRM, handler)
 

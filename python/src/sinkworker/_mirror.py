@@ -4,6 +4,7 @@ Listings and events only say which keys to look at. What a key becomes is decide
 asks the store while the target has that key locked. So the last to commit has seen the store last.
 """
 
+import contextlib
 import functools
 import logging
 import queue
@@ -275,7 +276,8 @@ class Mirror:
         """A deleted run must not stay because the one before it cannot be loaded."""
         if unloadable is None:
             return
-        with self._target.lock_keys([key]) as held:
+        # The key has failed already, and will be tried again.
+        with contextlib.suppress(Exception), self._target.lock_keys([key]) as held:
             if held.get(key, "") > unloadable and held[key] not in self._sink.list_partitions(key):
                 self._check_store()
                 self._target.remove(key)

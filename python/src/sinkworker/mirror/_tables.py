@@ -14,15 +14,14 @@ from .._reader import PartitionReader
 
 VERSION = 1
 BLOCK_BYTES = 128 << 10
-
-_KEY = "source, customer_id, query_name, logical_date"
+KEY = "source, customer_id, query_name, logical_date"
 _KEY_COLUMNS = """
     source text COLLATE "C" NOT NULL, customer_id text COLLATE "C" NOT NULL, query_name text COLLATE "C" NOT NULL,
     logical_date date NOT NULL"""
 _TABLES = {
     # Unlike jsonb, json keeps the text as it is.
     "sinkworker_rows": f"{_KEY_COLUMNS}, run_id text NOT NULL, row_index bigint NOT NULL, data json NOT NULL",
-    "sinkworker_partitions": f"{_KEY_COLUMNS}, run_id text NOT NULL, record_count bigint NOT NULL, PRIMARY KEY ({_KEY})",
+    "sinkworker_partitions": f"{_KEY_COLUMNS}, run_id text NOT NULL, record_count bigint NOT NULL, PRIMARY KEY ({KEY})",
     "sinkworker_mirror": "version integer NOT NULL, store_id text NOT NULL, warehouse_id text NOT NULL",
 }
 _HOLDINGS = "SELECT source, customer_id, query_name, CAST(logical_date AS text), run_id FROM sinkworker_partitions"
@@ -105,7 +104,7 @@ class Tables(abc.ABC, Generic[Connection]):
             self._change(key, load)
 
     def _write(self, db: Connection, changes: Mapping[PartitionKey, Load | None]) -> None:
-        self._execute_on(db, "DELETE FROM sinkworker_rows", list(changes))
+        self._delete_rows(db, list(changes))
         self._execute_on(db, "DELETE FROM sinkworker_partitions", list(changes))
         if loads := [load for load in changes.values() if load]:
             self._insert_rows(db, loads)
@@ -113,12 +112,15 @@ class Tables(abc.ABC, Generic[Connection]):
                 {**vars(key), "run_id": run_id, "record_count": reader.read_metadata()["record_count"]}
                 for key, run_id, reader in loads
             ]
-            columns = f"{_KEY}, run_id, record_count"
+            columns = f"{KEY}, run_id, record_count"
             insert = f"INSERT INTO sinkworker_partitions ({columns}) SELECT {columns} FROM {self._LINES} AS lines"
             db.execute(insert, [json.dumps(lines)])
 
+    def _delete_rows(self, db: Connection, keys: Sequence[PartitionKey]) -> None:
+        self._execute_on(db, "DELETE FROM sinkworker_rows", keys)
+
     def _execute_on(self, db: Connection, statement: str, keys: Sequence[PartitionKey]) -> _Result:
-        only_keys = f"WHERE ({_KEY}) IN (SELECT {_KEY} FROM {self._LINES} AS lines)"
+        only_keys = f"WHERE ({KEY}) IN (SELECT {KEY} FROM {self._LINES} AS lines)"
         return db.execute(f"{statement} {only_keys}", [json.dumps([vars(key) for key in keys])])
 
     def _create(self, db: Connection, missing: Sequence[str]) -> None:
@@ -127,7 +129,7 @@ class Tables(abc.ABC, Generic[Connection]):
         if {"sinkworker_rows", "sinkworker_partitions"}.intersection(missing):
             # If one of the two was dropped, the lines must say what rows there are.
             db.execute("DELETE FROM sinkworker_partitions")
-            count = f"SELECT {_KEY}, max(run_id), count(*) FROM sinkworker_rows GROUP BY {_KEY}"
+            count = f"SELECT {KEY}, max(run_id), count(*) FROM sinkworker_rows GROUP BY {KEY}"
             db.execute(f"INSERT INTO sinkworker_partitions {count}")
 
     @abc.abstractmethod

@@ -12,7 +12,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import TupleRow
 
 from .._errors import Error, SettingsError
-from ._tables import BLOCK_BYTES, Load, Tables
+from .._partition import PartitionKey
+from ._tables import BLOCK_BYTES, KEY, Load, Tables
 
 __all__ = ["Postgres"]
 
@@ -20,19 +21,21 @@ _Connection = psycopg.Connection[TupleRow]
 
 # libpq would take the rest of a password with an @ or a / for the host or the database, and quote that in its errors.
 _URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
-# So that a server which has vanished is noticed within a minute. The URL overrides these.
-_DEFAULTS = (
-    "application_name=sinkworker connect_timeout=10 keepalives_idle=30 keepalives_interval=10 keepalives_count=3"
+# Each side notices within a minute that the other has vanished. A mirror's locks would otherwise stay for hours.
+_KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_DEFAULTS = make_conninfo(application_name="sinkworker", connect_timeout=10, **_KEEPALIVES)
+_SETTINGS = "; ".join(
+    [
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",  # So that it sees what was committed while it waited.
+        "SET LOCAL datestyle = iso",
+        "SET LOCAL enable_seqscan = off",  # After one large partition, the statistics say that every key is as large.
+        "SET LOCAL jit = off",
+        *(f"SET LOCAL tcp_{name} = {value}" for name, value in _KEEPALIVES.items()),
+    ]
 )
-# Whatever the server's defaults are, a statement must see what was committed while it waited for a lock. And keys are
-# always looked up by the index, since a table that has just been filled has no statistics to say so.
-_SETTINGS = """SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL datestyle = iso;
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
-    SET LOCAL jit = off"""
 
 # COPY's binary format needs no escaping, and is the cheapest for the server.
-_COPY = """COPY sinkworker_rows (source, customer_id, query_name, logical_date, run_id, row_index, data)
-    FROM STDIN (FORMAT binary)"""
+_COPY = f"COPY sinkworker_rows ({KEY}, run_id, row_index, data) FROM STDIN (FORMAT binary)"
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 _DAY_ZERO = datetime.date(2000, 1, 1)
@@ -47,7 +50,7 @@ class Postgres(Tables[_Connection]):
         given = None
         with contextlib.suppress(psycopg.Error, ValueError):  # Their text may have the password.
             given = conninfo_to_dict(url) if _URL.fullmatch(url) else None
-        if given is None:
+        if given is None or not re.fullmatch("[0-9,]*", str(given.get("port", ""))):
             raise SettingsError(
                 "the URL must be like postgresql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require; "
                 "in a password, write @ as %40, / as %2F and % as %25, or set PGPASSWORD"
@@ -76,6 +79,11 @@ class Postgres(Tables[_Connection]):
         if "sinkworker_rows" in missing:
             # Each further column slows loading, and sources seldom share a customer and a query.
             db.execute("CREATE INDEX ON sinkworker_rows (logical_date, customer_id, query_name)")
+
+    def _delete_rows(self, db: _Connection, keys: Sequence[PartitionKey]) -> None:
+        """For a list of keys, the planner may compare each with every row."""
+        delete = f"DELETE FROM sinkworker_rows WHERE ({KEY}) = ($1, $2, $3, $4)"
+        db.cursor().executemany(delete, [tuple(vars(key).values()) for key in keys])
 
     def _insert_rows(self, db: _Connection, loads: Sequence[Load]) -> None:
         with db.cursor().copy(_COPY) as copy:
