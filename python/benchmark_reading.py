@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmark import METADATA, make_rows
 from sinkworker import NatsRawSink, create_raw_sink
@@ -59,7 +60,7 @@ def iter_payload_rows(root: Path) -> int:
 def read_json(root: Path, options: str) -> int:
     import duckdb
 
-    rows = duckdb.execute(f"FROM read_json('{root}/*/*/*/*/*/payload.jsonl', {options})")
+    rows: Any = duckdb.sql(f"FROM read_json('{root}/*/*/*/*/*/payload.jsonl', {options})")
     return sum(len(batch) for batch in rows.to_arrow_reader(100_000))
 
 
