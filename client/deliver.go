@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,61 +18,93 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
-// deliver runs the handler and answers the broker. If the answer is lost, the event
+// deliver runs a handler and answers the broker. If the answer is lost, the event
 // comes again.
 func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return // It is no delivery.
+	}
 	event, err := events.ParseEvent(msg.Data())
-	if err != nil || event.Finalized == nil {
-		l.log.ErrorContext(ctx, "skipping a message that is no finalized event", "subject", msg.Subject(), "error", err)
-		_ = msg.TermWithReason("it is no finalized event")
+	call := l.handlerOf(event)
+	if call == nil {
+		l.setAside(ctx, msg, meta, event, cmp.Or(err, errors.New("it is no event that this loader handles")))
 		return
 	}
-	ctx, span := l.tracer.Start(events.ExtractTrace(ctx, msg.Headers()), "process "+string(events.TypeFinalized),
+	ctx, span := l.tracer.Start(events.ExtractTrace(ctx, msg.Headers()), "process "+string(event.Type()),
 		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(event.SpanAttributes(events.Process)...))
 	defer span.End()
-	id, deliveries := event.Partition(), 1
-	if meta, err := msg.Metadata(); err == nil {
-		deliveries = int(meta.NumDelivered)
-	}
+	deliveries := int(meta.NumDelivered)
 
 	stop := keepAlive(ctx, msg, l.consumer.CachedInfo().Config.AckWait/3)
-	err = l.load(ctx, *event.Finalized, deliveries)
+	err = l.load(context.WithValue(ctx, deliveriesKey{}, deliveries), event, call)
 	stop()
 	switch {
 	case err == nil:
-		ackCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-		defer cancel()
-		_ = msg.DoubleAck(ackCtx)
+		acknowledge(ctx, msg)
 	case ctx.Err() != nil:
 		_ = msg.Nak() // Another replica may have it at once.
 		_ = l.nc.FlushTimeout(time.Second)
-	case isPermanent(err), l.maxTries > 0 && deliveries >= l.maxTries:
+	case isPermanent(err), l.sub.MaxTries > 0 && deliveries >= l.sub.MaxTries:
 		events.FailSpan(span, err)
-		l.log.ErrorContext(ctx, "loading failed, and the event is set aside", "partition", id, "deliveries", deliveries, "error", err)
-		_ = msg.TermWithReason(loaders.SetAsideReason(id, err))
-		_ = l.nc.FlushTimeout(time.Second)
+		l.setAside(ctx, msg, meta, event, err)
 	default:
 		delay := l.delayAfter(deliveries)
 		events.FailSpan(span, err)
-		l.log.WarnContext(ctx, "loading failed", "partition", id, "retry_in", delay, "error", err)
+		l.log.WarnContext(ctx, "loading failed", "partition", event.Partition(), "retry_in", delay, "error", err)
 		_ = msg.NakWithDelay(delay)
 	}
 }
 
-// load returns nil if the partition is loaded, or was deleted before or meanwhile.
-func (l *loader) load(ctx context.Context, data Finalized, deliveries int) error {
-	if l.passOver(ctx, data.ID) {
+// handlerOf returns the call of the event's handler, or nil if it has none.
+func (l *loader) handlerOf(event events.Event) func(context.Context) error {
+	switch {
+	case event.Finalized != nil && l.handle != nil:
+		return func(ctx context.Context) error { return l.handle(ctx, *event.Finalized) }
+	case event.Deleted != nil && l.sub.OnDeleted != nil:
+		return func(ctx context.Context) error { return l.sub.OnDeleted(ctx, *event.Deleted) }
+	case event.Run != nil && event.Run.Ended() && event.Run.Complete() && l.sub.OnCompleted != nil:
+		return func(ctx context.Context) error { return l.sub.OnCompleted(ctx, *event.Run) }
+	default:
 		return nil
 	}
-	if l.maxTries > 0 && deliveries > l.maxTries {
+}
+
+func acknowledge(ctx context.Context, msg jetstream.Msg) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	_ = msg.DoubleAck(ctx)
+}
+
+// setAside lets go of an event only once its entry is stored.
+func (l *loader) setAside(ctx context.Context, msg jetstream.Msg, meta *jetstream.MsgMetadata, event events.Event, cause error) {
+	log := l.log.With("subject", msg.Subject(), "deliveries", meta.NumDelivered, "error", cause)
+	if event.Finalized != nil || event.Deleted != nil {
+		log = log.With("partition", event.Partition())
+	}
+	if err := loaders.StoreSetAside(context.WithoutCancel(ctx), l.broker, meta, event, cause); err != nil {
+		log.ErrorContext(ctx, "loading failed, and the event cannot be set aside, so it will come again", "refusal", err)
+		_ = msg.NakWithDelay(l.delayAfter(int(meta.NumDelivered)))
+		return
+	}
+	log.ErrorContext(ctx, "loading failed, and the event is set aside")
+	acknowledge(ctx, msg)
+}
+
+// load returns nil if the event is handled, or if its partition was deleted before or meanwhile.
+func (l *loader) load(ctx context.Context, event events.Event, call func(context.Context) error) error {
+	moot := func() bool { return event.Finalized != nil && l.passOver(ctx, event.Finalized.ID) }
+	if moot() {
+		return nil
+	}
+	if l.sub.MaxTries > 0 && Deliveries(ctx) > l.sub.MaxTries {
 		// The event may be what makes the program crash.
-		return fmt.Errorf("its %d tries are used up, and the last ended without an answer", l.maxTries)
+		return fmt.Errorf("its %d tries are used up, and the last ended without an answer", l.sub.MaxTries)
 	}
-	err := l.handle(context.WithValue(ctx, deliveriesKey{}, deliveries), data)
-	if err != nil && l.passOver(ctx, data.ID) {
-		return nil
+	if err := call(ctx); err != nil && !moot() {
+		return err
 	}
-	return err
+	return nil
 }
 
 // passOver reports whether a partition is known to be deleted. In doubt it is loaded, and
@@ -93,7 +126,7 @@ func (l *loader) passOver(ctx context.Context, id ID) bool {
 
 func (l *loader) delayAfter(failures int) time.Duration {
 	const longest = 5 * time.Minute
-	delay := l.retryDelay
+	delay := cmp.Or(l.sub.RetryDelay, time.Second)
 	for ; failures > 1 && delay < longest; failures-- {
 		delay = min(2*delay, longest)
 	}

@@ -15,8 +15,8 @@ import (
 
 type (
 	// Loader is a durable subscription, in whatever language. It has a Name and Filters,
-	// the counts Pending, Failing and SetAside, and the OldestAge in seconds and the
-	// OldestPartition of its pending events.
+	// the counts Pending, Failing, SetAside and Missed, and the OldestAge in seconds and the
+	// OldestPartition of its pending events. While it is Unchecked it may have missed more.
 	Loader = loaders.Loader
 
 	// SetAside is an event that a loader has given up on. It has the partition's ID and
@@ -24,7 +24,7 @@ type (
 	SetAside = loaders.SetAside
 
 	// Retried is a SetAside with an Action: "retried", "passed_over" if the partition was
-	// deleted, or "kept" with a Problem.
+	// deleted and the loader takes no deletions, or "kept" with a Problem.
 	Retried = loaders.Retried
 
 	// Announcement is a partition's ID with the Data that was sent or, if it was passed
@@ -45,7 +45,7 @@ func (c *Client) ListSetAside(ctx context.Context, loader string, sel Selection)
 }
 
 // RetrySetAside gives a loader what it has set aside of a selection again, and says what
-// became of each entry. Events that have expired are made anew from s.
+// became of each entry. An entry stays until the loader has settled its event.
 func (c *Client) RetrySetAside(ctx context.Context, s *Sink, loader string, sel Selection) ([]Retried, error) {
 	picked, err := c.latest(ctx, s, sel)
 	if err != nil {
@@ -68,12 +68,12 @@ func (c *Client) DropSetAside(ctx context.Context, loader string, sel Selection)
 }
 
 // RemoveLoader makes the broker forget a loader's place and what it has set aside. Stop it
-// first, or it starts anew from the oldest event that is kept.
+// first, or it starts anew.
 func (c *Client) RemoveLoader(ctx context.Context, loader string) error {
 	return loaders.Remove(ctx, c.broker, loader)
 }
 
-// AnnounceTo sends one loader, and no other, the events of the partitions in s that both
+// AnnounceTo sends one loader the events of the partitions in s that both
 // sel and its own filter pick, and that were finalized at since or later. It sends them as
 // it is ranged over, and an error ends it.
 func (c *Client) AnnounceTo(ctx context.Context, s *Sink, loader string, sel Selection, since time.Time) iter.Seq2[Announcement, error] {

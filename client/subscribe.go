@@ -5,7 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,15 +21,47 @@ import (
 	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
-// Subscription describes a loader's durable interest in finalized partitions.
+// Start is where a new subscription begins.
+type Start = loaders.Start
+
+// The starts: all that is stored, each key's latest run, or what comes from now on.
+const (
+	StartAll    = loaders.StartAll
+	StartLatest = loaders.StartLatest
+	StartNow    = loaders.StartNow
+)
+
+type (
+	// Deletion announces that a partition is gone. It has the partition's ID and Path, the Reason, By
+	// whom and At what time it was deleted, PrunedFor if that was a prune, and the LatestRunID that
+	// its key has left, or nil.
+	Deletion = events.Deleted
+
+	// Completion announces that a run has met its plan. It has the RunID and Pipeline, PlannedAt and
+	// CompletedAt, and the counts Planned, Repaired, Deleted and Rows.
+	Completion = events.Run
+)
+
+// Subscription describes a loader's durable interest in events. It hears of each at least once,
+// however long it has been away.
 type Subscription struct {
-	// Name identifies it to the broker, which remembers what it has handled.
-	// Replicas that use one name share the events. A new name starts from the oldest
-	// event that is kept.
+	// Name identifies it to the broker, which remembers what it has handled. Programs
+	// that use one name share its events, so each destination needs a name of its own.
 	Name string
 	// Filter picks the partitions that have its values. An empty value matches any.
 	// A name keeps the filter that it was first used with.
 	Filter Key
+	// Start counts when the name is first used. Empty means StartAll.
+	Start Start
+	// OnDeleted, if set, is called for each deletion that Filter picks, and OnCompleted for each
+	// complete run of Pipeline, or of any if that is empty. They are treated as the [Handler] is.
+	// A name that has had one must go on having it.
+	OnDeleted   func(context.Context, Deletion) error
+	OnCompleted func(context.Context, Completion) error
+	Pipeline    string
+	// UntilIdle has Subscribe return once a worker says that nothing is pending or owed. It waits
+	// for a worker, and for an event that keeps failing.
+	UntilIdle bool
 	// Concurrency is how many events this process handles at once. Zero means 1.
 	Concurrency int
 	// AckWait is how long after a replica dies its events go to another. It does not
@@ -52,54 +85,73 @@ type Handler func(ctx context.Context, event Finalized) error
 // for the calls in progress and returns nil. An event is acknowledged when handle
 // returns nil, and is otherwise delivered again, without end unless the error is
 // [Permanent] or MaxTries is reached. Subscribe outlasts broker outages; its error is
-// one that needs a change of settings.
+// one that needs a change of settings, or that of ctx if UntilIdle was cut short. handle
+// may be nil if the subscription has another handler.
 func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler) error {
-	filter := partition.Selector(ID{Key: sub.Filter}.Parts())
-	if err := filter.Validate(); err != nil {
+	filters, err := sub.filters(handle)
+	if err != nil {
 		return err
 	}
-	if sub.Name == "" {
-		return errors.New("the subscription needs a name")
-	}
-	if sub.MaxTries < 0 {
-		return errors.New("MaxTries is negative; 0 means no limit")
-	}
-	cfg := jetstream.ConsumerConfig{
-		Durable: sub.Name, FilterSubject: events.TypeFinalized.Filter(filter),
-		AckPolicy: jetstream.AckExplicitPolicy, AckWait: cmp.Or(sub.AckWait, 30*time.Second),
-		// Events that keep failing must not hold up the others.
-		MaxAckPending: -1,
-		Metadata:      map[string]string{loaders.TolerantKey: "1"},
-	}
-	var marked atomic.Bool
+	var idle atomic.Bool
 	g, groupCtx := errgroup.WithContext(ctx)
-	for range max(sub.Concurrency, 1) {
-		l := loader{Client: c, cfg: cfg, retryDelay: cmp.Or(sub.RetryDelay, time.Second), maxTries: sub.MaxTries, marked: &marked, handle: handle}
+	for i := range max(sub.Concurrency, 1) {
+		l := loader{Client: c, sub: sub, filters: filters, handle: handle, idle: &idle, checksIdle: sub.UntilIdle && i == 0}
 		g.Go(func() error { return l.run(groupCtx) })
 	}
-	if err := g.Wait(); ctx.Err() == nil {
-		return fmt.Errorf("subscription %s: %w", sub.Name, err)
+	if err := g.Wait(); !idle.Load() && (ctx.Err() == nil || sub.UntilIdle) {
+		return fmt.Errorf("subscription %s: %w", sub.Name, cmp.Or(ctx.Err(), err))
 	}
 	return nil
+}
+
+// filters checks the subscription, and returns a subject filter for each of its handlers.
+func (s Subscription) filters(handle Handler) (filters []string, _ error) {
+	sel := partition.Selector(ID{Key: s.Filter}.Parts())
+	if handle != nil {
+		filters = append(filters, events.TypeFinalized.Filter(sel))
+	}
+	if s.OnDeleted != nil {
+		filters = append(filters, events.TypeDeleted.Filter(sel))
+	}
+	if s.OnCompleted != nil {
+		filters = append(filters, events.CompletedFilter(s.Pipeline))
+	}
+	switch {
+	case s.Name == "":
+		return nil, errors.New("the subscription needs a name")
+	case filters == nil:
+		return nil, errors.New("the subscription needs a handler")
+	case s.MaxTries < 0:
+		return nil, errors.New("MaxTries is negative; 0 means no limit")
+	case s.Start != "" && !s.Start.Known():
+		return nil, fmt.Errorf("the start %q is none of all, latest and now", s.Start)
+	case s.Pipeline != "" && s.OnCompleted == nil:
+		return nil, errors.New("a pipeline picks completions and no partitions, so it needs OnCompleted")
+	case s.Pipeline != "":
+		return filters, errors.Join(sel.Validate(), partition.ValidatePipeline(s.Pipeline))
+	}
+	return filters, sel.Validate()
 }
 
 // loader handles one event at a time. It asks for the next only when it is free,
 // so that none waits here while another replica is idle.
 type loader struct {
 	*Client
-	cfg        jetstream.ConsumerConfig
-	retryDelay time.Duration
-	maxTries   int
-	handle     Handler
-	consumer   jetstream.Consumer
-	// marked means that a loader of this subscription has tried to mark its consumer.
-	marked *atomic.Bool
+	sub      Subscription
+	filters  []string
+	handle   Handler
+	consumer jetstream.Consumer
+	// idle is shared by a subscription's loaders, of which one checksIdle.
+	idle       *atomic.Bool
+	checksIdle bool
+	// warned is when it last said that no worker answers.
+	warned time.Time
 	// blind means that the credentials may not look for deletions.
 	blind bool
 }
 
 func (l *loader) run(ctx context.Context) error {
-	for {
+	for ctx.Err() == nil && !l.idle.Load() {
 		var msg jetstream.Msg
 		err := l.retry(ctx, "the subscription", func() (err error) {
 			msg, err = l.next(ctx)
@@ -108,44 +160,63 @@ func (l *loader) run(ctx context.Context) error {
 			}
 			return err
 		})
-		if err != nil {
-			return err
-		}
-		if msg != nil {
+		switch {
+		case msg != nil && ctx.Err() != nil:
+			// The broker has counted this delivery, so it gets its try.
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+			l.deliver(last, msg)
+			cancel()
+		case msg != nil:
 			l.deliver(ctx, msg)
+		case err != nil:
+			return err
+		case l.checksIdle:
+			l.checkIdle(ctx)
 		}
 	}
+	return ctx.Err()
 }
 
-// next returns nil if no event came for a while.
+func (l *loader) checkIdle(ctx context.Context) {
+	standings, err := loaders.Check(ctx, l.broker)
+	if err != nil && ctx.Err() == nil && time.Since(l.warned) > 10*time.Second {
+		l.warned = time.Now()
+		l.log.WarnContext(ctx, "waiting for a worker to say that nothing is owed", "error", err)
+	}
+	l.idle.Store(standings[l.sub.Name].Idle)
+}
+
+// next returns nil if no event came for a while. It lets a pull run out even after ctx has ended,
+// since a hub keeps one whose sender has gone, and counts the event that it gives it as delivered.
 func (l *loader) next(ctx context.Context) (jetstream.Msg, error) {
+	const pullTime = time.Second
 	if l.consumer == nil {
 		if err := l.attach(ctx); err != nil {
 			return nil, err
 		}
 	}
-	wait, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	msg, err := l.consumer.Next(jetstream.FetchContext(wait))
-	switch {
-	case errors.Is(err, nats.ErrTimeout): // The broker says that it has no event.
-		return nil, nil
-	case errors.Is(err, context.DeadlineExceeded):
-		// It said nothing. That the consumer is gone shows no other way if some client
-		// listens to requests such as this one.
-		l.consumer = nil
-		return nil, nil
-	default:
+	began := time.Now()
+	msg, err := l.consumer.Next(jetstream.FetchMaxWait(pullTime))
+	if !errors.Is(err, nats.ErrTimeout) {
 		return msg, err
 	}
+	if time.Since(began) >= 2*pullTime {
+		// The broker did not even say that it has no event. That the consumer is gone shows no
+		// other way if some client listens to requests such as this one.
+		l.consumer = nil
+	}
+	return nil, nil
 }
 
 func (l *loader) attach(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	consumer, err := l.js.Consumer(ctx, broker.EventsStream, l.cfg.Durable)
+	consumer, err := l.js.Consumer(ctx, broker.EventsStream, l.sub.Name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		consumer, err = l.js.CreateConsumer(ctx, broker.EventsStream, l.cfg)
+		consumer, err = l.create(ctx)
+	}
+	if err == nil {
+		err = l.adopt(ctx, loaders.Consumer{ConsumerInfo: consumer.CachedInfo()})
 	}
 	switch {
 	case errors.Is(err, jetstream.ErrInvalidConsumerName):
@@ -155,14 +226,44 @@ func (l *loader) attach(ctx context.Context) error {
 	case err != nil:
 		return broker.Explain(err)
 	}
-	known := loaders.Consumer{ConsumerInfo: consumer.CachedInfo()}
-	if existing := strings.Join(known.OwnFilters(), " "); existing != l.cfg.FilterSubject {
-		return retry.Final(fmt.Errorf("it exists with the filter %s, and changing that would skip events; use a new name", existing))
-	}
-	if !known.Tolerant() && !l.marked.Swap(true) {
-		// An earlier release made it. Without the mark, senders merely take more care.
-		_ = loaders.MarkTolerant(ctx, l.broker, known)
-	}
 	l.consumer = consumer
+	loaders.Wake(l.broker)
 	return nil
+}
+
+func (l *loader) create(ctx context.Context) (jetstream.Consumer, error) {
+	start := cmp.Or(l.sub.Start, StartAll)
+	cfg := jetstream.ConsumerConfig{
+		Durable: l.sub.Name, FilterSubjects: append(slices.Clip(l.filters), events.DirectSubject(l.sub.Name)),
+		AckPolicy: jetstream.AckExplicitPolicy, AckWait: cmp.Or(l.sub.AckWait, 30*time.Second),
+		// Events that keep failing must not hold up the others.
+		MaxAckPending: -1,
+		Metadata:      map[string]string{loaders.DirectKey: "1", loaders.StoresKey: "1", loaders.StartKey: string(start)},
+	}
+	if start != StartAll {
+		stream, err := l.js.Stream(ctx, broker.EventsStream)
+		if err != nil {
+			return nil, err
+		}
+		// A sequence tells workers exactly which events it has passed over.
+		cfg.DeliverPolicy, cfg.OptStartSeq = jetstream.DeliverByStartSequencePolicy, stream.CachedInfo().State.LastSeq+1
+	}
+	return l.js.CreateConsumer(ctx, broker.EventsStream, cfg)
+}
+
+// adopt gives a consumer that exists the filters and declarations that it lacks.
+func (l *loader) adopt(ctx context.Context, known loaders.Consumer) error {
+	for _, filter := range known.OwnFilters() {
+		if !slices.Contains(l.filters, filter) {
+			return retry.Final(fmt.Errorf("it exists with the filter %s, and dropping that would skip events; subscribe as before, or use a new name", filter))
+		}
+	}
+	cfg, changed := known.With(append(slices.Clip(l.filters), events.DirectSubject(l.sub.Name))...)
+	if !changed && cfg.Metadata[loaders.StoresKey] != "" {
+		return nil
+	}
+	cfg.Metadata = maps.Collect(maps.All(cfg.Metadata))
+	cfg.Metadata[loaders.DirectKey], cfg.Metadata[loaders.StoresKey] = "1", "1"
+	_, err := l.js.UpdateConsumer(ctx, broker.EventsStream, cfg)
+	return err
 }

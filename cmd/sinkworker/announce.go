@@ -17,9 +17,9 @@ import (
 )
 
 type announceOptions struct {
-	to                    string
-	since                 time.Time
-	latest, force, dryRun bool
+	to             string
+	since          time.Time
+	latest, dryRun bool
 }
 
 func (a *app) announceCommand() *cobra.Command {
@@ -30,8 +30,8 @@ func (a *app) announceCommand() *cobra.Command {
 		Long: `Publish a partition.finalized event for each stored partition, whichever tool wrote
 it, and print its path. Every loader gets the event, with the ID that it had before.
 
-With --to only that loader gets it, if its own filter takes the partition. Use that to
-fill a new loader, which must have subscribed once, with history of any age.
+With --to it is for that loader, if its own filter takes the partition. Use that to have
+partitions loaded again; what a loader has missed, workers send it by themselves.
 
 A partition whose metadata is damaged is passed over, and makes the exit status 1.`,
 		Example: "  sinkworker announce --to warehouse\n  sinkworker announce google_ads/customer_id=1234567890 --since 48h --dry-run\n  sinkworker announce --logical-date 2024-06-01 --latest",
@@ -43,7 +43,7 @@ A partition whose metadata is damaged is passed over, and makes the exit status 
 		return err
 	})
 	cmd.Flags().BoolVar(&opts.dryRun, "dry-run", false, "print what would be announced, and publish nothing")
-	addForceFlag(cmd, &opts.force)
+	addForceFlag(cmd)
 	return runner[ops.System]{
 		job:  true,
 		open: a.openSystem,
@@ -89,7 +89,7 @@ func (a *app) announce(ctx context.Context, system ops.System, sel partition.Sel
 	}
 	req := loaders.AnnounceRequest{Folders: query.Standing(ctx, system.Sink, sel, opts.latest, opts.since), DryRun: opts.dryRun}
 	if opts.to != "" {
-		req.To = new(a.recipient(opts.to, opts.force))
+		req.To = new(a.recipient(opts.to))
 	}
 	if !opts.dryRun {
 		a.record(ctx, system.Sink, sel)

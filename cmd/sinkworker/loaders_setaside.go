@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -22,12 +21,14 @@ func nameAndPrefix(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func addForceFlag(cmd *cobra.Command, force *bool) {
-	cmd.Flags().BoolVar(force, "force", false, "send even if another loader's filter takes these events too")
+// addForceFlag accepts a flag that has no effect, since nothing is refused for want of it.
+func addForceFlag(cmd *cobra.Command) {
+	cmd.Flags().Bool("force", false, "")
+	cmd.Flags().Lookup("force").Hidden = true
 }
 
-func (a *app) recipient(name string, force bool) loaders.Recipient {
-	return loaders.Recipient{Name: name, Force: force, Note: func(text string) { a.out.note("%s", text) }}
+func (a *app) recipient(name string) loaders.Recipient {
+	return loaders.Recipient{Name: name, Note: func(text string) { a.out.note("%s", text) }}
 }
 
 // openForLatest is resolveLatest for a command that needs the store for nothing else.
@@ -68,22 +69,22 @@ func (a *app) loadersShowCommand() *cobra.Command {
 }
 
 func (a *app) loadersRetryCommand() *cobra.Command {
-	var force bool
 	cmd := &cobra.Command{
 		Use:   "retry NAME [PREFIX]",
 		Short: "Give a loader the events that it has set aside again",
-		Long: `Send a loader, and no other, each event that it has set aside, with a fresh count of
-deliveries. One that has expired is made anew from the store, and that of a deleted
-partition is dropped. One that cannot be made stays, and makes the exit status 1.`,
+		Long: `Send a loader each event that it has set aside, made anew from the store and with a
+fresh count of deliveries. For a partition that has been deleted that is its deletion,
+if the loader takes those. An entry stays until the loader has settled its event.
+One for which no event can be made makes the exit status 1.`,
 		Example: "  sinkworker loaders retry warehouse\n  sinkworker loaders retry warehouse --customer-id 1234567890",
 		Args:    nameAndPrefix,
 	}
-	addForceFlag(cmd, &force)
+	addForceFlag(cmd)
 	return runner[ops.System]{
 		job:  true,
 		open: a.openSystem,
 		work: func(ctx context.Context, system ops.System, sel partition.Selection) error {
-			return a.retryLoader(ctx, system, sel, a.recipient(cmd.Flags().Arg(0), force))
+			return a.retryLoader(ctx, system, sel, a.recipient(cmd.Flags().Arg(0)))
 		},
 	}.command(a, cmd)
 }
@@ -96,7 +97,7 @@ func (a *app) retryLoader(ctx context.Context, system ops.System, sel partition.
 	tally := map[loaders.RetryAction]int{}
 	_, err = printRows(a, table{activity: "retrying"}, loaders.Retry(ctx, system.Broker, system.Sink, to, sel), func(r loaders.Retried) row {
 		tally[r.Action]++
-		line := fmt.Sprintf("%-11s  %s", r.Action, cmp.Or(r.Path, "unknown"))
+		line := fmt.Sprintf("%-11s  %s", r.Action, r.Name())
 		if r.Problem != "" {
 			line += "  " + r.Problem
 		}
@@ -123,7 +124,7 @@ func (a *app) loadersRmCommand() *cobra.Command {
 		Use:   "rm NAME [PREFIX]",
 		Short: "Forget a loader, or only what it has set aside",
 		Long: `Make the broker forget a loader: its place, and what it has set aside. Stop it first,
-or it subscribes anew and starts from the oldest event that is kept.
+or it subscribes anew, and is owed all that a new loader is.
 
 With --set-aside the loader stays, and only the selected entries are dropped.`,
 		Example: "  sinkworker loaders rm old-warehouse\n  sinkworker loaders rm warehouse --set-aside --to-date 2024-05-31",

@@ -73,8 +73,9 @@ func attach(ctx context.Context, js jetstream.JetStream, name string, sel partit
 	consumer, err := js.Consumer(ctx, broker.EventsStream, name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		consumer, err = js.CreateConsumer(ctx, broker.EventsStream, jetstream.ConsumerConfig{
-			Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
-			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate, loaders.TolerantKey: "1"},
+			Durable: name, FilterSubjects: []string{filter, events.DirectSubject(name)},
+			AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
+			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate, loaders.DirectKey: "1"},
 		})
 	}
 	if err != nil {

@@ -19,22 +19,18 @@ func (b *Broker) Publish(ctx context.Context, event events.Event) error {
 	return b.publishEvent(ctx, event.Subject(), event, nats.Header{jetstream.MsgIDHeader: {event.ID}})
 }
 
-// Republish is Publish past the duplicate window: every loader gets the event.
-func (b *Broker) Republish(ctx context.Context, event events.Event) error {
-	return b.publishEvent(ctx, event.Subject(), event, nats.Header{})
-}
-
-// PublishTo is Republish for one loader, which gets the event if its filters take its direct subject.
-func (b *Broker) PublishTo(ctx context.Context, loader string, event events.Event) error {
-	return b.publishEvent(ctx, events.DirectSubject(loader), event, nats.Header{})
-}
-
-func (b *Broker) publishEvent(ctx context.Context, subject string, event events.Event, header nats.Header) error {
+// eventMessage returns an event as it is published.
+func (b *Broker) eventMessage(ctx context.Context, subject string, event events.Event, header nats.Header) (_ *nats.Msg, err error) {
 	header.Set("Content-Type", events.ContentType)
 	events.InjectTrace(ctx, header)
 	msg := &nats.Msg{Subject: subject, Header: header}
-	var err error
-	if msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders); err != nil {
+	msg.Data, err = event.Encode(int(b.nc.MaxPayload()) - msg.Size() - batchHeaders)
+	return msg, err
+}
+
+func (b *Broker) publishEvent(ctx context.Context, subject string, event events.Event, header nats.Header) error {
+	msg, err := b.eventMessage(ctx, subject, event, header)
+	if err != nil {
 		return err
 	}
 	if event.Type() == events.TypePlanRejected {

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"maps"
 	"math"
@@ -74,6 +75,18 @@ func (h Handle) Subjects(ctx context.Context, filter string) ([]string, error) {
 // Count returns how many messages the filters take. No two of them may overlap.
 func (h Handle) Count(ctx context.Context, filters ...string) (uint64, error) {
 	return h.b.count(ctx, h.name, 1, filters...)
+}
+
+// Delete removes the message at a sequence, unless it is gone.
+func (h Handle) Delete(ctx context.Context, sequence uint64) error {
+	_, err := request(ctx, h.b, TransferTimeout, "STREAM.MSG.DELETE."+h.name, getRequest{Sequence: sequence})
+	if err == nil {
+		return nil
+	}
+	if _, lookErr := h.At(ctx, sequence); errors.Is(lookErr, ErrNoMessage) {
+		return nil
+	}
+	return fmt.Errorf("removing a message of %s, which takes the right to STREAM.MSG.DELETE.%[1]s: %w", h.name, err)
 }
 
 // Purge removes messages.

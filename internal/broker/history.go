@@ -23,9 +23,12 @@ func (b *Broker) EventStream(ctx context.Context) (events.Stream, error) {
 	if err != nil {
 		return events.Stream{}, err
 	}
-	stream := events.Stream{Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq}
+	stream := events.Stream{
+		Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq,
+		Messages: info.State.Msgs, Bytes: info.State.Bytes, MaxMessages: info.Config.MaxMsgs, MaxBytes: info.Config.MaxBytes,
+	}
 	if info.State.Msgs > 0 {
-		stream.LastStored = info.State.LastTime
+		stream.FirstStored, stream.LastStored = info.State.FirstTime, info.State.LastTime
 	}
 	return stream, nil
 }

@@ -9,8 +9,7 @@ import (
 
 // SetAsideStream keeps the advisories with which the broker reports that a loader has
 // given up on an event. Those need no permission and no library, so any loader can make
-// one. It is a work queue because acknowledging is the one way in which a worker's
-// credentials can remove a message.
+// one. The clients write theirs themselves, since the broker sends each only once.
 const SetAsideStream = "RAW_SET_ASIDE"
 
 // AdvisorySubject returns the subject of a kind of advisory about a loader.

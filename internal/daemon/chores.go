@@ -2,19 +2,25 @@ package daemon
 
 import (
 	"context"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/loaders"
+	"github.com/sinkworker/sinkworker/internal/sched"
 )
 
 // chores returns the work that one worker does for all; see consumer.Parts. Gauges are no
 // chore, so that an alert does not start over with each new owner.
 func (d *Daemon) chores() []func(context.Context) {
+	keeper := loaders.NewKeeper(loaders.NATS(d.broker), d.sink, d.recorder, sched.System{}, min(d.Config.CheckpointInterval.Get(), 30*time.Second)/2, d.Log)
 	return []func(context.Context){
-		d.recorder.Run,
+		func(ctx context.Context) {
+			defer d.broker.OnEventsDeleted(d.recorder.Doubt)()
+			d.recorder.Run(ctx)
+		},
 		d.plans.Run,
 		d.tending("the dead letters", deadletter.NewKeeper(deadletter.New(d.broker, d.sink.Store)).Tend),
-		d.tending("the loaders", func(ctx context.Context) error { return loaders.Tend(ctx, d.broker) }),
+		func(ctx context.Context) { keeper.Serve(ctx, d.broker) },
 	}
 }
 

@@ -49,6 +49,7 @@ func (d *Daemon) watchLoaders(ctx context.Context) error {
 		g.add("sinkworker.loader.pending", "{event}", "Events that a loader has yet to acknowledge.", func(l loaders.Loader) float64 { return float64(l.Pending) }),
 		g.add("sinkworker.loader.pending.age", "s", "Age of a loader's oldest pending event.", func(l loaders.Loader) float64 { return float64(l.OldestAge) }),
 		g.add("sinkworker.loader.set_aside", "{event}", "Events that a loader has given up on.", func(l loaders.Loader) float64 { return float64(l.SetAside) }),
+		g.add("sinkworker.loader.missed", "{event}", "Events that a loader is owed, and that the stream has lost.", func(l loaders.Loader) float64 { return float64(l.Missed) }),
 	); err != nil {
 		return err
 	}

@@ -14,8 +14,19 @@ type Stream struct {
 	Created time.Time
 	// First and Last are the sequences held. If there are none, First is Last+1, or both are 0.
 	First, Last uint64
-	// LastStored is when Last was stored, if it is held.
-	LastStored time.Time
+	// FirstStored and LastStored are when those were stored, if any is held.
+	FirstStored, LastStored time.Time
+	// Messages and Bytes are what it holds. A limit that is not positive is none.
+	Messages, Bytes       uint64
+	MaxMessages, MaxBytes int64
+}
+
+// Holes returns how many messages have been removed from between First and Last.
+func (s Stream) Holes() uint64 {
+	if s.Messages == 0 {
+		return 0
+	}
+	return s.Last - s.First + 1 - s.Messages
 }
 
 // Stored is a message of RAW_EVENTS.

@@ -38,6 +38,14 @@ type Recorder struct {
 	seen        atomic.Pointer[tip]
 	looked      atomic.Pointer[time.Time]
 	foundDamage atomic.Bool
+	scanDue     sched.Signal
+	// note is its file in notesDir, which it has written if noted. sawNotes means that this Run has
+	// dealt with the others, and doubts counts the calls of Doubt that it has yet to. scanCalled is
+	// the last file with which it called for a scan.
+	note            string
+	noted, sawNotes atomic.Bool
+	doubts          atomic.Int64
+	scanCalled      atomic.Uint64
 	// retried is when the unread partitions were last tried. It belongs to the scanning goroutine.
 	retried time.Time
 	// copyFailing and scanFailing are since when every try of that work has failed, or nil.
@@ -47,6 +55,7 @@ type Recorder struct {
 // NewRecorder returns a recorder that has each event in the ledger within interval.
 func NewRecorder(s *sink.Site, e Events, scheduler sched.Scheduler, interval time.Duration, log *slog.Logger) *Recorder {
 	r := &Recorder{sink: s, events: e, scheduler: scheduler, interval: interval, log: log, writer: NewWriter(s.Store, scheduler)}
+	r.scanDue, r.note = sched.NewSignal(), notesDir+"/"+sched.RandomText(scheduler, 16)
 	r.seen.Store(new(tip))
 	r.looked.Store(new(time.Time))
 	return r
@@ -56,11 +65,11 @@ func NewRecorder(s *sink.Site, e Events, scheduler sched.Scheduler, interval tim
 func (r *Recorder) Run(ctx context.Context) {
 	r.seen.Store(new(tip)) // Another worker may have left a scan to do.
 	group, ctx := sched.NewGroup(ctx, r.scheduler)
-	scanDue := sched.NewSignal()
+	defer r.sawNotes.Store(false)
 	group.Go(func() error {
 		return r.repeat(ctx, "could not add to the ledger", &r.copyFailing,
 			func() error {
-				defer scanDue.Send()
+				defer r.scanDue.Send()
 				return r.CopyEvents(ctx)
 			},
 			// The other half is for a try that fails, or for another worker to take over.
@@ -68,19 +77,24 @@ func (r *Recorder) Run(ctx context.Context) {
 	})
 	group.Go(func() error {
 		return r.repeat(ctx, "could not scan the store for the ledger", &r.scanFailing,
-			func() error { return errors.Join(r.scanIfDue(ctx), r.retryUnread(ctx)) },
-			func() error { return r.scheduler.Wait(ctx, scanDue) })
+			func() error { return errors.Join(r.resolveDoubts(ctx), r.scanIfDue(ctx), r.retryUnread(ctx)) },
+			func() error { return r.scheduler.Wait(ctx, r.scanDue) })
 	})
 	_ = group.Wait() // Both end only with ctx.
 }
 
+const flushPatience = 3 * time.Second
+
 // Flush records the events that are published by now, if it can do so quickly, even after ctx has
 // ended. Every worker calls it as it stops, since the one that ran the recorder may be gone.
 func (r *Recorder) Flush(ctx context.Context) {
-	const patience = 3 * time.Second
-	ctx, cancel := sched.WithTimeout(context.WithoutCancel(ctx), r.scheduler, patience)
+	ctx, cancel := sched.WithTimeout(context.WithoutCancel(ctx), r.scheduler, flushPatience)
 	defer cancel()
-	if err := r.CopyEvents(ctx); err != nil {
+	err := r.CopyEvents(ctx)
+	if err == nil {
+		err = r.removeNote(ctx)
+	}
+	if err != nil {
 		r.log.WarnContext(ctx, "could not bring the ledger up to date; the next worker will", "error", err)
 	}
 }
@@ -135,6 +149,9 @@ func (r *Recorder) look(ctx context.Context) (*View, error) {
 	if err == nil {
 		r.looked.Store(new(r.scheduler.Now()))
 		r.seen.Store(new(v.tip))
+		if v.tip.Scan.Since > 0 {
+			r.scanDue.Send() // Whoever has copied the events may not be Run.
+		}
 	}
 	return v, err
 }

@@ -12,11 +12,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/retry"
 )
 
-// advisory says that a loader will not be given an event again.
+// advisory is an entry of RAW_SET_ASIDE. It says that a loader will not be given an event again.
 type advisory struct {
 	Time time.Time `json:"timestamp"`
 	// Sequence is the event's in RAW_EVENTS.
@@ -24,123 +25,188 @@ type advisory struct {
 	Deliveries uint64 `json:"deliveries"`
 	// Reason is the loader's own text, if it gave any.
 	Reason string `json:"reason"`
+
+	loader string
+	// at is its place in RAW_SET_ASIDE.
+	at events.Mark
 }
 
-// countSetAside returns the number of advisories for each loader that has any.
-func countSetAside(ctx context.Context, b *broker.Broker) (map[string]uint64, error) {
+// SetAsideStream is the state of RAW_SET_ASIDE.
+type SetAsideStream struct {
+	// Created is zero if the stream is missing.
+	Created time.Time `json:"stream_created_at"`
+	// Full means that it may not take another entry.
+	Full bool `json:"full,omitempty"`
+	// Counts has the number of entries of each loader that has any.
+	Counts map[string]uint64 `json:"-"`
+}
+
+func loaderOf(advisorySubject string) string {
+	return advisorySubject[strings.LastIndexByte(advisorySubject, '.')+1:]
+}
+
+func describeSetAside(ctx context.Context, b *broker.Broker) (SetAsideStream, error) {
+	const entryBytes = 2 << 10
 	stream, err := b.JetStream().Stream(broker.OneRequest(ctx), broker.SetAsideStream)
-	if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && stream.CachedInfo().State.Msgs == 0 {
-		return nil, nil
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return SetAsideStream{Full: true}, nil
 	}
 	var info *jetstream.StreamInfo
 	if err == nil {
-		info, err = stream.Info(broker.OneRequest(ctx), jetstream.WithSubjectFilter(">"))
+		if info = stream.CachedInfo(); info.State.Msgs > 0 {
+			info, err = stream.Info(broker.OneRequest(ctx), jetstream.WithSubjectFilter(">"))
+		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("stream %s: %w", broker.SetAsideStream, broker.Explain(err))
+		return SetAsideStream{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, broker.Explain(err))
 	}
-	counts := map[string]uint64{}
+	reaches := func(used uint64, limit int64) bool { return limit > 0 && used > 0 && int64(used) >= limit }
+	state := SetAsideStream{Created: info.Created.UTC(), Counts: map[string]uint64{}}
+	state.Full = reaches(info.State.Msgs, info.Config.MaxMsgs) || info.State.Msgs > 0 && reaches(info.State.Bytes+entryBytes, info.Config.MaxBytes)
 	for subject, n := range info.State.Subjects {
-		counts[subject[strings.LastIndexByte(subject, '.')+1:]] += n
+		state.Counts[loaderOf(subject)] += n
+		state.Full = state.Full || reaches(n, info.Config.MaxMsgsPerSubject)
 	}
-	return counts, nil
+	return state, nil
 }
 
-// advisories yields a loader's advisories, oldest first, and changes nothing.
-func advisories(ctx context.Context, b *broker.Broker, loader string) iter.Seq2[advisory, error] {
+// advisories yields those of a loader, or of all for "*", from a sequence on. It leaves out any
+// that are added meanwhile.
+func advisories(ctx context.Context, b *broker.Broker, loader string, first uint64) iter.Seq2[advisory, error] {
 	return func(yield func(advisory, error) bool) {
-		for msg, err := range b.Handle(broker.SetAsideStream).Scan(ctx, broker.AdvisorySubject("*", loader), 1, broker.End) {
-			if errors.Is(err, jetstream.ErrStreamNotFound) {
-				return
+		stream, filter := b.Handle(broker.SetAsideStream), broker.AdvisorySubject("*", loader)
+		last, err := stream.Last(ctx, filter)
+		if err != nil {
+			if !errors.Is(err, broker.ErrNoMessage) && !errors.Is(err, jetstream.ErrStreamNotFound) {
+				yield(advisory{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, err))
 			}
-			var found advisory
-			if err == nil {
-				err = json.Unmarshal(msg.Body, &found)
-			}
-			if !yield(found, err) || err != nil {
-				return
-			}
+			return
 		}
+		iterate.OneByOne(stream.Scan(ctx, filter, first, last.Sequence), func(msg events.Stored) (advisory, error) {
+			found := advisory{Time: msg.Time, loader: loaderOf(msg.Subject), at: events.Mark{Sequence: msg.Sequence, Time: msg.Time}}
+			_ = json.Unmarshal(msg.Body, &found) // What is no advisory is listed as unknown.
+			return found, nil
+		})(yield)
 	}
 }
 
-// takenAdvisory is an advisory that stays in the stream unless Remove is called.
-type takenAdvisory struct {
-	advisory
-	Remove func(context.Context) error
-}
-
-// takeAdvisories yields the advisories that a loader has as it begins. The broker lets
-// only one caller at a time do so.
-func takeAdvisories(ctx context.Context, b *broker.Broker, loader string) iter.Seq2[takenAdvisory, error] {
-	const overlappingConsumer = 10100
-	return func(yield func(takenAdvisory, error) bool) {
-		consumer, err := b.JetStream().CreateConsumer(broker.OneRequest(ctx), broker.SetAsideStream, jetstream.ConsumerConfig{
-			FilterSubject: broker.AdvisorySubject("*", loader), AckPolicy: jetstream.AckExplicitPolicy,
-			AckWait: 24 * time.Hour, MaxAckPending: -1, InactiveThreshold: time.Minute,
-		})
-		switch {
-		case errors.Is(err, jetstream.ErrStreamNotFound):
-			return
-		case broker.HasCode(err, overlappingConsumer):
-			yield(takenAdvisory{}, fmt.Errorf("another command is at work on what %s has set aside, or was killed at it; try again in a minute", loader))
-			return
-		case err != nil:
-			yield(takenAdvisory{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, broker.Explain(err)))
-			return
-		}
-		info := consumer.CachedInfo()
-		defer func() { _ = b.JetStream().DeleteConsumer(context.WithoutCancel(ctx), broker.SetAsideStream, info.Name) }() // It also expires.
-		for before := range info.NumPending {
-			taken, err := takeAdvisory(ctx, consumer, before+1)
-			if !yield(taken, err) || err != nil {
-				return
-			}
-		}
-	}
-}
-
-// takeAdvisory returns a consumer's nth delivery. It pulls again after a failure, because the
-// first pull may come before the word of where a new consumer is. A cluster then refuses it,
-// and across a leaf node it gets no answer.
-func takeAdvisory(ctx context.Context, consumer jetstream.Consumer, nth uint64) (takenAdvisory, error) {
-	var msg jetstream.Msg
-	err := retry.Policy{Tries: 8}.Do(ctx, func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, broker.RequestTimeout)
-		defer cancel()
-		msg, err = consumer.Next(jetstream.FetchContext(ctx))
+// removeAdvisory does nothing if the entry is gone.
+func removeAdvisory(ctx context.Context, b *broker.Broker, at events.Mark) error {
+	stream := b.Handle(broker.SetAsideStream)
+	switch msg, err := stream.At(ctx, at.Sequence); {
+	case errors.Is(err, broker.ErrNoMessage), err == nil && !msg.Time.Equal(at.Time):
+		return nil
+	case err != nil:
 		return err
-	})
-	if err != nil {
-		return takenAdvisory{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, err)
 	}
-	if meta, err := msg.Metadata(); err != nil || meta.Sequence.Consumer != nth {
-		return takenAdvisory{}, fmt.Errorf("an entry of stream %s did not arrive, and is still there; run the command again", broker.SetAsideStream)
-	}
-	taken := takenAdvisory{Remove: func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, broker.RequestTimeout)
-		defer cancel()
-		return msg.DoubleAck(ctx)
-	}}
-	err = json.Unmarshal(msg.Data(), &taken.advisory)
-	return taken, err
+	return stream.Delete(ctx, at.Sequence)
 }
 
-// SetAsideReason is what a loader tells the broker when it gives up on an event. It names
-// the partition, since the record of that outlives the event.
-func SetAsideReason(id partition.ID, cause error) string {
+func putAdvisory(ctx context.Context, b *broker.Broker, entry advisory, opts ...jetstream.PublishOpt) error {
+	body, err := json.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, broker.RequestTimeout)
+	defer cancel()
+	if _, err := b.JetStream().Publish(ctx, broker.AdvisorySubject("MSG_TERMINATED", entry.loader), body, opts...); err != nil {
+		return fmt.Errorf("stream %s: %w", broker.SetAsideStream, err)
+	}
+	return nil
+}
+
+// StoreSetAside returns once there is an entry for a delivery. The loader may then acknowledge it.
+// The event is zero if the message is none.
+func StoreSetAside(ctx context.Context, b *broker.Broker, delivery *jetstream.MsgMetadata, event events.Event, cause error) error {
 	const longest = 500
 	text := strings.Join(strings.Fields(cause.Error()), " ")
-	return id.Path() + ": " + strings.ToValidUTF8(text[:min(len(text), longest)], "")
+	return putAdvisory(ctx, b, advisory{
+		Time: time.Now().UTC(), Sequence: delivery.Sequence.Stream, Deliveries: delivery.NumDelivered, loader: delivery.Consumer,
+		Reason: nameOf(event).before(strings.ToValidUTF8(text[:min(len(text), longest)], "")),
+	}, jetstream.WithMsgID(fmt.Sprint(delivery.Consumer, ".", delivery.Sequence.Stream, ".", delivery.Timestamp.UnixNano())))
 }
 
-// parseSetAsideReason is the inverse of SetAsideReason. Any other reason is all cause, with
-// a zero ID.
-func parseSetAsideReason(reason string) (id partition.ID, cause string) {
-	path, cause, _ := strings.Cut(reason, ": ")
-	id, err := partition.ParsePath(path)
-	if err != nil {
-		return partition.ID{}, reason
+// name says what an event was about. A reason starts with it, since the entry outlives the event.
+type name struct {
+	id partition.ID
+	// completion is the subject of a run's completion.
+	completion string
+}
+
+// nameOf returns a zero name for an event that cannot be made again.
+func nameOf(event events.Event) name {
+	switch {
+	case event.Finalized != nil, event.Deleted != nil:
+		return name{id: event.Partition()}
+	case event.Run != nil && event.Run.Complete():
+		return name{completion: event.Subject()}
+	default:
+		return name{}
 	}
-	return id, cause
+}
+
+func (n name) before(cause string) string {
+	switch {
+	case n.completion != "":
+		return n.completion + ": " + cause
+	case n.id != partition.ID{}:
+		return n.id.Path() + ": " + cause
+	default:
+		return cause
+	}
+}
+
+// explain returns what the entry is about, as its reason or else its event says, and the rest of the reason.
+func (a advisory) explain(ctx context.Context, b *broker.Broker) (about name, cause string, _ error) {
+	head, cause, _ := strings.Cut(a.Reason, ": ")
+	if id, err := partition.ParsePath(head); err == nil {
+		return name{id: id}, cause, nil
+	}
+	if events.FilterMatches(events.CompletedFilter(""), head) {
+		return name{completion: head}, cause, nil
+	}
+	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
+	// An event that is younger than its advisory belongs to a stream that was made anew.
+	if errors.Is(err, broker.ErrNoMessage) || a.Sequence == 0 || msg.Time.After(a.Time.Add(time.Minute)) {
+		return name{}, a.Reason, nil
+	}
+	event, _ := events.ParseEvent(msg.Body)
+	return nameOf(event), a.Reason, err
+}
+
+// byStream reports whether the entry is the broker's word that it dropped an event which the loader had in hand.
+func (a advisory) byStream() bool {
+	return a.Reason == "Unacknowledged message was deleted" || a.Reason == "Message deleted by stream limits"
+}
+
+// tidyAdvisories writes each new entry's name into it while its event is there. It removes those
+// about events that the stream dropped, which no loader gave up on, and which are owed again.
+func (w *wire) tidyAdvisories(ctx context.Context, stream SetAsideStream) error {
+	if w.tidied.Time.Before(stream.Created) {
+		w.tidied = events.Mark{}
+	}
+	for entry, err := range advisories(ctx, w.Broker, "*", w.tidied.Sequence+1) {
+		if err != nil {
+			return err
+		}
+		about, cause, err := entry.explain(ctx, w.Broker)
+		if err != nil {
+			return err
+		}
+		replaced := entry.byStream()
+		if named := about.before(cause); !replaced && named != entry.Reason {
+			entry.Reason = named
+			if putAdvisory(ctx, w.Broker, entry, jetstream.WithMsgID(entry.at.Time.Format(time.RFC3339Nano))) != nil {
+				return nil // The stream is full, and the loader is in doubt for that. The next round tries again.
+			}
+			replaced = true
+		}
+		if replaced {
+			if err := removeAdvisory(ctx, w.Broker, entry.at); err != nil {
+				return err
+			}
+		}
+		w.tidied = entry.at
+	}
+	return nil
 }

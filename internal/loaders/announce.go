@@ -28,7 +28,7 @@ type Announcement struct {
 type AnnounceRequest struct {
 	// Folders are those of the partitions. It is ranged over once the store is known to be the workers'.
 	Folders iter.Seq2[sink.Folder, error]
-	// To, if set, is the only loader that gets the events. Its own filter applies too.
+	// To, if set, is the loader that the events are for. Its own filter applies too.
 	To *Recipient
 	// DryRun has nothing published.
 	DryRun bool
@@ -36,13 +36,19 @@ type AnnounceRequest struct {
 
 // Announce publishes the finalized events of stored partitions again.
 func Announce(ctx context.Context, b *broker.Broker, s *sink.Site, req AnnounceRequest) iter.Seq2[Announcement, error] {
-	if req.To == nil {
-		return onWorkersStore(ctx, b, s, announce(ctx, s, req.Folders, req.DryRun, b.Republish))
-	}
-	return onWorkersStore(ctx, b, s, overLine(ctx, b, *req.To, func(line *directLine) iter.Seq2[Announcement, error] {
-		wanted := iterate.Only(req.Folders, func(folder sink.Folder) bool { return line.wants(folder.ID) })
-		return announce(ctx, s, wanted, req.DryRun, line.send)
-	}))
+	return onWorkersStore(ctx, b, s, func(yield func(Announcement, error) bool) {
+		folders, publish := req.Folders, func(ctx context.Context, all []events.Event) error { return b.Resend(ctx, "", all) }
+		if req.To != nil {
+			line, err := openLine(ctx, b, *req.To, 0)
+			if err != nil {
+				yield(Announcement{}, err)
+				return
+			}
+			folders = iterate.Only(folders, func(folder sink.Folder) bool { return line.loader.takes(events.TypeFinalized.Subject(folder.ID)) })
+			publish = line.send
+		}
+		announce(ctx, s, folders, req.DryRun, publish)(yield)
+	})
 }
 
 // onWorkersStore puts claim.Check before work.
@@ -56,33 +62,30 @@ func onWorkersStore[Item any](ctx context.Context, b *broker.Broker, s *sink.Sit
 	}
 }
 
-func announce(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, error], dryRun bool, publish func(context.Context, events.Event) error) iter.Seq2[Announcement, error] {
+func announce(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, error], dryRun bool, publish func(context.Context, []events.Event) error) iter.Seq2[Announcement, error] {
 	prepared := iterate.Overlap(ctx, folders, func(ctx context.Context, folder sink.Folder) (Announcement, error) {
-		return prepareAnnouncement(ctx, s, folder.ID)
-	})
-	return iterate.OneByOne(prepared, func(next Announcement) (Announcement, error) {
-		if next.Damage != nil || dryRun {
-			return next, nil
+		data, err := describe(ctx, s, folder.ID)
+		if errors.Is(err, sink.ErrDamaged) {
+			return Announcement{ID: folder.ID, Damage: err}, nil
 		}
+		return Announcement{ID: folder.ID, Data: data}, err
+	})
+	if dryRun {
+		return prepared
+	}
+	return iterate.Flatten(iterate.OneByOne(chunks(prepared), func(next []Announcement) ([]Announcement, error) {
 		if err := store.Sound(s.Store); err != nil {
-			return next, err // The files that were read may not be on the disk.
+			return nil, err // The files that were read may not be on the disk.
 		}
-		if err := publish(ctx, events.NewFinalized(next.Data, time.Now())); err != nil {
-			return next, fmt.Errorf("announcing %s: %w", next.ID, err)
+		var made []events.Event
+		for _, a := range next {
+			if a.Damage == nil {
+				made = append(made, events.NewFinalized(a.Data, time.Now()))
+			}
+		}
+		if err := publish(ctx, made); err != nil {
+			return nil, fmt.Errorf("announcing from %s on: %w", next[0].ID, err)
 		}
 		return next, nil
-	})
-}
-
-func prepareAnnouncement(ctx context.Context, s *sink.Site, id partition.ID) (Announcement, error) {
-	next := Announcement{ID: id}
-	reader, err := s.OpenPartition(ctx, id)
-	if err == nil {
-		next.Data, err = reader.Describe(ctx)
-	}
-	if errors.Is(err, sink.ErrDamaged) {
-		next.Damage = err
-		return next, nil
-	}
-	return next, err
+	}))
 }

@@ -1,10 +1,10 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,18 +19,33 @@ import (
 // ErrNoLoader means that RAW_EVENTS has no durable consumer of that name.
 var ErrNoLoader = retry.Final(errors.New("there is no loader"))
 
-// Keys in the metadata of a loader's consumer.
+// What a loader may declare in its consumer's metadata.
 const (
-	// TolerantKey marks a loader that starts even while its filters include a direct subject.
-	TolerantKey = "sinkworker.loader"
-	// sendingKey holds the time until which a sender needs the direct subject to stay.
-	sendingKey = "sinkworker.sending_until"
+	// DirectKey says that it takes events on a subject of its own.
+	DirectKey = "sinkworker.loader"
+	// StartKey holds its Start.
+	StartKey = "sinkworker.start"
+	// StoresKey says that it sets events aside by StoreSetAside, and so relies on no advisory.
+	StoresKey = "sinkworker.stores_set_aside"
 )
+
+// Start is where a new loader begins.
+type Start string
+
+// The starts.
+const (
+	StartAll    Start = "all"
+	StartLatest Start = "latest"
+	StartNow    Start = "now"
+)
+
+// Known reports whether s is one of the starts above.
+func (s Start) Known() bool { return s == StartAll || s == StartLatest || s == StartNow }
 
 // Consumer is a loader's durable consumer of RAW_EVENTS, as the broker described it at TimeStamp.
 type Consumer struct{ *jetstream.ConsumerInfo }
 
-// consumers returns every loader, in order of name.
+// consumers returns every loader that has a leader, in order of name.
 func consumers(ctx context.Context, b *broker.Broker) ([]Consumer, error) {
 	stream, err := b.JetStream().Stream(broker.OneRequest(ctx), broker.EventsStream)
 	if err != nil {
@@ -74,27 +89,15 @@ func Find(ctx context.Context, b *broker.Broker, name string) (Consumer, error) 
 
 // filters returns every filter that the consumer has now.
 func (l Consumer) filters() []string {
-	switch {
-	case l.Config.FilterSubject != "":
-		return []string{l.Config.FilterSubject}
-	case len(l.Config.FilterSubjects) > 0:
+	if len(l.Config.FilterSubjects) > 0 {
 		return slices.Clone(l.Config.FilterSubjects)
-	default:
-		return []string{">"}
 	}
+	return []string{cmp.Or(l.Config.FilterSubject, ">")}
 }
 
-// isDirect reports whether a filter is a subject for this loader alone.
-func (l Consumer) isDirect(filter string) bool { return strings.HasSuffix(filter, ".for."+l.Name) }
-
-// OwnFilters returns the filters that the loader asked for, without a direct subject.
-func (l Consumer) OwnFilters() []string { return slices.DeleteFunc(l.filters(), l.isDirect) }
-
-// directSubjects returns where events for this loader alone may wait: on the subject that they
-// are sent to, and on any other that it has been widened to.
-func (l Consumer) directSubjects() []string {
-	current := events.DirectSubject(l.Name)
-	return append(slices.DeleteFunc(l.filters(), func(filter string) bool { return filter == current || !l.isDirect(filter) }), current)
+// OwnFilters returns the filters that pick events, without the loader's own subject.
+func (l Consumer) OwnFilters() []string {
+	return slices.DeleteFunc(l.filters(), func(filter string) bool { return strings.HasSuffix(filter, ".for."+l.Name) })
 }
 
 // takes reports whether the loader gets what is published on a subject.
@@ -102,75 +105,76 @@ func (l Consumer) takes(subject string) bool {
 	return slices.ContainsFunc(l.filters(), func(filter string) bool { return events.FilterMatches(filter, subject) })
 }
 
-// Tolerant reports whether the loader is known to start while it is widened.
-func (l Consumer) Tolerant() bool { return l.Config.Metadata[TolerantKey] != "" }
-
-// attended reports whether a program is waiting for the loader's events, or holds some.
-func (l Consumer) attended() bool { return l.NumWaiting > 0 || l.PushBound || l.NumAckPending > 0 }
-
-// settlesSingly reports whether acknowledging one of the loader's events leaves the others.
-func (l Consumer) settlesSingly() bool { return l.Config.AckPolicy == jetstream.AckExplicitPolicy }
-
-// widened reports whether Widen has been called since narrow.
-func (l Consumer) widened() bool { return l.Config.Metadata[sendingKey] != "" }
-
-// inUseBySender reports whether the time that was given to Widen has yet to run out.
-func (l Consumer) inUseBySender() bool {
-	until, err := time.Parse(time.RFC3339, l.Config.Metadata[sendingKey])
-	return err == nil && l.TimeStamp.Before(until)
+// With returns the consumer's settings with those of filters added that it lacks, and whether it lacks any.
+func (l Consumer) With(filters ...string) (cfg jetstream.ConsumerConfig, changed bool) {
+	lacking := slices.DeleteFunc(slices.Clone(filters), l.takes)
+	cfg = l.Config
+	cfg.FilterSubject, cfg.FilterSubjects = "", append(l.filters(), lacking...)
+	return cfg, len(lacking) > 0
 }
 
-// Widen adds a direct subject to a loader's filters, and asks that it stay there for some time.
-func Widen(ctx context.Context, b *broker.Broker, l Consumer, subject string, keep time.Duration) error {
-	filters := l.filters()
-	switch {
-	case !l.takes(subject):
-		filters = append(filters, subject)
-	case !l.widened():
-		return nil // Its own filters take the subject.
-	}
-	return update(ctx, b, l, filters, sendingKey, l.TimeStamp.Add(keep).UTC().Format(time.RFC3339))
+func (l Consumer) declares(key string) bool { return l.Config.Metadata[key] != "" }
+
+// direct reports whether events can be sent to this loader alone.
+func (l Consumer) direct() bool {
+	return l.declares(DirectKey) && l.takes(events.DirectSubject(l.Name))
 }
 
-// narrow undoes Widen. Direct events that have been delivered once are still retried.
-func narrow(ctx context.Context, b *broker.Broker, l Consumer) error {
-	if !l.widened() {
-		return nil
+// awaitsDirect reports whether the loader has declared a subject of its own, and lacks it.
+func (l Consumer) awaitsDirect() bool { return l.declares(DirectKey) && !l.direct() }
+
+// recipient returns whom to publish to so that the loader gets an event: its name, or "" for all.
+func (l Consumer) recipient() string {
+	if l.direct() {
+		return l.Name
 	}
-	return update(ctx, b, l, l.OwnFilters(), sendingKey, "")
+	return ""
 }
 
-// MarkTolerant records that the loader starts even while it is widened.
-func MarkTolerant(ctx context.Context, b *broker.Broker, l Consumer) error {
-	return update(ctx, b, l, l.filters(), TolerantKey, "1")
+// pending counts the events that the loader has yet to acknowledge, delivered or not.
+func (l Consumer) pending() uint64 { return l.NumPending + uint64(l.NumAckPending) }
+
+// start returns where the loader begins, and the moment that "now" stands for.
+func (l Consumer) start() (Start, time.Time) {
+	since := l.Created.Truncate(time.Millisecond) // As the ledger's times are.
+	if l.Config.OptStartTime != nil {
+		since = *l.Config.OptStartTime
+	}
+	switch declared := Start(l.Config.Metadata[StartKey]); {
+	case declared.Known():
+		return declared, since
+	case l.Config.DeliverPolicy == jetstream.DeliverAllPolicy, l.Config.DeliverPolicy == jetstream.DeliverLastPerSubjectPolicy:
+		return StartAll, since
+	default:
+		return StartNow, since
+	}
 }
 
-// update sets the filters and one key of the metadata. An empty value removes the key.
-func update(ctx context.Context, b *broker.Broker, l Consumer, filters []string, key, value string) error {
-	cfg := l.Config
-	cfg.FilterSubject, cfg.FilterSubjects = "", filters
-	if len(filters) == 1 {
-		cfg.FilterSubject, cfg.FilterSubjects = filters[0], nil
+// skipped returns the sequence up to which the consumer was told to pass over the stream.
+func (l Consumer) skipped() uint64 { return max(l.Config.OptStartSeq, 1) - 1 }
+
+// oldestPending returns the first event that the loader has not settled. Its sequence is 0 if there is none.
+func (l Consumer) oldestPending(ctx context.Context, stream Stream) (oldest events.Stored, _ error) {
+	settled := l.Delivered.Stream
+	if l.NumAckPending > 0 {
+		settled = l.AckFloor.Stream
 	}
-	cfg.Metadata = map[string]string{}
-	maps.Copy(cfg.Metadata, l.Config.Metadata)
-	cfg.Metadata[key] = value
-	if value == "" {
-		delete(cfg.Metadata, key)
+	for _, filter := range l.filters() {
+		for event, err := range stream.Events(ctx, filter, settled+1, cmp.Or(oldest.Sequence, broker.End)) {
+			if err != nil {
+				return events.Stored{}, err
+			}
+			oldest = event
+			break
+		}
 	}
-	if _, err := b.JetStream().UpdateConsumer(broker.OneRequest(ctx), broker.EventsStream, cfg); err != nil {
-		return fmt.Errorf("updating the loader %s: %w", l.Name, broker.Explain(err))
-	}
-	return nil
+	return oldest, nil
 }
 
-// acknowledge settles a delivered event in a loader's place.
-func acknowledge(ctx context.Context, b *broker.Broker, l Consumer, sequence uint64) error {
-	// The broker reads only the stream's sequence from these numbers.
-	if err := b.Conn().Publish(fmt.Sprintf("$JS.ACK.%s.%s.1.%d.1.1.0", broker.EventsStream, l.Name, sequence), nil); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, broker.RequestTimeout)
-	defer cancel()
-	return b.Conn().FlushWithContext(ctx)
+// floor returns the sequence up to which the stream has nothing left for the loader. Those events
+// were settled, or else the stream has dropped them, and the broker does not say which. last is
+// the stream's last sequence at some moment before the call.
+func (l Consumer) floor(ctx context.Context, stream Stream, last uint64) (uint64, error) {
+	oldest, err := l.oldestPending(ctx, stream)
+	return cmp.Or(oldest.Sequence, last+1) - 1, err
 }

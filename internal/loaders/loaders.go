@@ -4,7 +4,6 @@ package loaders
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -29,6 +28,10 @@ type Loader struct {
 	Failing uint64 `json:"failing"`
 	// SetAside counts the events that it has given up on. They are not pending.
 	SetAside uint64 `json:"set_aside"`
+	// Missed counts the events that it is owed and that the stream has lost, until it has acknowledged them.
+	Missed uint64 `json:"missed"`
+	// Unchecked means that no worker has compared it with the whole ledger, so it may have missed more.
+	Unchecked bool `json:"unchecked,omitempty"`
 }
 
 // behind is how old a pending event may be before its loader is of concern.
@@ -39,10 +42,14 @@ func (l Loader) Concern() string {
 	switch {
 	case l.SetAside > 0:
 		return "has set aside " + english.Plural(int(l.SetAside), "partition", "")
+	case l.Missed > 0:
+		return "has missed " + english.Plural(int(l.Missed), "event", "")
 	case l.Failing > 0:
 		return "is failing on " + english.Plural(int(l.Failing), "partition", "")
 	case l.OldestAge.Duration() > behind:
 		return "is " + sched.Roughly(l.OldestAge.Duration()) + " behind"
+	case l.Unchecked:
+		return "may have missed events, since no worker has checked it"
 	default:
 		return ""
 	}
@@ -50,11 +57,15 @@ func (l Loader) Concern() string {
 
 // List describes every loader, in order of name.
 func List(ctx context.Context, b *broker.Broker) ([]Loader, error) {
-	all, err := consumers(ctx, b)
-	if err != nil || len(all) == 0 {
+	if all, err := consumers(ctx, b); err != nil || len(all) == 0 {
 		return nil, err
 	}
-	setAside, err := countSetAside(ctx, b)
+	standings, _ := Check(ctx, b) // Without them all are unchecked.
+	all, err := consumers(ctx, b) // Again, since the worker may have sent them more.
+	if err != nil {
+		return nil, err
+	}
+	setAside, err := describeSetAside(ctx, b)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +75,8 @@ func List(ctx context.Context, b *broker.Broker) ([]Loader, error) {
 		if err != nil {
 			return nil, fmt.Errorf("loader %s: %w", l.Name, err)
 		}
-		loader.SetAside = setAside[l.Name]
+		loader.SetAside = setAside.Counts[l.Name]
+		loader.Missed, loader.Unchecked = standings[l.Name].Missed, !standings[l.Name].Checked
 		loaders = append(loaders, loader)
 	}
 	return loaders, nil
@@ -72,21 +84,19 @@ func List(ctx context.Context, b *broker.Broker) ([]Loader, error) {
 
 func describeLoader(ctx context.Context, b *broker.Broker, l Consumer) (Loader, error) {
 	loader := Loader{
-		Name: l.Name, Filters: l.OwnFilters(), Pending: l.NumPending + uint64(l.NumAckPending),
+		Name: l.Name, Filters: l.OwnFilters(), Pending: l.pending(),
 		Failing: uint64(min(l.NumRedelivered, l.NumAckPending)),
 	}
 	if loader.Pending == 0 {
 		return loader, nil
 	}
-	oldest, err := oldestPending(ctx, b, l)
-	if errors.Is(err, broker.ErrNoMessage) {
-		return loader, nil // It has just expired.
-	} else if err != nil {
+	oldest, err := l.oldestPending(ctx, b)
+	if err != nil || oldest.Sequence == 0 { // It may have just expired.
 		return loader, err
 	}
-	loader.OldestAge = sched.InSeconds(l.TimeStamp.Sub(oldest.Stored))
-	if oldest.ID != "" {
-		loader.OldestPartition = oldest.Partition().Path()
+	loader.OldestAge = sched.InSeconds(l.TimeStamp.Sub(oldest.Time))
+	if event, err := events.ParseEvent(oldest.Body); err == nil && event.Run == nil {
+		loader.OldestPartition = event.Partition().Path()
 	}
 	return loader, nil
 }
@@ -98,6 +108,9 @@ type Summary struct {
 	OldestAge sched.Seconds `json:"oldest_age_seconds"`
 	Failing   uint64        `json:"failing"`
 	SetAside  uint64        `json:"set_aside"`
+	Missed    uint64        `json:"missed"`
+	// Unchecked counts the loaders that may have missed more.
+	Unchecked int `json:"unchecked,omitempty"`
 	// Error says why the rest is unknown.
 	Error string `json:"error,omitempty"`
 }
@@ -114,77 +127,19 @@ func Survey(ctx context.Context, b *broker.Broker) Summary {
 		sum.OldestAge = max(sum.OldestAge, l.OldestAge)
 		sum.Failing += l.Failing
 		sum.SetAside += l.SetAside
+		sum.Missed += l.Missed
+		if l.Unchecked {
+			sum.Unchecked++
+		}
 	}
 	return sum
 }
 
 // Remove makes the broker forget a loader and what it has set aside. If the loader
-// is running, or is started again, it begins anew from the oldest event that is kept.
+// is running, or is started again, it begins anew.
 func Remove(ctx context.Context, b *broker.Broker, name string) error {
 	if _, err := DropSetAside(ctx, b, name, partition.Selection{}); err != nil {
 		return err
 	}
 	return broker.Explain(b.JetStream().DeleteConsumer(broker.OneRequest(ctx), broker.EventsStream, name))
-}
-
-// Tend does for each loader what its program may not know to do: it settles the
-// failing events of deleted partitions, and gives a widened loader its own filters back
-// once it has had its direct events. Any number of workers may call it at once.
-func Tend(ctx context.Context, b *broker.Broker) error {
-	loaders, err := consumers(ctx, b)
-	for _, l := range loaders {
-		err = errors.Join(err, narrowIfServed(ctx, b, l), passOverDeleted(ctx, b, l))
-	}
-	return err
-}
-
-func narrowIfServed(ctx context.Context, b *broker.Broker, l Consumer) error {
-	if !l.widened() || l.inUseBySender() {
-		return nil
-	}
-	if waiting, err := hasDirectEvents(ctx, b, l); waiting || err != nil {
-		return err
-	}
-	return narrow(ctx, b, l)
-}
-
-// passOverDeleted starts from the deletions, since the broker does not say which events
-// are failing. A deletion comes after the events that it settles, so none lies before the
-// loader's oldest.
-func passOverDeleted(ctx context.Context, b *broker.Broker, l Consumer) error {
-	if l.NumRedelivered == 0 || l.NumAckPending == 0 || !l.settlesSingly() {
-		return nil
-	}
-	deleted := map[partition.ID]bool{}
-	for deletion, err := range keptEvents(ctx, b, events.TypeDeleted.Filter(partition.Selector{}), l.AckFloor.Stream) {
-		if err != nil {
-			return err
-		}
-		if deletion.ID != "" {
-			deleted[deletion.Partition()] = true
-		}
-	}
-	if len(deleted) == 0 {
-		return nil
-	}
-	subjects := l.directSubjects()
-	for id := range deleted {
-		if subject := events.TypeFinalized.Subject(id); l.takes(subject) {
-			subjects = append(subjects, subject)
-		}
-	}
-	for _, subject := range subjects {
-		for event, err := range keptEvents(ctx, b, subject, l.AckFloor.Stream) {
-			if event.Sequence > l.Delivered.Stream {
-				break
-			}
-			if err == nil && event.Finalized != nil && deleted[event.Finalized.ID] {
-				err = acknowledge(ctx, b, l, event.Sequence)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

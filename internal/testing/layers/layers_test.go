@@ -41,7 +41,7 @@ var mayImport = map[string]string{
 	"lease":                "",
 	"ledger":               "codec events sink sink/endings sink/store",
 	"ledger/audit":         "events ledger parking query sink sink/store",
-	"loaders":              "broker claim events sink sink/store NATS",
+	"loaders":              "broker claim events ledger sink sink/store NATS",
 	"ops":                  "broker claim deadletter events history ledger loaders parking query sink sink/store status upgrade NATS",
 	"parking":              "codec events sink/store",
 	"partition":            "jsonl",

@@ -1,172 +1,183 @@
-"""Takes finalized events from a durable consumer, and tells the broker how loading each went."""
+"""Takes events from a durable consumer, and tells the broker how handling each went."""
 
 import asyncio
 import contextlib
 import json
 import logging
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime, timezone
 
-from ._broker import REQUEST_TIMEOUT, Broker, Listener, RefusedError
+from ._broker import REQUEST_TIMEOUT, Listener
+from ._consumer import NANOSECONDS, Consumer
 from ._errors import PermanentError, SettingsError, UnavailableError
-from ._events import STREAM, Delivery, Finalized, parse_event, partition_of
+from ._events import STREAM, Delivery, Event, name_of, parse_delivery, partition_of
 from ._link import Msg, new_inbox
 from ._retry import Deadline, retry
-from ._subscription import Subscription, filter_subject
 
 log = logging.getLogger("sinkworker")
 
-_NANOSECONDS = 1_000_000_000
-_PULL_SECONDS = 1
+_PULL = json.dumps({"batch": 1, "expires": NANOSECONDS}).encode()
 _LONGEST_RETRY_DELAY = 300
-_NO_CONSUMER = 10014
-_NO_STREAM = 10059
 
 
-@dataclass(frozen=True)
-class Taken:
-    """An event that stays this loader's until it is settled."""
+@dataclass
+class _Held:
+    """A message that stays this loader's until it is answered. It has no event if it is for no handler."""
 
-    event: Delivery
-    headers: dict[str, str]
     reply: str
+    event: Event | None
+    deliveries: int
+    sequence: int
+    stored: str
+    keep_alive: asyncio.TimerHandle | None = None
 
 
 class Loader:
     """Holds one event at a time. It asks for the next only when it is free, so none waits while a replica is idle."""
 
-    def __init__(self, broker: Broker, subscription: Subscription) -> None:
+    def __init__(self, consumer: Consumer, *, until_idle: bool) -> None:
         self.stopping = False
-        """Any thread may set this, and `take` then returns None within seconds."""
-        self._broker = broker
-        self._subscription = subscription
-        self._ack_wait: float | None = None  # The consumer's, while it is known to exist.
-        self._held: tuple[Taken, asyncio.Task[None]] | None = None
+        """Any thread may set this, and `next` then returns None within seconds."""
+        self._consumer = consumer
+        self._broker = consumer.broker
+        self._subscription = consumer.subscription
+        self._until_idle = until_idle
+        self._replies = Listener(self._broker, new_inbox())
+        self._held: _Held | None = None
+        self._saying: asyncio.Task[None] | None = None  # The loop alone would not keep it.
         self._may_look_for_deletions = True
+        self._next_warning = Deadline(0)
 
-    async def take(self) -> Taken | None:
-        """Return the next event for the handler, outlasting any outage."""
+    async def next(self, failure: Exception | None) -> tuple[Event, dict[str, str]] | None:
+        """Settle the last event with its handler's outcome, and return the next with its headers.
+
+        It outlasts any outage. If an answer is lost, its event comes again.
+        """
+        await self._settle(failure)
         name, max_tries = self._subscription.name, self._subscription.max_tries
         while not self.stopping:
             msg = await retry(f"the subscription {name}", Deadline(None), self._pull)
-            taken = await self._hold(msg) if msg else None
-            if taken is None:
+            if msg is None:
+                if self._until_idle and not self.stopping and await self._is_idle():
+                    break
                 continue
-            if await self._was_deleted(taken.event):
-                await self.settle(taken, None)
-            elif max_tries and taken.event.deliveries > max_tries:
+            held = self._hold(msg)
+            if held.event is None:
+                await self._settle(PermanentError("it is no event that this loader handles"))
+            elif await self._is_moot(held.event):
+                await self._settle(None)
+            elif max_tries and held.deliveries > max_tries:
                 # The event may be what makes the program crash.
                 cause = f"its {max_tries} tries are used up, and the last ended without an answer"
-                await self.settle(taken, PermanentError(cause))
+                await self._settle(PermanentError(cause))
             else:
-                return taken
+                return held.event, msg.headers
         return None
-
-    async def settle(self, taken: Taken, error: Exception | None) -> None:
-        """Answer the broker with the handler's outcome. If the answer is lost, the event comes again."""
-        event, max_tries = taken.event, self._subscription.max_tries
-        if error is None or await self._was_deleted(event):
-            await self._answer("+ACK")
-        elif self.stopping:
-            await self._answer("-NAK")
-        elif isinstance(error, PermanentError) or (max_tries and event.deliveries >= max_tries):
-            log.error("loading %s failed, and its event is set aside", event.path, exc_info=error)
-            await self._answer(f"+TERM {event.path}: {_one_line(error)}")
-        else:
-            delay = min(self._subscription.retry_delay * 2 ** min(event.deliveries - 1, 32), _LONGEST_RETRY_DELAY)
-            log.warning("loading %s failed; retrying in %g s", event.path, delay, exc_info=error)
-            await self._answer("-NAK " + json.dumps({"delay": int(delay * _NANOSECONDS)}))
 
     async def aclose(self) -> None:
         """Give back any event that is not settled, so that another replica may have it at once."""
+        self.stopping = True
         await self._answer("-NAK")
+        await self._replies.aclose()
 
     async def _pull(self) -> Msg | None:
         """Return None if no event came for a while."""
         if self.stopping:
             return None
-        if self._ack_wait is None:
-            self._ack_wait = await self._attach()
+        if self._consumer.ack_wait is None:
+            await self._consumer.attach()
         subject = self._broker.api_subject(f"CONSUMER.MSG.NEXT.{STREAM}.{self._subscription.name}")
-        request = json.dumps({"batch": 1, "expires": _PULL_SECONDS * _NANOSECONDS}).encode()
-        inbox = new_inbox()
-        async with contextlib.aclosing(Listener(self._broker, inbox)) as replies:
-            await replies.listen()
-            await self._broker.tell(subject, request, reply=inbox)
-            msg = await replies.next(Deadline(REQUEST_TIMEOUT))
+        await self._replies.listen()
+        await self._broker.tell(subject, _PULL, reply=self._replies.subject)
+        msg = await self._replies.next(Deadline(REQUEST_TIMEOUT))
         if msg and msg.reply:
             return msg
         status = msg.headers if msg else {}
         if status.get("Status") == "408":  # There is no event.
             return None
-        self._ack_wait = None  # The consumer may have been deleted.
+        self._consumer.ack_wait = None  # It may have been deleted.
+        await self._replies.aclose()  # Or a late reply would pass for the next pull's.
+        self._replies = Listener(self._broker, new_inbox())
         self._broker.check_permitted(subject)
         raise UnavailableError(f"its consumer gave no event: {status.get('Description', 'it does not answer')}")
 
-    async def _attach(self) -> float:
-        """Find or create the consumer, and return its ack wait. One that exists is never changed."""
-        name = self._subscription.name
-        config = (await self._consumer())["config"]
-        # While events are sent to this loader alone, its consumer has a filter for those too.
-        filters = config.get("filter_subjects") or [config.get("filter_subject", ">")]
-        own = " ".join(subject for subject in filters if not subject.endswith(f".for.{name}"))
-        if own != filter_subject(self._subscription):
-            raise SettingsError(
-                f"the subscription {name} exists with the filter {own}, and changing that would skip events; "
-                "use a new name"
-            )
-        return float(config.get("ack_wait", 30 * _NANOSECONDS) / _NANOSECONDS)
-
-    async def _consumer(self) -> dict[str, Any]:
-        name, subject = self._subscription.name, filter_subject(self._subscription)
+    async def _is_idle(self) -> bool:
         try:
-            return await self._broker.api(f"CONSUMER.INFO.{STREAM}.{name}")
-        except RefusedError as error:
-            if error.code == _NO_STREAM:
-                raise UnavailableError(f"there is no stream {STREAM}; start a worker or run sinkworker init") from None
-            if error.code != _NO_CONSUMER:
-                raise
-        config = {
-            "durable_name": name,
-            "filter_subject": subject,
-            "deliver_policy": "all",
-            "ack_policy": "explicit",
-            "ack_wait": int(self._subscription.ack_wait * _NANOSECONDS),
-            "max_ack_pending": -1,  # Events that keep failing must not hold up the others.
-            "metadata": {"sinkworker.loader": "1"},
-        }
-        request: dict[str, object] = {"stream_name": STREAM, "config": config, "action": "create"}
-        return await self._broker.api(f"CONSUMER.CREATE.{STREAM}.{name}.{subject}", request)
+            return await self._consumer.is_idle()
+        except UnavailableError as error:
+            if self._next_warning.passed:
+                log.warning("waiting for a worker to say that %s is owed nothing: %s", self._subscription.name, error)
+                self._next_warning = Deadline(10)
+            return False
 
-    async def _hold(self, msg: Msg) -> Taken | None:
-        event = parse_event(msg.data)
-        if not isinstance(event, Finalized):
-            log.error("skipping a message on %r that is no finalized event", msg.subject)
-            with contextlib.suppress(UnavailableError):
-                await self._broker.tell(msg.reply, b"+TERM it is no finalized event")
-            return None
-        taken = Taken(Delivery(**vars(event), deliveries=_deliveries(msg.reply)), msg.headers, msg.reply)
-        self._held = (taken, asyncio.create_task(self._keep_alive(msg.reply)))
-        return taken
+    def _hold(self, msg: Msg) -> _Held:
+        # The longer form of an acknowledgement's subject also names a domain and an account.
+        tokens = msg.reply.split(".")
+        deliveries, sequence, _, stored = tokens[4:8] if len(tokens) == 9 else tokens[6:10]
+        event = parse_delivery(msg.data, int(deliveries))
+        self._held = _Held(msg.reply, event, int(deliveries), int(sequence), stored)
+        self._keep_alive(self._held)
+        return self._held
 
-    async def _keep_alive(self, reply: str) -> None:
-        while self._ack_wait:
-            await asyncio.sleep(self._ack_wait / 3)
+    def _keep_alive(self, held: _Held) -> None:
+        async def say_so() -> None:
             with contextlib.suppress(UnavailableError, SettingsError):  # The next may get through.
-                await self._broker.tell(reply, b"+WPI")
+                await self._broker.tell(held.reply, b"+WPI")
+
+        def again() -> None:
+            self._saying = asyncio.create_task(say_so())
+            self._keep_alive(held)
+
+        pause = (self._consumer.ack_wait or self._subscription.ack_wait) / 3
+        held.keep_alive = asyncio.get_running_loop().call_later(pause, again)
+
+    async def _settle(self, error: Exception | None) -> None:
+        held, max_tries = self._held, self._subscription.max_tries
+        if held is None:
+            return
+        if error is None or await self._is_moot(held.event):
+            await self._answer("+ACK")
+            return
+        if self.stopping:
+            await self._answer("-NAK")
+            return
+        name = name_of(held.event) if held.event else f"message {held.sequence}"
+        gives_up = isinstance(error, PermanentError) or (max_tries and held.deliveries >= max_tries)
+        if gives_up and await self._set_aside(held, f"{name}: {_one_line(error)}"):
+            log.error("loading %s failed, and its event is set aside", name, exc_info=error)
+            await self._answer("+ACK")
+            return
+        delay = min(self._subscription.retry_delay * 2 ** min(held.deliveries - 1, 32), _LONGEST_RETRY_DELAY)
+        log.warning("loading %s failed; retrying in %g s", name, delay, exc_info=error)
+        await self._answer("-NAK " + json.dumps({"delay": int(delay * NANOSECONDS)}))
+
+    async def _set_aside(self, held: _Held, reason: str) -> bool:
+        """Store the entry in the form of the broker's own advisory, which it would send only once."""
+        name = self._subscription.name
+        now = datetime.now(timezone.utc).isoformat()
+        entry = {"timestamp": now, "stream_seq": held.sequence, "deliveries": held.deliveries, "reason": reason}
+        subject = f"$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.{STREAM}.{name}"
+        headers = {"Nats-Msg-Id": f"{name}.{held.sequence}.{held.stored}"}
+        try:
+            await self._broker.ask(subject, json.dumps(entry).encode(), headers)
+        except (UnavailableError, SettingsError) as refusal:
+            log.warning("RAW_SET_ASIDE does not take an entry of %s: %s", name, refusal)
+            return False
+        return True
 
     async def _answer(self, answer: str) -> None:
-        if self._held is None:
+        held, self._held = self._held, None
+        if held is None:
             return
-        taken, keeping_alive = self._held
-        self._held = None
-        keeping_alive.cancel()
+        if held.keep_alive:
+            held.keep_alive.cancel()
         with contextlib.suppress(UnavailableError):
-            await self._broker.request(taken.reply, answer.encode())
+            # Unless it is the last, the pull that follows shows that it has gone out.
+            await (self._broker.request if self.stopping else self._broker.tell)(held.reply, answer.encode())
 
-    async def _was_deleted(self, event: Finalized) -> bool:
-        """In doubt a partition is loaded, and if that fails the question is asked again."""
-        if not self._may_look_for_deletions:
+    async def _is_moot(self, event: Event | None) -> bool:
+        """Tell whether a partition has been deleted. In doubt it is loaded, and if that fails this is asked again."""
+        if not (isinstance(event, Delivery) and self._may_look_for_deletions):
             return False
         subject = f"partition.deleted.{partition_of(event).tokens}"
         try:
@@ -178,12 +189,6 @@ class Loader:
             return False
         log.info("passing over %s, which has been deleted", event.path)
         return True
-
-
-def _deliveries(reply: str) -> int:
-    """Read the count from the subject of an acknowledgement, whose longer form also names a domain and an account."""
-    tokens = reply.split(".")
-    return int(tokens[4 if len(tokens) == 9 else 6])
 
 
 def _one_line(error: Exception) -> str:

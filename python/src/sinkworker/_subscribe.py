@@ -3,54 +3,109 @@
 import asyncio
 import contextlib
 import contextvars
+import inspect
 import threading
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from ._background import background
-from ._events import Delivery, partition_of
+from ._consumer import Consumer
+from ._errors import PermanentError
+from ._events import Completion, Deletion, Delivery, Event
 from ._loader import Loader
+from ._subscription import Subscription, partition_filter
 from ._tracing import process_span
 
+R = TypeVar("R")
 
-async def serve_async(loaders: list[Loader], handler: Callable[[Delivery], Awaitable[object]]) -> None:
-    """Run until cancelled, or until one of the loaders fails."""
+
+@dataclass(frozen=True)
+class Handlers(Generic[R]):
+    """A subscription's handler for each type of event that it takes."""
+
+    finalized: Callable[[Delivery], R] | None
+    deleted: Callable[[Deletion], R] | None
+    completed: Callable[[Completion], R] | None
+
+    def __post_init__(self) -> None:
+        handlers = (self.finalized, self.deleted, self.completed)
+        if handlers == (None, None, None):
+            raise ValueError("the subscription needs a handler")
+        if any(inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler) for handler in handlers):
+            raise TypeError(_YIELDS)
+
+    def filters(self, subscription: Subscription) -> list[str]:
+        if subscription.pipeline and self.completed is None:
+            raise ValueError("a pipeline picks completions and no partitions, so it needs on_completed")
+        subjects = [
+            (self.finalized, partition_filter(subscription, "finalized")),
+            (self.deleted, partition_filter(subscription, "deleted")),
+            (self.completed, f"run.completed.{subscription.pipeline or '*'}.>"),
+        ]
+        return [subject for handler, subject in subjects if handler is not None]
+
+    def call(self, event: Event) -> R:
+        if isinstance(event, Delivery) and self.finalized is not None:
+            return self.finalized(event)
+        if isinstance(event, Deletion) and self.deleted is not None:
+            return self.deleted(event)
+        if isinstance(event, Completion) and self.completed is not None:
+            return self.completed(event)
+        raise PermanentError("it is no event that this loader handles")
+
+
+_YIELDS = "the handler contains yield, so calling it does not run it"
+
+
+def loaders_of(consumer: Consumer, *, until_idle: bool) -> list[Loader]:
+    """The first loader ends when the subscription is idle, and the others with it."""
+    return [Loader(consumer, until_idle=until_idle and i == 0) for i in range(consumer.subscription.concurrency)]
+
+
+async def serve_async(loaders: list[Loader], handlers: Handlers[Awaitable[object]]) -> None:
+    """Run until cancelled, or until one of the loaders fails or ends."""
 
     async def serve(loader: Loader) -> None:
         async with contextlib.aclosing(loader):
-            while taken := await loader.take():
+            failure = None
+            while taken := await loader.next(failure):
                 failure = None
                 try:
-                    with process_span(partition_of(taken.event), taken.headers):
-                        await handler(taken.event)
+                    with process_span(*taken):
+                        _check_ran(await handlers.call(taken[0]))
                 except Exception as error:  # noqa: BLE001 - Settling logs it.
                     failure = error
-                await loader.settle(taken, failure)
+            _stop(loaders)
 
     tasks = [asyncio.create_task(serve(loader)) for loader in loaders]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
     finally:
         _stop(loaders)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()
+    for task in done:
+        task.result()
 
 
-def serve_blocking(loaders: list[Loader], handler: Callable[[Delivery], object], stop: threading.Event) -> None:
-    """Run the first loader on this thread, and each other on its own, until `stop` is set or one of them fails."""
+def serve_blocking(loaders: list[Loader], handlers: Handlers[object], stop: threading.Event) -> None:
+    """Run the first loader on this thread, and each other on its own, until `stop` is set or one fails or ends."""
     run = background().run
 
     def serve(loader: Loader) -> None:
         try:
-            while not stop.is_set() and (taken := run(loader.take())):
+            failure = None
+            while taken := run(loader.next(failure)):
                 failure = None
                 try:
-                    with process_span(partition_of(taken.event), taken.headers):
-                        _call(handler, taken.event)
+                    with process_span(*taken):
+                        _check_ran(handlers.call(taken[0]))
                 except Exception as error:  # noqa: BLE001 - Settling logs it.
                     failure = error
-                run(loader.settle(taken, failure))
+                if stop.is_set():
+                    _stop(loaders)
         finally:
             _stop(loaders)
             run(loader.aclose())
@@ -87,11 +142,13 @@ def serve_blocking(loaders: list[Loader], handler: Callable[[Delivery], object],
         raise failures[0]
 
 
-def _call(handler: Callable[[Delivery], object], event: Delivery) -> None:
-    result = handler(event)
-    if asyncio.iscoroutine(result):  # Nothing was loaded, so the event must not be acknowledged.
+def _check_ran(result: object) -> None:
+    """Raise if a handler has only returned its work, for its event must not be acknowledged."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(_YIELDS)
+    if inspect.iscoroutine(result):
         result.close()
-        raise TypeError("the handler is asynchronous; pass it to sinkworker.aio.Client.subscribe")
+        raise TypeError("the handler returned a coroutine; only sinkworker.aio.Client.subscribe awaits one")
 
 
 def _stop(loaders: list[Loader]) -> None:

@@ -1,6 +1,7 @@
 """A loader's settings."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from ._partition import KEY_FIELDS, checked_part
 from ._settings import is_token
@@ -8,20 +9,24 @@ from ._settings import is_token
 
 @dataclass(frozen=True)
 class Subscription:
-    """A loader's durable interest in finalized partitions.
+    """A loader's durable interest in events. It hears of each at least once, however long it has been away.
 
     Each of the four parts of a key that is given picks the partitions that have it. A name keeps the choice that it was
     first used with.
     """
 
     name: str
-    """The broker remembers under it what has been handled. Replicas that use one name share the events, and a new name
-    starts from the oldest event that is kept."""
+    """The broker remembers under it what has been handled. Programs that use one name share its events, so each
+    destination needs a name of its own."""
     _: KW_ONLY
     source: str | None = None
     customer_id: str | None = None
     query_name: str | None = None
     logical_date: str | None = None
+    pipeline: str | None = None
+    """Picks the runs for `on_completed`. It has no bearing on partitions."""
+    start: Literal["all", "latest", "now"] = "all"
+    """Where a new name begins: with all that is stored, with each key's latest run, or with what comes from now on."""
     concurrency: int = 1
     """How many events this process handles at once."""
     ack_wait: float = 30
@@ -39,10 +44,14 @@ class Subscription:
             value = getattr(self, setting)
             if value is not None and value <= 0:
                 raise ValueError(f"{setting} is {value}; it must be more than 0")
-        filter_subject(self)
+        if self.start not in ("all", "latest", "now"):
+            raise ValueError(f"start is {self.start!r}; it must be 'all', 'latest' or 'now'")
+        if self.pipeline is not None and not is_token(self.pipeline):
+            raise ValueError(f"the pipeline {self.pipeline!r} is empty, or holds white space or one of . * > / \\")
+        partition_filter(self, "finalized")
 
 
-def filter_subject(subscription: Subscription) -> str:
+def partition_filter(subscription: Subscription, kind: str) -> str:
     parts = {field: getattr(subscription, field) for field in KEY_FIELDS}
     tokens = ("*" if value is None else checked_part(field, value) for field, value in parts.items())
-    return f"partition.finalized.{'.'.join(tokens)}.>"
+    return f"partition.{kind}.{'.'.join(tokens)}.>"

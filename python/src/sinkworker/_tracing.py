@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
+from ._events import Completion, Event, partition_of, subject_of
 from ._partition import PartitionID
 
 try:
@@ -20,7 +21,7 @@ class SendSpan:
         self.headers: dict[str, str] = {}
         self._span = None
         if _INSTALLED:
-            attributes = _attributes("send", f"raw.{partition.tokens}.end", partition)
+            attributes = _attributes("send", f"raw.{partition.tokens}.end", partition.fields)
             tracer = trace.get_tracer("sinkworker")
             self._span = tracer.start_span("send raw", kind=trace.SpanKind.PRODUCER, attributes=attributes)
             propagate.inject(self.headers, trace.set_span_in_context(self._span))
@@ -36,25 +37,27 @@ class SendSpan:
 
 
 @contextlib.contextmanager
-def process_span(partition: PartitionID, headers: Mapping[str, str]) -> Iterator[None]:
+def process_span(event: Event, headers: Mapping[str, str]) -> Iterator[None]:
     """Run a loader's handler in a span that continues the trace of an event."""
     if not _INSTALLED:
         yield
         return
+    subject = subject_of(event)
+    fields = {"run_id": event.run_id} if isinstance(event, Completion) else partition_of(event).fields
     with trace.get_tracer("sinkworker").start_as_current_span(
-        "process partition.finalized",
+        "process " + ".".join(subject.split(".", 2)[:2]),
         context=propagate.extract({name.lower(): value for name, value in headers.items()}),
         kind=trace.SpanKind.CONSUMER,
-        attributes=_attributes("process", f"partition.finalized.{partition.tokens}", partition),
+        attributes=_attributes("process", subject, fields),
     ):
         yield
 
 
-def _attributes(operation: str, subject: str, partition: PartitionID) -> dict[str, str]:
+def _attributes(operation: str, subject: str, fields: Mapping[str, str]) -> dict[str, str]:
     return {
         "messaging.system": "nats",
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
         "messaging.destination.name": subject,
-        **{f"sinkworker.{name}": value for name, value in partition.fields.items()},
+        **{f"sinkworker.{name}": value for name, value in fields.items()},
     }

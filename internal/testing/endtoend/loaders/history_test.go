@@ -1,7 +1,9 @@
 package loaders
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +12,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/loaders"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
@@ -24,19 +26,19 @@ func playHistory(s scene) {
 	t := s.t
 	s.extract("1", "2", "3")
 	s.purgeEvents()
+	other := s.subscribe(client.Subscription{Name: "other", Start: client.StartNow}, succeed)
 	sub := client.Subscription{Name: "new"}
-	s.leave(sub)
-	other := s.subscribe(client.Subscription{Name: "other"}, succeed)
-	s.plainLoader(jetstream.ConsumerConfig{Durable: "plain", FilterSubject: "partition.finalized.>"})
+	filled := s.subscribe(sub, succeed)
+	filled.await(t, "1#1 2#1 3#1")
+	s.awaitLoader("new", idle)
+	filled.stop()
 
 	s.wantOutput("to announce 3 partitions", "announce", "--to", "new", "--dry-run")
 	s.wantOutput("Announced 0 partitions", "announce", "--to", "new", "--since", "2999-01-01")
-	if n := s.Count(broker.EventsStream); n != 0 {
-		t.Fatalf("%d events were published, want none", n)
-	}
+	s.wantRefusal(`there is no loader "nwe"`, "announce", "--to", "nwe")
+	s.awaitLoader("new", idle)
 	s.wantOutput("Announced 3 partitions", "announce", "--to", "new", "--since", "1h")
 	s.awaitLoader("new", func(l client.Loader) bool { return l.Pending == 3 && l.OldestPartition == idOf("1").Path() })
-	s.awaitLoader("plain", idle)
 
 	// Events come in order, so once the next one is in, any history would be too.
 	restarted := s.subscribe(sub, succeed)
@@ -45,71 +47,37 @@ func playHistory(s scene) {
 	other.await(t, "4#1")
 }
 
-func TestALoaderInAnyLanguageGetsItsHistoryAndThenItsFilterBack(t *testing.T) {
+func TestAConsumerThatDeclaresNothingIsServedOnceItAsksAndIsNeverEdited(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})
 	s.extract("1", "2")
 	s.purgeEvents()
 	cfg := jetstream.ConsumerConfig{Durable: "plain", FilterSubject: "partition.finalized.*.2.>"}
 	consumer := s.plainLoader(cfg)
-	s.wantRefusal(`there is no loader "plian"`, "announce", "--to", "plian")
-
-	s.plainLoader(jetstream.ConsumerConfig{Durable: "everything"})
-	s.wantRefusal("the loader everything would get these events too", "announce", "--to", "plain")
-	s.wantOutput("Announced 2 partitions", "announce", "--to", "everything")
-	s.Sinkworker("loaders", "rm", "everything")
-
-	s.wantOutput("Announced 1 partition.", "announce", "--to", "plain")
-	msg := s.next(consumer)
-	if !strings.Contains(string(msg.Data()), idOf("2").Path()) {
-		t.Errorf("got %s, want the event of customer 2", msg.Data())
+	s.awaitLoader("plain", missed(1))
+	if n := s.Count(broker.EventsStream); n != 0 {
+		t.Fatalf("%d events were sent to a loader that is not asking", n)
 	}
-	rig.Check(t, msg.DoubleAck(t.Context()))
-
-	// Stands in for the minute that a sender asks for.
-	b, err := broker.New(s.Connect(testbed.WorkerUser))
-	rig.Check(t, err)
-	widened, err := loaders.Find(t.Context(), b, "plain")
-	rig.Check(t, err)
-	rig.Check(t, loaders.Widen(t.Context(), b, widened, widened.Config.FilterSubjects[1], -time.Second))
-	rig.Eventually(t, func() error {
-		info, err := consumer.Info(t.Context())
-		if err == nil && info.Config.FilterSubject != cfg.FilterSubject {
-			err = fmt.Errorf("the filters are %q", info.Config.FilterSubjects)
+	for range 2 {
+		msg := s.next(consumer)
+		if msg.Subject() != events.TypeFinalized.Subject(idOf("2")) {
+			t.Errorf("got %s, want the event of customer 2", msg.Subject())
 		}
-		return err
-	})
+		rig.Check(t, msg.DoubleAck(t.Context()))
+		s.awaitLoader("plain", idle)
+		s.wantOutput("other loaders may hear these events as repeats", "announce", "--to", "plain")
+	}
 	s.plainLoader(cfg) // As a program does that creates its consumer at each start.
 }
 
-// Release 84e4954 sent events for one loader on this subject until its streams were upgraded.
-func TestEventsThatWaitOnAnotherDirectSubjectAreDeliveredBeforeTheLoaderIsNarrowed(t *testing.T) {
+func TestALoaderThatOnlyDeclaresItsSubjectIsGivenIt(t *testing.T) {
 	t.Parallel()
-	const subject = "partition.rejected.for.away"
-	s, sub := newScene(t, rig.Options{}), client.Subscription{Name: "away"}
-	s.extract("1", "2")
-	event, err := s.Stream(broker.EventsStream).GetMsg(t.Context(), 1)
-	rig.Check(t, err)
+	s := newScene(t, rig.Options{})
+	s.extract("1")
 	s.purgeEvents()
-	s.leave(sub)
-	b, err := broker.New(s.Connect(testbed.WorkerUser))
-	rig.Check(t, err)
-	find := func() loaders.Consumer {
-		found, err := loaders.Find(t.Context(), b, sub.Name)
-		rig.Check(t, err)
-		return found
-	}
-	rig.Check(t, loaders.Widen(t.Context(), b, find(), subject, time.Hour))
-	_, err = b.JetStream().Publish(t.Context(), subject, event.Data)
-	rig.Check(t, err)
-	rig.Check(t, loaders.Widen(t.Context(), b, find(), subject, -time.Second))
-
-	rig.Check(t, loaders.Tend(t.Context(), b))
-	s.awaitLoader(sub.Name, func(l client.Loader) bool { return l.OldestPartition == idOf("1").Path() && len(l.Filters) == 1 })
-	s.subscribe(sub, succeed).await(t, "1#1")
-	rig.Check(t, loaders.Tend(t.Context(), b))
-	if filters := find().Config.FilterSubjects; filters != nil {
-		t.Errorf("the filters are still %q", filters)
+	consumer := s.plainLoader(jetstream.ConsumerConfig{Durable: "old", FilterSubject: "partition.finalized.>", Metadata: map[string]string{"sinkworker.loader": "1"}})
+	if msg := s.next(consumer); msg.Subject() != "partition.for.old" {
+		t.Errorf("its event came on %s", msg.Subject())
 	}
 }
 
@@ -119,7 +87,7 @@ func TestAPushLoaderIsListedAndCanBeSentHistory(t *testing.T) {
 	s.extract("1")
 	s.purgeEvents()
 	_, err := s.JetStream().CreatePushConsumer(t.Context(), broker.EventsStream,
-		jetstream.ConsumerConfig{Durable: "push", DeliverSubject: "pushed", FilterSubject: "partition.finalized.>"})
+		jetstream.ConsumerConfig{Durable: "push", DeliverSubject: "pushed", DeliverPolicy: jetstream.DeliverNewPolicy, FilterSubject: "partition.finalized.>"})
 	rig.Check(t, err)
 	sink, err := client.OpenFolder(t.Context(), s.Root())
 	rig.Check(t, err)
@@ -129,20 +97,53 @@ func TestAPushLoaderIsListedAndCanBeSentHistory(t *testing.T) {
 	s.awaitLoader("push", func(l client.Loader) bool { return l.Pending == 1 })
 }
 
-func TestAHistoryLargerThanTheStreamWaitsForItsLoader(t *testing.T) {
+func customers(n int) (all []string) {
+	for i := range n {
+		all = append(all, fmt.Sprint(10+i))
+	}
+	return all
+}
+
+func TestAHistoryLargerThanTheStreamPushesOutNothingOfASlowerLoader(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{Env: []string{"NATS_EVENTS_MAX_BYTES=1MiB"}})
-	var customers []string
-	for i := range 40 {
-		customers = append(customers, fmt.Sprint(10+i))
-	}
-	s.extractWithHash(strings.Repeat("f", 40<<10), customers...)
+	s.extractWithHash(strings.Repeat("f", 40<<10), customers(40)...)
 	s.purgeEvents()
-	sub := client.Subscription{Name: "new"}
-	s.leave(sub)
+	release := make(chan struct{})
+	slow := s.subscribe(client.Subscription{Name: "slow", Start: client.StartNow}, func(string) error {
+		select {
+		case <-release:
+		case <-t.Context().Done():
+		}
+		return nil
+	})
+	s.extract("1", "2")
+	filled := s.subscribe(client.Subscription{Name: "new"}, succeed)
+	s.awaitLoader("new", func(l client.Loader) bool { return l.Pending == 0 && l.Missed > 0 && l.Missed < 25 })
+	s.awaitLoader("slow", func(l client.Loader) bool { return l.Pending == 2 && l.Missed == 0 })
+	close(release)
+	filled.await(t, "1#1 "+strings.Join(customers(10), "#1 ")+"#1 2#1 "+strings.Join(customers(40)[10:], "#1 ")+"#1")
+	slow.await(t, "1#1 2#1")
+}
 
-	announce := s.Launch(testbed.Command{Args: []string{"announce", "--to", "new"}})
-	announce.AwaitLog("waiting for it to catch up")
-	s.subscribe(sub, succeed).await(t, strings.Join(customers, "#1 ")+"#1")
-	announce.Output()
+func TestThreeAnnouncementsThatOverlapAllArrive(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{Env: []string{"NATS_EVENTS_MAX_BYTES=1MiB"}})
+	s.extractWithHash(strings.Repeat("f", 20<<10), customers(30)...)
+	sub := client.Subscription{Name: "new", Start: client.StartNow}
+	s.leave(sub)
+	var running []*rig.Worker
+	for range 3 {
+		running = append(running, s.Launch(testbed.Command{Args: []string{"announce", "--to", "new"}}))
+	}
+	rig.Eventually(t, func() error {
+		if !slices.ContainsFunc(running, func(w *rig.Worker) bool { return strings.Contains(w.Log(), "waiting for it to catch up") }) {
+			return errors.New("none waits for the loader")
+		}
+		return nil
+	})
+	s.subscribe(sub, succeed).await(t, strings.Join(slices.Sorted(slices.Values(slices.Repeat(customers(30), 3))), "#1 ")+"#1")
+	for _, announce := range running {
+		announce.Output()
+	}
 }

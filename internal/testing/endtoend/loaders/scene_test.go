@@ -47,6 +47,10 @@ func (s scene) client(user testbed.User) *client.Client {
 func (s scene) extract(customers ...string) { s.extractWithHash("9f2c", customers...) }
 
 func (s scene) extractWithHash(hash string, customers ...string) {
+	s.extractRun(run, hash, customers...)
+}
+
+func (s scene) extractRun(run client.RunID, hash string, customers ...string) {
 	s.t.Helper()
 	ctx, c := rig.Context(s.t), s.client(testbed.ExtractorUser)
 	for _, customer := range customers {
@@ -90,19 +94,8 @@ func (s scene) subscribe(sub client.Subscription, handle func(customer string) e
 
 func succeed(string) error { return nil }
 
-// leave makes a loader that is away. A hub keeps a stopped loader's last pull until it
-// expires, so this waits for that.
-func (s scene) leave(sub client.Subscription) {
-	s.t.Helper()
-	s.subscribe(sub, succeed).stop()
-	rig.Eventually(s.t, func() error {
-		consumer, err := s.Stream(broker.EventsStream).Consumer(s.t.Context(), sub.Name)
-		if err == nil && consumer.CachedInfo().NumWaiting > 0 {
-			err = fmt.Errorf("a pull of %s still waits", sub.Name)
-		}
-		return err
-	})
-}
+// leave makes a loader that is away.
+func (s scene) leave(sub client.Subscription) { s.subscribe(sub, succeed).stop() }
 
 // await waits until the calls are exactly these, in any order.
 func (c *calls) await(t *testing.T, want string) {
@@ -149,7 +142,37 @@ func (s scene) awaitLoader(name string, accept func(client.Loader) bool) {
 	})
 }
 
-func idle(l client.Loader) bool { return l.Pending == 0 && l.SetAside == 0 }
+func idle(l client.Loader) bool { return l.Pending == 0 && l.SetAside == 0 && missed(0)(l) }
+
+func missed(n uint64) func(client.Loader) bool {
+	return func(l client.Loader) bool { return l.Missed == n && !l.Unchecked }
+}
+
+// drain runs a Go loader until it is idle, and returns the customers that it has loaded, in order.
+func (s scene) drain(sub client.Subscription) string {
+	s.t.Helper()
+	var loaded []string
+	sub.UntilIdle = true
+	rig.Check(s.t, s.client(testbed.LoaderUser).Subscribe(rig.Context(s.t), sub, func(_ context.Context, event client.Finalized) error {
+		loaded = append(loaded, event.CustomerID)
+		return nil
+	}))
+	return strings.Join(slices.Sorted(slices.Values(loaded)), " ")
+}
+
+func (s scene) wantDrained(sub client.Subscription, want string) {
+	s.t.Helper()
+	if got := s.drain(sub); got != want {
+		s.t.Errorf("%s loaded %q, want %q", sub.Name, got, want)
+	}
+}
+
+func (s scene) limit(stream string, change func(*jetstream.StreamConfig)) {
+	cfg := s.Stream(stream).CachedInfo().Config
+	change(&cfg)
+	_, err := s.JetStream().UpdateStream(s.t.Context(), cfg)
+	rig.Check(s.t, err)
+}
 
 func (s scene) wantOutput(text string, args ...string) {
 	s.t.Helper()

@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -151,4 +152,107 @@ func TestTheLatestRunOfWhatIsSetAsideIsThatOfEveryOtherCommand(t *testing.T) {
 	if _, err := s.client(testbed.WorkerUser).DropSetAside(t.Context(), "picky", client.Selection{RunID: client.LatestRun}); err == nil {
 		t.Error("a client without a store took some run for the latest")
 	}
+}
+
+func TestNothingIsLostWhenThereIsNoRoomToSetItAside(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxBytes = 1000 })
+	s.subscribe(client.Subscription{Name: "picky", MaxTries: 1, RetryDelay: 10 * time.Millisecond}, func(string) error { return errors.New("no") })
+	s.extract("1", "2", "3")
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 2 && l.Pending == 1 && l.Missed == 0 })
+
+	refusing, err := s.plainLoader(jetstream.ConsumerConfig{Durable: "plain", FilterSubject: "partition.finalized.*.3.>"}).Consume(func(msg jetstream.Msg) { _ = msg.Term() })
+	rig.Check(t, err)
+	defer refusing.Stop()
+	s.awaitLoader("plain", func(l client.Loader) bool { return l.SetAside == 0 && l.Missed == 1 })
+
+	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxBytes = 1 << 20 })
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside >= 3 && l.Pending == 0 })
+	s.awaitLoader("plain", func(l client.Loader) bool { return l.SetAside == 1 && l.Missed == 0 })
+	s.purgeEvents()
+	s.wantOutput(idOf("3").Path(), "loaders", "show", "plain")
+}
+
+func TestWhatWasSetAsideComesAgainIfItsStreamIsLost(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	picky := s.subscribe(client.Subscription{Name: "picky", MaxTries: 1}, func(string) error { return errors.New("no") })
+	s.extract("1")
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 1 })
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.Pending == 0 })
+	rig.Check(t, s.JetStream().DeleteStream(t.Context(), broker.SetAsideStream))
+	picky.await(t, "1#1 1#1")
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 1 })
+}
+
+func TestARetryForALoaderThatDiedWithAnEventInHandEndsAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.extract("1", "2")
+	died := s.plainLoader(jetstream.ConsumerConfig{Durable: "died", FilterSubject: "partition.finalized.>", AckWait: time.Hour})
+	rig.Check(t, s.next(died).Term())
+	s.next(died)
+	s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 })
+	s.wantOutput("Retried 1 event.", "loaders", "retry", "died")
+	s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 && l.Pending == 2 })
+	s.purgeEvents()
+	s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 && l.Missed == 1 })
+
+	s.wantOutput("Retried 1 event.", "loaders", "retry", "died")
+	for range 2 {
+		rig.Check(t, s.next(died).DoubleAck(t.Context()))
+	}
+	s.awaitLoader("died", idle)
+}
+
+func TestADeletionThatWasSetAsideIsSentByARetry(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	var tries atomic.Int32
+	s.subscribe(client.Subscription{Name: "picky", MaxTries: 1, OnDeleted: func(context.Context, client.Deletion) error {
+		if tries.Add(1) == 1 {
+			return errors.New("the table is locked")
+		}
+		return nil
+	}}, succeed)
+	s.extract("1")
+	s.Sinkworker("delete", "--customer-id", "1", "--reason", "an erasure", "--yes")
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 1 })
+	s.awaitLoader("picky", func(l client.Loader) bool { return l.Pending == 0 })
+	s.purgeEvents()
+	s.wantOutput("Retried 1 event.", "loaders", "retry", "picky")
+	s.awaitLoader("picky", idle)
+	if tries.Load() != 2 {
+		t.Errorf("the deletion came %d times", tries.Load())
+	}
+}
+
+func TestOneFailingEventCostsAnIdleWorkerNoMoreForAllTheDeletionsAfterIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.extract("1")
+	plain := s.plainLoader(jetstream.ConsumerConfig{Durable: "plain", FilterSubject: "partition.finalized.>", AckWait: time.Hour})
+	rig.Check(t, s.next(plain).Nak())
+	s.next(plain)
+	b, err := broker.New(s.Connect(testbed.WorkerUser))
+	rig.Check(t, err)
+	var deletions []events.Event
+	for _, customer := range customers(200) {
+		deletions = append(deletions, events.NewDeleted(events.Deleted{ID: idOf(customer)}, time.Now()))
+	}
+	rig.Check(t, b.Resend(t.Context(), "", deletions))
+	s.awaitLoader("plain", func(l client.Loader) bool { return l.Failing == 1 && !l.Unchecked })
+
+	watcher := s.Connect(testbed.AdminUser)
+	reads, err := watcher.SubscribeSync("$JS.API.STREAM.MSG.GET.RAW_EVENTS")
+	rig.Check(t, errors.Join(err, watcher.Flush()))
+	rig.Eventually(t, func() error { // The ledger may be reading them yet.
+		before, _, _ := reads.Pending()
+		s.awaitLoader("plain", func(l client.Loader) bool { return !l.Unchecked })
+		if after, _, _ := reads.Pending(); after == before || after > before+20 {
+			return fmt.Errorf("a round of the worker and a listing read %d events", after-before)
+		}
+		return nil
+	})
 }

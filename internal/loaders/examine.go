@@ -1,0 +1,210 @@
+package loaders
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/partition"
+)
+
+// This file is how a keeper finds out what has become of the events of a book's open entries.
+
+// entry is something in the ledger that has an event.
+type entry struct {
+	ledger.Entry
+	// run is set, and of the above only Time, if it is a run's completion.
+	run     *events.Run
+	subject string
+	at      place
+}
+
+// A round reads about this much of the ledger for one book, so that no loader holds up the others.
+const roundEntries, fileCost = 16384, 256
+
+// leeway allows for clocks that differ, and for the time from an entry to its event.
+const leeway = time.Hour
+
+// read returns the entries of a stretch within one file that a filter takes, and what reading it costs.
+func (r *round) read(ctx context.Context, s stretch, filter string) (taken []entry, cost int, err error) {
+	all, cached := r.files[s.From.File]
+	if !cached {
+		f, err := r.view.File(ctx, s.From.File)
+		if err != nil {
+			return nil, 0, err
+		}
+		all = entriesOf(f)
+		if r.cached += len(all) + fileCost; r.cached > 2*roundEntries {
+			r.files, r.cached = map[uint64][]entry{}, len(all)
+		}
+		r.files[f.Number] = all
+	}
+	for _, e := range all {
+		if !e.at.before(s.From) && e.at.before(s.To) && events.FilterMatches(filter, e.subject) {
+			taken = append(taken, e)
+		}
+	}
+	return taken, len(all) + fileCost, nil
+}
+
+func entriesOf(f ledger.File) []entry {
+	var all []entry
+	add := func(e entry) {
+		e.at = place{f.Number, len(all)}
+		all = append(all, e)
+	}
+	for _, e := range f.Entries {
+		if e.Action == ledger.Deleted {
+			add(entry{Entry: e, subject: events.TypeDeleted.Subject(e.ID)})
+		} else {
+			add(entry{Entry: e, subject: events.TypeFinalized.Subject(e.ID)})
+		}
+	}
+	for _, run := range f.Runs {
+		if run.Complete() {
+			add(entry{Entry: ledger.Entry{Time: run.CompletedAt}, run: &run, subject: events.NewRun(run).Subject()})
+		}
+	}
+	return all
+}
+
+// wants reports whether an entry may be owed, for all that its time says.
+func (a *account) wants(e entry) bool {
+	return a.Start == StartAll || !e.Time.Before(a.Since) || a.Start == StartLatest && e.Action == ledger.Finalized
+}
+
+// examine works off a book's open entries, as far as a round allows.
+func (r *round) examine(ctx context.Context, l *attended, b *book) error {
+	if b.Entered == 0 && l.Start == StartNow {
+		var err error
+		if b.Entered, err = r.view.LastWrittenBefore(ctx, l.Since.Add(-leeway)); err != nil {
+			return err
+		}
+	}
+	b.enter(r.view.Last())
+	for spent := 0; len(b.Open) > 0 && spent < roundEntries; {
+		next := b.Open[0].firstFile()
+		taken, cost, err := r.read(ctx, next, b.Filter)
+		if err != nil {
+			return err
+		}
+		spent += cost
+		if next, err = r.examineSome(ctx, l, b, next, slices.DeleteFunc(taken, func(e entry) bool { return !l.wants(e) })); err != nil {
+			return err
+		}
+		if b.Open[0].From = next.To; next.To == b.Open[0].To {
+			b.Open = b.Open[1:]
+		}
+	}
+	return nil
+}
+
+// examineSome books the taken entries of a stretch for as long as they are deletions under way, or
+// for as long as they are not, and returns that part.
+func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch, taken []entry) (stretch, error) {
+	if slices.ContainsFunc(taken, func(e entry) bool { return e.Action == ledger.Deleted }) {
+		deleting, err := r.deletions(ctx)
+		if err != nil {
+			return s, err
+		}
+		underWay := func(e entry) bool { return e.Action == ledger.Deleted && deleting[e.ID] }
+		if i := slices.IndexFunc(taken, func(e entry) bool { return underWay(e) != underWay(taken[0]) }); i > 0 {
+			s.To, taken = taken[i].at, taken[:i]
+		}
+		if underWay(taken[0]) {
+			b.Deferred = joined(b.Deferred, s)
+			return s, nil
+		}
+	}
+	if err := r.lookUp(ctx, taken); err != nil {
+		return s, err
+	}
+	findings := make([]finding, len(taken))
+	var lacking []partition.ID
+	for i, e := range taken {
+		findings[i] = finding{at: e.at, sequence: r.sequences[e.subject]}
+		switch f := &findings[i]; {
+		case f.sequence > max(b.Skipped, l.floor):
+			f.fate = coming
+		case f.sequence <= b.Skipped:
+			f.fate = missed
+			if e.Action == ledger.Finalized {
+				lacking = append(lacking, e.ID)
+			}
+		}
+	}
+	latest, err := r.view.Find(ctx, lacking)
+	if err != nil {
+		return s, err
+	}
+	for i, e := range taken {
+		if e.Action == ledger.Finalized && latest[e.ID].Action == ledger.Deleted {
+			findings[i].fate = needless
+		}
+	}
+	b.record(s, findings, l.floor)
+	return s, nil
+}
+
+// lookUp notes the sequence of each entry's last event, or 0. It asks once for all loaders, and not
+// about an entry from long before the stream's first event.
+func (r *round) lookUp(ctx context.Context, entries []entry) error {
+	unknown := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool {
+		_, known := r.sequences[e.subject]
+		return known || r.stream.Messages == 0 || e.Time.Before(r.stream.FirstStored.Add(-leeway))
+	})
+	found := make([]uint64, len(unknown))
+	err := inParallel(ctx, r.scheduler, len(unknown), func(ctx context.Context, i int) (err error) {
+		found[i], err = r.broker.LastEvent(ctx, unknown[i].subject)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, e := range unknown {
+		r.sequences[e.subject] = found[i]
+	}
+	return nil
+}
+
+// deletions returns the partitions whose deletion is under way. A deletion begins before it is in the
+// ledger, and ends after its event. So one that the view has, and this has not, has been announced.
+func (r *round) deletions(ctx context.Context) (map[partition.ID]bool, error) {
+	if r.deleting != nil {
+		return r.deleting, nil
+	}
+	ids, err := r.sink.Endings().Deleting(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r.deleting = map[partition.ID]bool{}
+	for _, id := range ids {
+		r.deleting[id] = true
+	}
+	return r.deleting, nil
+}
+
+// resumeDeferred opens the deferred deletions again, if any deletion may have ended since it last did.
+func (r *round) resumeDeferred(ctx context.Context, l *attended) error {
+	if !slices.ContainsFunc(l.Books, func(b *book) bool { return len(b.Deferred) > 0 }) {
+		return nil
+	}
+	deleting, err := r.deletions(ctx)
+	now := deletionsState{len(deleting), r.view.Last()}
+	if err != nil || now == l.deletions {
+		return err
+	}
+	l.deletions = now
+	for _, b := range l.Books {
+		b.Open, b.Deferred = append(b.Open, b.Deferred...), nil
+	}
+	return nil
+}
+
+// deletionsState changes whenever the deletions under way do.
+type deletionsState struct {
+	underWay int
+	lastFile uint64
+}
