@@ -75,7 +75,7 @@ func attach(ctx context.Context, js jetstream.JetStream, name string, sel partit
 		consumer, err = js.CreateConsumer(ctx, broker.EventsStream, jetstream.ConsumerConfig{
 			Durable: name, FilterSubjects: []string{filter, events.DirectSubject(name)},
 			AckPolicy: jetstream.AckExplicitPolicy, AckWait: durableWait, MaxAckPending: 1,
-			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate, loaders.DirectKey: "1"},
+			Metadata: map[string]string{fromKey: sel.FromDate, toKey: sel.ToDate, loaders.DirectKey: "1", loaders.StoresKey: "1"},
 		})
 	}
 	if err != nil {

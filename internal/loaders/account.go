@@ -55,6 +55,8 @@ type account struct {
 	Lost bool `json:"lost,omitempty"`
 	// Doubt means that what the consumer has settled so far proves nothing.
 	Doubt bool `json:"doubt,omitempty"`
+	// Term is that of the consumer's leader, whose last advisories may be lost with it.
+	Term string `json:"term,omitempty"`
 	// SetAside means that it has entries in RAW_SET_ASIDE.
 	SetAside bool `json:"set_aside,omitempty"`
 	// Books has one for each of its filters, since it may gain one later.
@@ -62,7 +64,7 @@ type account struct {
 }
 
 func newAccount(l Consumer) *account {
-	a := &account{Config: l.Config, Opened: l.TimeStamp}
+	a := &account{Config: l.Config, Opened: l.TimeStamp, Term: termOf(l.Cluster)}
 	a.Start, a.Since = l.start()
 	for _, filter := range l.OwnFilters() {
 		a.Books = append(a.Books, &book{Filter: filter})
@@ -82,7 +84,7 @@ func (a *account) follow(l Consumer, floor, last uint64) {
 	}
 	for _, b := range a.Books {
 		b.Skipped = max(b.Skipped, l.skipped())
-		if a.Doubt {
+		if a.Doubt || a.Term != termOf(l.Cluster) && !l.declares(StoresKey) {
 			b.Skipped = max(b.Skipped, floor)
 		}
 		// It has passed over what was sent to it alone, if it has lost that subject.
@@ -91,7 +93,7 @@ func (a *account) follow(l Consumer, floor, last uint64) {
 	if a.Lost {
 		a.Opened = l.TimeStamp
 	}
-	a.Config, a.Lost, a.Doubt = l.Config, false, false
+	a.Config, a.Term, a.Lost, a.Doubt = l.Config, termOf(l.Cluster), false, false
 }
 
 // loseHistory forgets every sequence.

@@ -37,12 +37,22 @@ type SetAsideStream struct {
 	Created time.Time `json:"stream_created_at"`
 	// Full means that it may not take another entry.
 	Full bool `json:"full,omitempty"`
+	// Route changes whenever an advisory may have been lost on its way there, with a server or a leader.
+	Route string `json:"route,omitempty"`
 	// Counts has the number of entries of each loader that has any.
 	Counts map[string]uint64 `json:"-"`
 }
 
 func loaderOf(advisorySubject string) string {
 	return advisorySubject[strings.LastIndexByte(advisorySubject, '.')+1:]
+}
+
+// termOf names a leader's time in office, or is empty without a cluster.
+func termOf(cluster *jetstream.ClusterInfo) string {
+	if cluster == nil || cluster.LeaderSince == nil {
+		return ""
+	}
+	return fmt.Sprint(" ", cluster.Leader, " ", cluster.LeaderSince.UnixMilli())
 }
 
 func describeSetAside(ctx context.Context, b *broker.Broker) (SetAsideStream, error) {
@@ -61,7 +71,7 @@ func describeSetAside(ctx context.Context, b *broker.Broker) (SetAsideStream, er
 		return SetAsideStream{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, broker.Explain(err))
 	}
 	reaches := func(used uint64, limit int64) bool { return limit > 0 && used > 0 && int64(used) >= limit }
-	state := SetAsideStream{Created: info.Created.UTC(), Counts: map[string]uint64{}}
+	state := SetAsideStream{Created: info.Created.UTC(), Route: b.Conn().ConnectedServerId() + termOf(info.Cluster), Counts: map[string]uint64{}}
 	state.Full = reaches(info.State.Msgs, info.Config.MaxMsgs) || info.State.Msgs > 0 && reaches(info.State.Bytes+entryBytes, info.Config.MaxBytes)
 	for subject, n := range info.State.Subjects {
 		state.Counts[loaderOf(subject)] += n

@@ -210,11 +210,12 @@ func (r *round) observe(l *attended) *attended {
 func (all *accounts) noteSetAside(now SetAsideStream) {
 	before := all.SetAside
 	replaced := !before.Created.IsZero() && !before.Created.Equal(now.Created)
+	unsafe := before.Full || now.Full || before.Route != "" && before.Route != now.Route
 	for name, a := range all.Loaders {
 		if replaced && a.SetAside {
 			a.startOver()
 		}
-		a.Doubt = a.Doubt || replaced || (before.Full || now.Full) && a.Config.Metadata[StoresKey] == ""
+		a.Doubt = a.Doubt || replaced || unsafe && a.Config.Metadata[StoresKey] == ""
 		a.SetAside = now.Counts[name] > 0
 	}
 	all.SetAside = now

@@ -157,7 +157,12 @@ func TestTheLatestRunOfWhatIsSetAsideIsThatOfEveryOtherCommand(t *testing.T) {
 func TestNothingIsLostWhenThereIsNoRoomToSetItAside(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})
-	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxBytes = 1000 })
+	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = 1024 })
+	for range 1022 {
+		_, err := s.JetStream().PublishAsync(broker.AdvisorySubject("MSG_TERMINATED", "another"), []byte("{}"))
+		rig.Check(t, err)
+	}
+	<-s.JetStream().PublishAsyncComplete()
 	s.subscribe(client.Subscription{Name: "picky", MaxTries: 1, RetryDelay: 10 * time.Millisecond}, func(string) error { return errors.New("no") })
 	s.extract("1", "2", "3")
 	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 2 && l.Pending == 1 && l.Missed == 0 })
@@ -167,7 +172,7 @@ func TestNothingIsLostWhenThereIsNoRoomToSetItAside(t *testing.T) {
 	defer refusing.Stop()
 	s.awaitLoader("plain", func(l client.Loader) bool { return l.SetAside == 0 && l.Missed == 1 })
 
-	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxBytes = 1 << 20 })
+	s.limit(broker.SetAsideStream, func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = -1 })
 	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside >= 3 && l.Pending == 0 })
 	s.awaitLoader("plain", func(l client.Loader) bool { return l.SetAside == 1 && l.Missed == 0 })
 	s.purgeEvents()
