@@ -98,7 +98,9 @@ class Rig(contextlib.ExitStack):
 
         async def ask():
             async with await nats.connect(self.address, user="admin", password="adminSecret") as nc:
-                reply = await nc.request(subject, json.dumps(body).encode() if body else b"", PATIENCE)
+                reply = await nc.request(
+                    subject, body if isinstance(body, bytes) else json.dumps(body).encode() if body else b"", PATIENCE
+                )
                 return json.loads(reply.data)
 
         return asyncio.run(ask())

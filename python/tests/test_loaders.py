@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import dataclasses
+import datetime
+import json
 import queue
 import threading
 import time
@@ -11,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
-from rig import PATIENCE, RUN, eventually, store
+from rig import METADATA, PATIENCE, RUN, eventually, store
 
 from sinkworker import IncompleteError, PermanentError, SettingsError, Subscription, aio, create_raw_sink
 
@@ -138,6 +140,79 @@ def test_deleted_partitions_and_stray_messages_are_passed_over(shipped, extracto
     assert "the files are gone" not in shipped.sinkworker("loaders", "show", subscription.name)
 
 
+def drained(sink, subscription, **handlers):
+    events = []
+    sink.subscribe(subscription, events.append, until_idle=True, **handlers)
+    return sorted((event.key, event.run_id) for event in events)
+
+
+def test_each_start_gets_what_it_is_owed_though_the_events_are_gone(rig, key, subscription):
+    rig.start_broker()
+    rig.start_worker()
+    extractor, loader = (create_raw_sink(rig.env(user)) for user in ("extractor", "loader"))
+    rerun, stopped = "2024-06-03T00:00:00.000Z", threading.Event()
+    store(extractor, key, [])
+    store(extractor, key, [], rerun)
+    now = Subscription("now", start="now")
+    stopped.set()
+    loader.subscribe(now, fail_with(AssertionError()), stop=stopped)
+    store(extractor, on(key, 1), [])
+    extractor.plan(RUN, [on(key, 1)], pipeline="nightly")
+    completions = []
+    done, runs = threading.Event(), Subscription("runs", pipeline="nightly")
+    loader.subscribe(runs, None, on_completed=lambda run: (completions.append(run), done.set()), stop=done)
+    assert [(run.run_id, run.pipeline, run.planned) for run in completions] == [(RUN, "nightly", 1)]
+    rig.request("$JS.API.STREAM.PURGE.RAW_EVENTS")
+    assert drained(loader, now) == [(on(key, 1), RUN)]
+    assert drained(loader, Subscription("latest", start="latest", concurrency=2)) == [(key, rerun), (on(key, 1), RUN)]
+    assert drained(loader, subscription) == [(key, RUN), (key, rerun), (on(key, 1), RUN)]
+
+    rig.sinkworker("delete", "--run-id", rerun, "--reason", "a bad run", "--yes")
+    rig.request("$JS.API.STREAM.PURGE.RAW_EVENTS")
+    deletions = []
+
+    async def note(event):
+        deletions.append((event.key, event.run_id, event.reason, event.latest_run_id, event.deleted_at.utcoffset()))
+
+    async def main():
+        async with aio.Client(rig.env("loader")) as client:
+            await client.subscribe(subscription, note, on_deleted=note, until_idle=True)
+
+    asyncio.run(main())
+    assert deletions == [(key, rerun, "a bad run", RUN, datetime.timedelta(0))]
+    with pytest.raises(SettingsError, match="subscribe as before"):
+        drained(loader, subscription)
+
+
+def test_a_handler_that_contains_yield_is_refused_and_a_wrapped_one_never_succeeds(
+    extractor, loader, key, subscription
+):
+    def handler(event):
+        yield event
+
+    with pytest.raises(TypeError, match="yield"):
+        loader.subscribe(subscription, handler)
+    store(extractor, key, [])
+    stop, deliveries = threading.Event(), []
+
+    def wrapper(event):
+        deliveries.append(event.deliveries)
+        if event.deliveries == 2:
+            stop.set()
+        return handler(event)
+
+    loader.subscribe(subscription, wrapper, stop=stop)
+    assert deliveries == [1, 2]
+
+
+@pytest.mark.parametrize("value", ["[" * 995 + "]" * 995, "9" * 5000], ids=["deep", "long"])
+def test_metadata_that_python_cannot_parse_does_not_keep_an_event_back(shipped, loader, key, subscription, value):
+    end = json.dumps({**METADATA, "record_count": 0})[:-1] + f', "odd": {value}}}'
+    assert "seq" in shipped.request(f"raw.{'.'.join(vars(key).values())}.{RUN}.end", end.encode())
+    with loading(loader, subscription) as next_event:
+        assert next_event().key == key
+
+
 def test_a_subscription_outlasts_its_broker_and_its_consumer(rig, key, subscription):
     broker = rig.start_broker()
     extractor = create_raw_sink(rig.env("extractor"))
@@ -194,7 +269,8 @@ def test_a_coroutine_given_to_the_blocking_subscribe_is_never_taken_for_loaded(e
 
 
 @pytest.mark.parametrize(
-    "settings", [{"name": ""}, {"name": "a.b"}, {"customer_id": "1-2"}, {"concurrency": 0}, {"max_tries": -1}]
+    "settings",
+    [{"name": ""}, {"name": "a.b"}, {"customer_id": "1-2"}, {"concurrency": 0}, {"max_tries": -1}, {"start": "x"}],
 )
 def test_a_bad_subscription_names_its_setting(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):

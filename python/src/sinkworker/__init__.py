@@ -17,7 +17,7 @@ from ._errors import (
     WithdrawnError,
     WriterClosedError,
 )
-from ._events import Delivery, Finalized
+from ._events import Completion, Deletion, Delivery, Finalized
 from ._mirror import MirrorError
 from ._partition import KeyLike, PartitionKey, new_run_id
 from ._reader import PartitionReader
@@ -27,7 +27,9 @@ from ._target import SharedTarget, Target
 from ._writer import PartitionWriter
 
 __all__ = [
+    "Completion",
     "DamagedError",
+    "Deletion",
     "Delivery",
     "Error",
     "Finalized",

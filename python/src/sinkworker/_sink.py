@@ -11,14 +11,14 @@ from typing import final
 
 from . import aio
 from ._background import PerProcess, background
-from ._events import Delivery
+from ._events import Completion, Deletion, Delivery
 from ._mirror import Mirroring
 from ._partition import KeyLike, PartitionKey
 from ._plans import DEFAULT_DUE, DEFAULT_PIPELINE, Plan
 from ._retry import DEFAULT_TIMEOUT, Deadline
 from ._settings import store_settings
 from ._store import Store, open_store
-from ._subscribe import serve_blocking
+from ._subscribe import Handlers, loaders_of, serve_blocking
 from ._subscription import Subscription
 from ._wait import checked_keys, missing, wait
 from ._writer import PartitionWriter
@@ -94,7 +94,14 @@ class NatsRawSink(RawSink):
         return PartitionWriter(writer, self)
 
     def subscribe(
-        self, subscription: Subscription, handler: Callable[[Delivery], object], *, stop: threading.Event | None = None
+        self,
+        subscription: Subscription,
+        handler: Callable[[Delivery], object] | None,
+        *,
+        on_deleted: Callable[[Deletion], object] | None = None,
+        on_completed: Callable[[Completion], object] | None = None,
+        until_idle: bool = False,
+        stop: threading.Event | None = None,
     ) -> None:
         """Call `handler` for each finalized partition until `stop` is set, then wait for the calls in progress.
 
@@ -102,9 +109,16 @@ class NatsRawSink(RawSink):
         exception is PermanentError or `max_tries` is reached. So the handler may be called more than once for one
         partition, and in any order, though not for one that has been deleted. With a concurrency of 1 it runs on the
         calling thread. Outages of the broker are waited out.
+
+        `on_deleted` and `on_completed` are handlers for deletions and for runs that have met their plans. A name that
+        has had a handler must go on having it. With `until_idle` it also returns once a worker says that nothing is
+        pending or owed. If `stop` is set already, it only makes the name.
         """
-        loaders = background().run(self._clients.get()._loaders(subscription))
-        serve_blocking(loaders, handler, stop or threading.Event())
+        handlers, stop = Handlers(handler, on_deleted, on_completed), stop or threading.Event()
+        stopped, filters = stop.is_set(), handlers.filters(subscription)
+        consumer = background().run(self._clients.get()._consumer(subscription, filters, create=stopped))
+        if not stopped:
+            serve_blocking(loaders_of(consumer, until_idle=until_idle), handlers, stop)
 
     def close(self) -> None:
         """Close the connection now, rather than when the sink is collected. Its open writers can send no more."""

@@ -11,15 +11,15 @@ from typing import final
 from ._async_writer import PartitionWriter
 from ._background import in_thread
 from ._broker import Broker
-from ._events import Delivery
-from ._loader import Loader
+from ._consumer import Consumer
+from ._events import Completion, Deletion, Delivery
 from ._partition import KeyLike, PartitionID, PartitionKey
 from ._plans import DEFAULT_DUE, DEFAULT_PIPELINE, Plan
-from ._retry import DEFAULT_TIMEOUT, Deadline
+from ._retry import DEFAULT_TIMEOUT, Deadline, retry
 from ._sender import StreamSender
 from ._settings import broker_settings, store_settings
 from ._store import Store, open_store
-from ._subscribe import serve_async
+from ._subscribe import Handlers, loaders_of, serve_async
 from ._subscription import Subscription
 from ._wait import checked_keys, missing, wait
 
@@ -50,9 +50,19 @@ class Client:
         await self._broker.reach(Deadline(self._timeout))
         return PartitionWriter(StreamSender(self._broker), partition, attempt, self._timeout)
 
-    async def subscribe(self, subscription: Subscription, handler: Callable[[Delivery], Awaitable[object]]) -> None:
-        """Await `handler` for each finalized partition, until cancelled. See `NatsRawSink.subscribe`."""
-        await serve_async(await self._loaders(subscription), handler)
+    async def subscribe(
+        self,
+        subscription: Subscription,
+        handler: Callable[[Delivery], Awaitable[object]] | None,
+        *,
+        on_deleted: Callable[[Deletion], Awaitable[object]] | None = None,
+        on_completed: Callable[[Completion], Awaitable[object]] | None = None,
+        until_idle: bool = False,
+    ) -> None:
+        """Await a handler for each event, until cancelled. See `NatsRawSink.subscribe`."""
+        handlers = Handlers(handler, on_deleted, on_completed)
+        consumer = await self._consumer(subscription, handlers.filters(subscription))
+        await serve_async(loaders_of(consumer, until_idle=until_idle), handlers)
 
     async def plan(
         self,
@@ -92,6 +102,9 @@ class Client:
     async def _open_store(self) -> Store:
         return await in_thread(lambda: open_store(store_settings(self._environ)))
 
-    async def _loaders(self, subscription: Subscription) -> list[Loader]:
-        await self._broker.reach(Deadline(self._timeout))
-        return [Loader(self._broker, subscription) for _ in range(subscription.concurrency)]
+    async def _consumer(self, subscription: Subscription, filters: list[str], *, create: bool = False) -> Consumer:
+        deadline, consumer = Deadline(self._timeout), Consumer(self._broker, subscription, filters)
+        await self._broker.reach(deadline)
+        if create:
+            await retry(f"the subscription {subscription.name}", deadline, consumer.attach)
+        return consumer
