@@ -25,7 +25,7 @@ func (b *Broker) Resend(ctx context.Context, loader string, all []events.Event) 
 		if err != nil {
 			return err
 		}
-		msgs[i] = &queuedMessage{Msg: msg}
+		msgs[i] = &queuedMessage{msg, make(chan uint64, 1)}
 	}
 	if len(msgs) >= minBatch && !b.events.enabled.Load() { // A command has not looked at the stream yet.
 		if info, err := b.streamInfo(ctx, EventsStream); err == nil {
@@ -33,8 +33,10 @@ func (b *Broker) Resend(ctx context.Context, loader string, all []events.Event) 
 		}
 	}
 	together := len(msgs) >= minBatch && b.events.enabled.Load() && !b.acrossLeaf() && batchesAreSafe(b.nc.ConnectedServerVersion())
-	if len(msgs) == 0 || together && b.publishAtomically(ctx, msgs) == nil {
-		return nil
+	if together {
+		if b.events.send(ctx, msgs); <-msgs[0].stored > 0 {
+			return nil
+		}
 	}
 	for i, stored := range b.pipeline(ctx, msgs) {
 		if stored {
