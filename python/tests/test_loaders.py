@@ -143,7 +143,7 @@ def test_deleted_partitions_and_stray_messages_are_passed_over(shipped, extracto
 def drained(sink, subscription, **handlers):
     events = []
     sink.subscribe(subscription, events.append, until_idle=True, **handlers)
-    return sorted((event.key, event.run_id) for event in events)
+    return sorted(((event.key, event.run_id) for event in events), key=str)
 
 
 def test_each_start_gets_what_it_is_owed_though_the_events_are_gone(rig, key, subscription):
