@@ -126,7 +126,7 @@ operations:
   sendDirect:
     action: send
     channel: {$ref: "#/channels/direct"}
-    summary: Give one loader a partition's finalized event again, for `sinkworker announce --to` and `sinkworker loaders retry`.
+    summary: Give one loader an event again, because it has missed it or for `sinkworker announce --to` and `sinkworker loaders retry`.
   receivePlanRows:
     action: receive
     channel: {$ref: "#/channels/planRows"}

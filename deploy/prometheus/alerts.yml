@@ -104,6 +104,14 @@ groups:
           summary: "The loader {{ $labels.loader }} has had an event pending for {{ $value | humanizeDuration }}."
           runbook_url: docs/6-be-on-call.md#sinkworkerloaderbehind
 
+      - alert: SinkworkerLoaderMissed
+        expr: max by (job, loader) (sinkworker_loader_missed) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loader {{ $labels.loader }} is owed {{ $value }} events that the broker no longer has."
+          runbook_url: docs/6-be-on-call.md#sinkworkerloadermissed
+
       - alert: SinkworkerLoaderSetAside
         expr: max by (job, loader) (sinkworker_loader_set_aside) > 0
         for: 5m

@@ -53,6 +53,8 @@ tests:
       - {series: 'sinkworker_loader_pending_age_seconds{job="j", instance="a", loader="busy"}', values: 600+60x10}
       - {series: 'sinkworker_loader_set_aside{job="j", instance="a", loader="stuck"}', values: 1+0x10}
       - {series: 'sinkworker_loader_set_aside{job="j", instance="a", loader="busy"}', values: 0+0x10}
+      - {series: 'sinkworker_loader_missed{job="j", instance="a", loader="stuck"}', values: 3+0x10}
+      - {series: 'sinkworker_loader_missed{job="j", instance="a", loader="busy"}', values: 0+0x10}
       - {series: 'sinkworker_ledger_stalled_seconds{job="j", instance="a"}', values: 310+60x10}
       - {series: 'sinkworker_ledger_damaged{job="j", instance="a"}', values: 1+0x10}
     promql_expr_test:
@@ -70,6 +72,7 @@ tests:
           - {labels: '{alertname="SinkworkerPartitionParked"}', value: 1}
           - {labels: '{alertname="SinkworkerAssertionFailed"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderBehind"}', value: 1}
+          - {labels: '{alertname="SinkworkerLoaderMissed"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderSetAside"}', value: 1}
           - {labels: '{alertname="SinkworkerLedgerStalled"}', value: 1}
           - {labels: '{alertname="SinkworkerLedgerDamaged"}', value: 1}
