@@ -100,6 +100,22 @@ func (s System) Plan(ctx context.Context, run partition.RunID) (*plan.Progress, 
 	return progress, r.unchecked, err
 }
 
+// CompleteBefore returns the last run before another of which a pipeline has recorded that it is
+// complete, or "". It reads no plan's keys.
+func (s System) CompleteBefore(ctx context.Context, pipeline string, run partition.RunID) (before partition.RunID, err error) {
+	r, err := s.readPlans(ctx)
+	if err != nil {
+		return "", err
+	}
+	plans, err := r.list(ctx)
+	for _, summary := range plans {
+		if summary.Pipeline == pipeline && summary.RunID < run && summary.Complete() {
+			before = max(before, summary.RunID)
+		}
+	}
+	return before, err
+}
+
 // LatestPlanned returns the run of the newest plan that is not withdrawn, of a pipeline or with "" of any.
 func (s System) LatestPlanned(ctx context.Context, pipeline string) (partition.RunID, error) {
 	r, err := s.readPlans(ctx)

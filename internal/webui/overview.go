@@ -146,23 +146,25 @@ func (o *overview) addRun(r *request, run runLine) {
 	if run.Lost > 0 {
 		o.concern(url, "The run of %s has lost the files of %s", name, counted(run.Lost, "finalized partition"))
 	}
-	// The unfinished partitions of an unmet plan are its pipeline's news.
-	unmet := run.Standing == inProgress || run.Standing == overdue
-	if run.Standing == withdrawn || run.Rejected == 0 && (run.Unfinished == 0 || unmet) {
-		return
+	counts := map[look]int64{rejected: run.Rejected}
+	if run.Standing != inProgress && run.Standing != overdue { // Otherwise these are its pipeline's news.
+		counts[aborted], counts[unfinished] = run.Aborted, run.Unfinished
 	}
-	loose, err := r.view.looseEndsOf(run.Run.Run)
-	r.got("the run "+string(run.Run.Run), err)
-	if loose[rejected] {
-		o.concern(url+"&state=rejected", "The run of %s has %s", name, counted(run.Rejected, "rejected partition"))
-	}
-	if loose[unfinished] && !unmet {
-		o.pending(url+"&state=unfinished", "The run of %s has %s", name, counted(run.Unfinished, "unfinished partition"))
+	for _, l := range looks {
+		if counts[l] == 0 || run.Standing == withdrawn || l.orUntold(r.halfBlind()) == untold {
+			continue
+		}
+		remark := o.concern
+		if l == unfinished {
+			remark = o.pending
+		}
+		if loose, err := r.view.looseEndsOf(run.Run.Run); r.got("the run "+string(run.Run.Run), err) && loose[l] {
+			remark(url+"&state="+string(l), "The run of %s has %s", name, counted(counts[l], string(l)+" partition"))
+		}
 	}
 }
 
-// looseEndsOf tells whether a run has a rejected partition, and an unfinished one, whose key no
-// later run has finalized.
+// looseEndsOf returns the looks of a run's unfinalized partitions whose keys no later run has finalized.
 func (v *view) looseEndsOf(run partition.RunID) (map[look]bool, error) {
 	return ask(v, &v.looseEnds, run, func(ctx context.Context) (map[look]bool, error) {
 		q, err := v.system.Open(ctx, partition.Selection{}.InRun(run))
@@ -172,7 +174,7 @@ func (v *view) looseEndsOf(run partition.RunID) (map[look]bool, error) {
 		loose := map[look]bool{}
 		for row, err := range q.Partitions(ctx) {
 			l := lookOf(row.Whereabouts)
-			if err == nil && (l == rejected || l == unfinished) && !loose[l] {
+			if err == nil && l.repairable() && !loose[l] {
 				var runs []partition.RunID
 				if v.system.Sink != nil && row.Key.Validate() == nil {
 					runs, err = v.system.Sink.ListPartitions(ctx, row.Key)

@@ -22,8 +22,10 @@ type contents struct {
 	Metadata    string
 	RecordCount int64
 	FirstRows   []string
-	// Damage says how the files differ from what was finalized, if they do.
+	// Damage says how the files differ from what was finalized, if they do. Whole means that they
+	// do not. With neither, they take too long to read.
 	Damage string
+	Whole  bool
 }
 
 // contents reads all of a partition, since only its end shows whether it is whole.
@@ -33,7 +35,7 @@ func (v *view) contents(id partition.ID) (contents, error) {
 		if errors.Is(err, sink.ErrDamaged) {
 			c.Damage, err = err.Error(), nil
 		}
-		if err == nil || errors.Is(err, sink.ErrNotFound) {
+		if c.Whole || c.Damage != "" || errors.Is(err, sink.ErrNotFound) {
 			v.source.noteDamage(id, c.Damage != "")
 		}
 		return c, err
@@ -43,12 +45,13 @@ func (v *view) contents(id partition.ID) (contents, error) {
 func (c *contents) read(ctx context.Context, store *sink.Site, id partition.ID) error {
 	// Rows are shown whole, so long ones are fewer.
 	const enoughBytes = 256 << 10
+	const longestCheck = 5 * time.Second
 	reader, err := store.OpenPartition(ctx, id)
 	if err != nil {
 		return err
 	}
 	c.Metadata, c.RecordCount = string(reader.MetadataObject()), reader.Metadata().RecordCount
-	shown := 0
+	shown, began := 0, time.Now()
 	for row, err := range reader.Rows(ctx) {
 		if err != nil {
 			return err
@@ -56,8 +59,11 @@ func (c *contents) read(ctx context.Context, store *sink.Site, id partition.ID) 
 		if len(c.FirstRows) < rowsOnAPage && shown < enoughBytes {
 			c.FirstRows = append(c.FirstRows, asText(row))
 			shown += len(row)
+		} else if time.Since(began) > longestCheck {
+			return nil
 		}
 	}
+	c.Whole = true
 	return nil
 }
 
@@ -120,12 +126,15 @@ func (p *partitionPage) addContents(r *request) {
 		p.Look, p.Detail = untold, "it was finalized, and its files could not be read"
 		return
 	}
-	if p.Contents = &c; c.Damage != "" {
+	switch p.Contents = &c; {
+	case c.Damage != "":
 		p.Look, p.Detail = damaged, c.Damage
 		p.Remedy = query.Remedy{
 			Advice:   "Restore its folder from a backup, or fetch its key again under a new run ID and delete this one. Others of its run may be damaged too:",
 			Commands: []string{"sinkworker verify --run-id " + string(p.RunID)},
 		}
+	case !c.Whole:
+		p.Remedy = query.Remedy{Advice: "It is too large to check here. This does:", Commands: []string{"sinkworker verify " + p.Path}}
 	}
 }
 

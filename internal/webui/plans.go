@@ -18,15 +18,11 @@ type planList struct {
 	known bool
 }
 
-func (v *view) plans() (planList, error) {
-	return askStore(v, &v.planLists, struct{}{}, func(ctx context.Context) (planList, error) {
-		plans, unchecked, err := v.system.Plans(ctx)
+func (r *request) plans() planList {
+	list, err := askStore(r.view, &r.view.planLists, struct{}{}, func(ctx context.Context) (planList, error) {
+		plans, unchecked, err := r.view.system.Plans(ctx)
 		return planList{plans, unchecked, err == nil}, err
 	})
-}
-
-func (r *request) plans() planList {
-	list, err := r.view.plans()
 	r.got(query.ThePlans, err)
 	r.note(list.unchecked...)
 	return list

@@ -105,7 +105,7 @@ func TestNoRunAndUnfinishedRunsGetNoTick(t *testing.T) {
 		s.finalize(w)
 	}
 	s.settle()
-	s.await("", "No fault is known", "whether a run is complete is not known")
+	s.await("", "No fault is known", "has no plan, so whether it is complete is not known")
 	s.await(pageOfRun(tonight), "6 partitions finalized", "It has no plan, so whether it is complete is not known")
 	s.plan(nightly, sixOf(tonight)...)
 	s.settle()

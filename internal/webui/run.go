@@ -1,11 +1,11 @@
 package webui
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -55,9 +55,6 @@ func showRun(r *request) (p runPage, err error) {
 	if err != nil {
 		return p, err
 	}
-	var early sync.WaitGroup
-	defer early.Wait()
-	early.Go(func() { _, _ = r.view.plans() }) // They name the run before, and a failure is noted then.
 	var s spread
 	if s.run, err = r.sheet(sheetSearch{run: p.Run, withPlan: true}); err != nil {
 		return p, err
@@ -101,7 +98,9 @@ func (p *runPage) compare(r *request, own sheet) sheet {
 	case p.Typed == noComparison:
 		return sheet{}
 	case p.Typed == "":
-		like = p.runBefore(r, own)
+		var err error
+		like, err = p.runBefore(r, own)
+		r.got("the runs", err)
 	case invalid != nil:
 		p.Mistake = invalid.Error()
 		return sheet{}
@@ -123,23 +122,18 @@ func (p *runPage) compare(r *request, own sheet) sheet {
 	return sheet{}
 }
 
-// runBefore returns the last earlier run that has rows: of the same pipeline or, without a plan, of the same source.
-func (p *runPage) runBefore(r *request, own sheet) (before partition.RunID) {
+// runBefore returns the pipeline's last complete run before this one or, without a plan, the source's last that has rows.
+func (p *runPage) runBefore(r *request, own sheet) (partition.RunID, error) {
 	if own.plan != nil {
-		for _, s := range r.plans().ofPipeline(own.plan.Pipeline) {
-			if s.RunID < p.Run && s.Rows > 0 {
-				before = max(before, s.RunID)
-			}
-		}
-		return before
+		return askStore(r.view, &r.view.runsBefore, p.Run, func(ctx context.Context) (partition.RunID, error) {
+			return r.view.system.CompleteBefore(ctx, own.plan.Pipeline, p.Run)
+		})
 	}
 	sel, invalid := search{Source: own.entries[0].Source}.selection()
 	if invalid != nil {
-		return ""
+		return "", nil
 	}
-	before, err := r.newestRun(sel, func(run query.Run) bool { return run.Run < p.Run && run.Rows > 0 })
-	r.got("the runs", err)
-	return before
+	return r.newestRun(sel, func(run query.Run) bool { return run.Run < p.Run && run.Rows > 0 })
 }
 
 func (p *runPage) count(r *request, s spread) {

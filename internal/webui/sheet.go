@@ -21,7 +21,8 @@ type entry struct {
 }
 
 func byKey(a, b partition.Key) int {
-	return cmp.Or(strings.Compare(a.Source, b.Source), strings.Compare(a.CustomerID, b.CustomerID), strings.Compare(a.QueryName, b.QueryName), strings.Compare(a.LogicalDate, b.LogicalDate))
+	return cmp.Or(strings.Compare(a.Source, b.Source), strings.Compare(a.CustomerID, b.CustomerID),
+		strings.Compare(a.QueryName, b.QueryName), strings.Compare(a.LogicalDate, b.LogicalDate))
 }
 
 // sheet is all that a run has, and all that its plan says it should.

@@ -130,6 +130,7 @@ func TestEveryCommandThatIsShownWorksAsCopiedAndFinalizesNothing(t *testing.T) {
 		s.await(pageOf(id), "What to do", advice)
 		s.lacks(pageOf(id), "publish", "VERSION", "HASH")
 	}
+	s.await("", "has 1 rejected partition", "has 1 aborted partition")
 	if stored := s.Sinkworker("ls"); strings.Contains(stored, "customer_id") {
 		t.Errorf("something is finalized: %s", stored)
 	}

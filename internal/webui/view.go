@@ -33,6 +33,7 @@ type view struct {
 	lacks          cache[partition.RunID, lack]
 	calendars      cache[calendarSearch, calendar]
 	runLists       cache[runSearch, runList]
+	runsBefore     cache[partition.RunID, partition.RunID]
 	looseEnds      cache[partition.RunID, map[look]bool]
 	sheets         cache[sheetSearch, sheet]
 	partitionLists cache[partitionSearch, partitionList]
