@@ -32,10 +32,14 @@ type Loader struct {
 	Missed uint64 `json:"missed"`
 	// Unchecked means that no worker has compared it with the whole ledger, so it may have missed more.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Stalled is for how long events have been pending and none has been acknowledged.
+	Stalled time.Duration `json:"-"`
+	// Asking means that a program is waiting for its events.
+	Asking bool `json:"-"`
 }
 
-// behind is how old a pending event may be before its loader is of concern.
-const behind = 6 * time.Hour
+// A loader is of concern once it has stalled for hung, or an event has been pending for behind.
+const hung, behind = 5 * time.Minute, 6 * time.Hour
 
 // Concern says what is wrong with a loader, if anything.
 func (l Loader) Concern() string {
@@ -46,6 +50,8 @@ func (l Loader) Concern() string {
 		return "has missed " + english.Plural(int(l.Missed), "event", "")
 	case l.Failing > 0:
 		return "is failing on " + english.Plural(int(l.Failing), "partition", "")
+	case l.Stalled > hung:
+		return "has acknowledged nothing for " + sched.Roughly(l.Stalled) + ", and has " + english.Plural(int(l.Pending), "event", "") + " pending"
 	case l.OldestAge.Duration() > behind:
 		return "is " + sched.Roughly(l.OldestAge.Duration()) + " behind"
 	case l.Unchecked:
@@ -85,7 +91,7 @@ func List(ctx context.Context, b *broker.Broker) ([]Loader, error) {
 func describeLoader(ctx context.Context, b *broker.Broker, l Consumer) (Loader, error) {
 	loader := Loader{
 		Name: l.Name, Filters: l.OwnFilters(), Pending: l.pending(),
-		Failing: uint64(min(l.NumRedelivered, l.NumAckPending)),
+		Failing: uint64(min(l.NumRedelivered, l.NumAckPending)), Asking: l.NumWaiting > 0 || l.PushBound,
 	}
 	if loader.Pending == 0 {
 		return loader, nil
@@ -94,11 +100,19 @@ func describeLoader(ctx context.Context, b *broker.Broker, l Consumer) (Loader, 
 	if err != nil || oldest.Sequence == 0 { // It may have just expired.
 		return loader, err
 	}
-	loader.OldestAge = sched.InSeconds(l.TimeStamp.Sub(oldest.Time))
+	loader.OldestAge, loader.Stalled = sched.InSeconds(l.TimeStamp.Sub(oldest.Time)), l.stalled(oldest.Time)
 	if event, err := events.ParseEvent(oldest.Body); err == nil && event.Run == nil {
 		loader.OldestPartition = event.Partition().Path()
 	}
 	return loader, nil
+}
+
+// stalled returns the time since the oldest pending event came, or since the last acknowledgement if that is later.
+func (l Consumer) stalled(oldest time.Time) time.Duration {
+	if last := l.AckFloor.Last; last != nil && last.After(oldest) {
+		return l.TimeStamp.Sub(*last)
+	}
+	return l.TimeStamp.Sub(oldest)
 }
 
 // Summary sums up the loaders.

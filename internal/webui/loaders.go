@@ -79,11 +79,17 @@ func showLoaders(r *request) (loadersPage, error) {
 
 // judgeLoader calls a loader sound only if it has everything, and is asking for more.
 func judgeLoader(l loaders.Loader) (look, string) {
+	known := l
+	known.Unchecked = false
 	switch {
-	case l.Concern() != "":
-		return rejected, l.Concern()
+	case known.Concern() != "":
+		return rejected, known.Concern()
+	case l.Unchecked:
+		return untold, l.Concern()
 	case l.Pending > 0:
 		return unfinished, "has events pending"
+	case !l.Asking:
+		return deleted, "has nothing pending, and is not running"
 	default:
 		return finalized, "is up to date"
 	}

@@ -205,6 +205,8 @@ func (o *overview) addLoaders(r *request) {
 		switch look, words := judgeLoader(l); look {
 		case rejected:
 			o.concern("loaders", "The loader %s %s", l.Name, words)
+		case untold:
+			r.note(query.Unchecked{What: "the loader " + l.Name, Why: "it " + words})
 		case unfinished:
 			o.pending("loaders", "The loader %s %s", l.Name, words)
 		default:

@@ -205,3 +205,35 @@ func TestAPrunedPartitionIsNoTrouble(t *testing.T) {
 	s.await(pageOfRun(yesterday), "complete", "111 – pruned")
 	s.await(pageOf(old), "– pruned", "A later run has finalized this key")
 }
+
+func TestAHungLoaderAndAStoppedOneHaveNoTick(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	id := idIn(tonight, "111", "ads")
+	s.plan(nightly, id)
+	s.sendAll(id)
+	stop := s.load("stopped", func(client.Finalized) error { return nil })
+	s.await("loaders", "stopped ✓ is up to date")
+	stop()
+	release := make(chan struct{})
+	defer close(release)
+	s.load("hung", func(client.Finalized) error {
+		<-release
+		return nil
+	})
+	s.await("loaders", "hung … has events pending", "stopped – has nothing pending, and is not running")
+	s.lacks("loaders", "✓")
+	s.await("", "In progress", "The loader hung has events pending")
+}
+
+func TestALoaderThatHasMissedEventsIsWrong(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	stop := s.load("warehouse", func(client.Finalized) error { return nil })
+	s.await("loaders", "warehouse")
+	stop()
+	s.sendAll(idIn(tonight, "111", "ads"), idIn(tonight, "222", "ads"))
+	rig.Check(t, s.Stream("RAW_EVENTS").Purge(rig.Context(t)))
+	s.await("", "▲ The loader warehouse has missed 2 events")
+	s.await("loaders", "warehouse ✕ has missed 2 events", "Missed 2")
+}
