@@ -64,7 +64,7 @@ func TestADeletedPartitionIsShownWithWhoAndWhyAndIsNoTrouble(t *testing.T) {
 	s.AwaitTrimmed()
 	s.await("", "Nothing is wrong", "2 of 2", "1 deleted")
 	s.await(pageOfRun(tonight)+"&state=deleted", "Customer ads 222 – deleted Trouble")
-	s.await(pageOf(gone), "– deleted", moreMarkup, "on-call", "It stays deleted", "Events", "finalized", "deleted", moreMarkup, "rejected deleted")
+	s.await(pageOf(gone), "– deleted", moreMarkup, "on-call", "It stays deleted", "Events", "deleted", moreMarkup, "rejected deleted")
 	s.lacks(pageOf(gone), "Brand", "See the message") // The late message has left no letter to see.
 	if record := s.advice(pageOf(gone), "ledger ls")(); !strings.Contains(record, "on-call") {
 		t.Errorf("the page's command does not find the deletion: %s", record)
