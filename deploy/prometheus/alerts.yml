@@ -120,6 +120,31 @@ groups:
           summary: "The loader {{ $labels.loader }} has given up on {{ $value }} events."
           runbook_url: docs/6-be-on-call.md#sinkworkerloadersetaside
 
+      - alert: SinkworkerRunOverdue
+        expr: max by (job, pipeline) (sinkworker_runs_overdue) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pipeline {{ $labels.pipeline }} has {{ $value }} overdue runs. sinkworker status names them."
+          runbook_url: docs/6-be-on-call.md#sinkworkerrunoverdue
+
+      # A punctual pipeline is late for a moment whenever it takes a little longer to start.
+      - alert: SinkworkerPipelineLate
+        expr: max by (job, pipeline) (sinkworker_pipeline_late) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pipeline {{ $labels.pipeline }} has not planned its next run."
+          runbook_url: docs/6-be-on-call.md#sinkworkerpipelinelate
+
+      - alert: SinkworkerPlanUnreadable
+        expr: max by (job) (sinkworker_plans_unreadable) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} plans cannot be read, so their runs cannot be judged."
+          runbook_url: docs/6-be-on-call.md#sinkworkerplanunreadable
+
       - alert: SinkworkerLedgerStalled
         expr: max by (job, instance) (sinkworker_ledger_stalled_seconds) > 300
         for: 5m

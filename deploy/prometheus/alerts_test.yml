@@ -23,6 +23,8 @@ tests:
       - {series: 'sinkworker_partitions_unfinished_age_seconds{job="j", instance="a"}', values: 3600+60x20}
       - {series: 'sinkworker_ledger_stalled_seconds{job="j", instance="a"}', values: 0+0x5 60+60x7 0+0x6}
       - {series: 'sinkworker_ledger_damaged{job="j", instance="a"}', values: 0+0x20}
+      - {series: 'sinkworker_runs_overdue{job="j", instance="a", pipeline="nightly"}', values: 0+0x20}
+      - {series: 'sinkworker_pipeline_late{job="j", instance="a", pipeline="nightly"}', values: 0+0x5 1+0x3 0+0x10}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[20m])
         eval_time: 20m
@@ -57,6 +59,9 @@ tests:
       - {series: 'sinkworker_loader_missed{job="j", instance="a", loader="busy"}', values: 0+0x10}
       - {series: 'sinkworker_ledger_stalled_seconds{job="j", instance="a"}', values: 310+60x10}
       - {series: 'sinkworker_ledger_damaged{job="j", instance="a"}', values: 1+0x10}
+      - {series: 'sinkworker_runs_overdue{job="j", instance="a", pipeline="nightly"}', values: 1+0x10}
+      - {series: 'sinkworker_pipeline_late{job="j", instance="a", pipeline="hourly"}', values: 1+0x10}
+      - {series: 'sinkworker_plans_unreadable{job="j", instance="a"}', values: 1+0x10}
     promql_expr_test:
       - expr: *firing
         eval_time: 10m
@@ -74,5 +79,8 @@ tests:
           - {labels: '{alertname="SinkworkerLoaderBehind"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderMissed"}', value: 1}
           - {labels: '{alertname="SinkworkerLoaderSetAside"}', value: 1}
+          - {labels: '{alertname="SinkworkerRunOverdue"}', value: 1}
+          - {labels: '{alertname="SinkworkerPipelineLate"}', value: 1}
+          - {labels: '{alertname="SinkworkerPlanUnreadable"}', value: 1}
           - {labels: '{alertname="SinkworkerLedgerStalled"}', value: 1}
           - {labels: '{alertname="SinkworkerLedgerDamaged"}', value: 1}
