@@ -10,6 +10,7 @@ import (
 	"iter"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/go-json-experiment/json/jsontext"
@@ -57,7 +58,7 @@ func Keys(file io.Reader, sel partition.Selection) iter.Seq2[partition.ID, error
 	}
 }
 
-// eachEntry tells the form of a list by its first line.
+// eachEntry tells the form of a list by its first lines.
 func eachEntry(file io.Reader, use func(partition.Parts) error) error {
 	decoded, err := rowfile.NewTextReader(file)
 	if err != nil {
@@ -82,8 +83,13 @@ func eachEntry(file io.Reader, use func(partition.Parts) error) error {
 	if strings.HasPrefix(first, "[") || strings.HasPrefix(first, "{") && !jsontext.Value(first).IsValid(jsontext.AllowDuplicateNames(true)) {
 		return eachValue(lines, use)
 	}
-	if separator, isTable := separatorOf(first); isTable {
-		return eachRecord(lines, separator, use)
+	for line := range strings.FieldsFuncSeq(string(head), func(r rune) bool { return r == '\r' || r == '\n' }) {
+		line = strings.TrimSpace(line)
+		if separator, isTable := separatorOf(line); isTable {
+			return eachRecord(lines, separator, use)
+		} else if !isTitle(strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(separators, r) })) {
+			break
+		}
 	}
 	return eachLine(lines, use)
 }
@@ -193,11 +199,11 @@ func partsOfObject(object string) (parts partition.Parts, err error) {
 		}
 		var isText bool
 		if parts[i], isText = fields(all).text(name); !isText {
-			if parts[i] = string(all[at].Value); !wholeNumber.MatchString(parts[i]) {
+			if parts[i] = asCustomer(string(all[at].Value)); !wholeNumber.MatchString(parts[i]) {
 				return parts, fmt.Errorf("%s must be a string, or a whole number", name)
 			}
 		}
-		if parts[i] == "" {
+		if parts[i] = strings.TrimSpace(parts[i]); parts[i] == "" {
 			return parts, fmt.Errorf("%s %w", name, ErrEmpty)
 		}
 	}
@@ -223,6 +229,7 @@ func completeKey(parts partition.Parts, sel partition.Selection) (partition.ID, 
 		run = "" // It is spelled rightly, and to parse it again for each key would take longest of all.
 	}
 	parts[partition.Run], parts[partition.LogicalDate] = run, asDate(parts[partition.LogicalDate])
+	parts[partition.CustomerID] = asCustomer(parts[partition.CustomerID])
 	parts, err := asStored(parts)
 	if err != nil {
 		return partition.ID{}, err
@@ -245,7 +252,20 @@ func asDate(text string) string {
 	if len(text) == len("2006-01-02") && text[4] == '-' {
 		return text
 	}
+	for _, layout := range []string{"2 Jan 2006", "2-Jan-2006", "Jan 2, 2006", "2 January 2006", "January 2, 2006"} {
+		if day, err := time.Parse(layout, text); err == nil {
+			return day.Format(time.DateOnly)
+		}
+	}
 	return midnight.ReplaceAllString(text, "$1-$2-$3")
+}
+
+// asCustomer undoes what a data frame does to a column of numbers, as far as a float is exact.
+func asCustomer(text string) string {
+	if digits, ok := strings.CutSuffix(text, ".0"); ok && len(digits) <= 15 && wholeNumber.MatchString(digits) {
+		return digits
+	}
+	return text
 }
 
 var (

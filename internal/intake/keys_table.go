@@ -64,6 +64,7 @@ func eachRecord(text io.Reader, separator rune, use func(partition.Parts) error)
 		var parts partition.Parts
 		switch {
 		case !slices.ContainsFunc(cells[1:], isFilled) && decoration.MatchString(cells[0]):
+		case head == nil && isTitle(cells):
 		case head == nil:
 			head, err = parseHeader(cells)
 		case slices.Equal(cells, head.names): // Files were joined.
@@ -77,6 +78,17 @@ func eachRecord(text io.Reader, separator rune, use func(partition.Parts) error)
 			return fmt.Errorf("line %d: %w", line, err)
 		}
 	}
+}
+
+// isTitle reports whether a line above the header cannot be a key that has strayed there: it is
+// empty, or has some words in one cell.
+func isTitle(cells []string) bool {
+	filled := slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return strings.Trim(cell, `" `) == "" })
+	if len(filled) != 1 {
+		return len(filled) == 0
+	}
+	_, isColumn := columnOf(filled[0])
+	return !isColumn && strings.Contains(filled[0], " ") && !strings.ContainsAny(filled[0], "={")
 }
 
 func isFilled(cell string) bool { return cell != "" }
