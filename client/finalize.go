@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -57,6 +58,9 @@ func (w *PartitionWriter) verdictOn(ctx context.Context, end *nats.Msg) (events.
 		event, err := w.awaitVerdict(ctx, verdicts, end, first, patience)
 		if err == nil {
 			return event, nil
+		}
+		if last := w.client.nc.LastError(); errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), subject) {
+			err = last // No verdict can be heard.
 		}
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			err = fmt.Errorf("%s: %w; `sinkworker where` says whether it is parked because the store refuses it: %w", w.id, ErrNoVerdict, err)

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/client"
@@ -40,7 +40,7 @@ FILE, or - for standard input, has paths, JSON, or CSV with a header. Flags supp
 columns that it lacks.
 
 With --withdraw and no FILE, give up a plan that will not be met, on the record.`,
-		Example: `  sinkworker plan keys.csv --run-id "$run" --pipeline nightly --due 3h --every 24h
+		Example: `  sinkworker plan keys.csv --run-id "$run" --pipeline nightly --due 3h --every 25h
   sinkworker plan customers.csv --run-id "$run" --source google_ads \
     --query-name campaign_daily --logical-date 2024-06-01
   sinkworker plan --withdraw --run-id "$run" --reason 'the account was closed'`,
@@ -133,7 +133,7 @@ func (opts planOptions) check(sel partition.Selection, args []string) error {
 
 // sendPlan calls send within the timeout.
 func (a *app) sendPlan(ctx context.Context, opts planOptions, send func(context.Context, *client.Client) error) error {
-	b, c, err := a.connectAsExtractor()
+	_, c, err := a.connectAsExtractor()
 	if err != nil {
 		return err
 	}
@@ -142,12 +142,13 @@ func (a *app) sendPlan(ctx context.Context, opts planOptions, send func(context.
 		ctx, cancel = context.WithTimeout(ctx, opts.timeout)
 		defer cancel()
 	}
-	err = send(callersTrace(ctx), c)
-	switch last := b.Conn().LastError(); {
+	const slow = 15 * time.Second
+	defer time.AfterFunc(slow, func() { a.out.note("No worker has answered yet; is one running?") }).Stop()
+	switch err := send(callersTrace(ctx), c); {
 	case !errors.Is(err, client.ErrNoVerdict):
 		return err
-	case last != nil:
-		return fmt.Errorf("it is queued, and no worker's answer was heard; the connection's last error was: %w", last)
+	case errors.Is(err, nats.ErrPermissionViolation):
+		return errors.New("it is queued, and this NATS user may not hear the answer; allow run.>, as deploy/nats/users.conf does")
 	default:
 		return errors.New("it is queued, and no worker has answered; `sinkworker status` says whether one is running, and the same command can be given again")
 	}

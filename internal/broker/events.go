@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go"
@@ -50,9 +51,12 @@ func (b *Broker) publishEvent(ctx context.Context, subject string, event events.
 		}
 		err = b.publishTogether(ctx, &b.events, msg)
 	}
+	if event.Run != nil && errors.Is(err, context.DeadlineExceeded) {
+		if forbidden, _ := b.forbidsSubject(ctx, "run"+probeSuffix); forbidden { // Otherwise err says what is wrong.
+			return fmt.Errorf("%w: this NATS user may not publish to run.>; allow that, as deploy/nats/users.conf does", events.ErrRefused)
+		}
+	}
 	switch {
-	case err != nil && event.Run != nil && b.wasForbidden(subject):
-		return fmt.Errorf("%w: this NATS user may not publish to run.>; allow that, as deploy/nats/users.conf does", events.ErrRefused)
 	case !HasCode(err, codeMessageTooLarge, codeStreamFull):
 		return err
 	case event.Rejected != nil:

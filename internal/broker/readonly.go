@@ -28,22 +28,20 @@ type rights struct {
 // forbids reports whether the connection's user may not make a request, which it sends empty.
 // The broker never answers one that it forbids, but it does refuse it before the next flush.
 func (b *Broker) forbids(ctx context.Context, request string) (bool, error) {
+	return b.forbidsSubject(ctx, b.apiSubject(request))
+}
+
+func (b *Broker) forbidsSubject(ctx context.Context, subject string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	subject := b.apiSubject(request)
 	if err := b.nc.Publish(subject, nil); err != nil {
 		return false, err
 	}
 	if err := b.nc.FlushWithContext(ctx); err != nil {
 		return false, err
 	}
-	return b.wasForbidden(subject), nil
-}
-
-// wasForbidden reports whether the broker's last complaint was of a subject.
-func (b *Broker) wasForbidden(subject string) bool {
 	last := b.nc.LastError()
-	return errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(subject))
+	return errors.Is(last, nats.ErrPermissionViolation) && strings.Contains(last.Error(), strconv.Quote(subject)), nil
 }
 
 // mayOnlyLook reports whether the connection's user is kept from consumers.

@@ -1,0 +1,121 @@
+package endtoend
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
+)
+
+const plannedRun, repairingRun client.RunID = "2024-06-02T04:00:00.000Z", "2024-06-02T09:00:00.000Z"
+
+// planner is an extractor with the Go client.
+type planner struct {
+	*scene
+	*client.Client
+	store *client.Sink
+	keys  []client.Key
+}
+
+func (r *scene) newPlanner(keys int) planner {
+	c, err := client.New(r.Connect(testbed.ExtractorUser), client.WithBatchSize(256))
+	r.must(err)
+	p := planner{scene: r, Client: c}
+	p.store, err = client.OpenFolder(r.Context(), r.Root())
+	r.must(err)
+	for i := range keys {
+		p.keys = append(p.keys, client.Key{Source: "ads", CustomerID: fmt.Sprint(i), QueryName: "q", LogicalDate: "2024-06-01"})
+	}
+	return p
+}
+
+func (p planner) extract(run client.RunID, keys ...client.Key) {
+	for _, key := range keys {
+		w, err := p.WritePartition(p.deadline(), key, run)
+		p.must(err)
+		_, err = w.Finalize(p.deadline(), client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
+		p.must(err)
+	}
+}
+
+func (p planner) awaitCompletion() (run *events.Run) {
+	p.until(func() error {
+		msg, err := p.Stream("RAW_EVENTS").GetLastMsgForSubject(p.deadline(), "run.completed.nightly."+string(plannedRun))
+		if err != nil {
+			return err
+		}
+		event, err := events.ParseEvent(msg.Data)
+		run = event.Run
+		return err
+	})
+	return run
+}
+
+func TestAnExtractorSeesItsRepairedNightCompleteBeforeTheLedgerDoes(t *testing.T) {
+	r := sceneOn(t, rig.Options{Shipped: true, Store: onDisk(t)})
+	slow := r.StartWorker("SINK_CHECKPOINT_INTERVAL="+never, "RAW_SINK_COMPRESSION=zstd")
+	p := r.newPlanner(8)
+	p.extract(plannedRun, p.keys[:3]...)
+	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys), client.PlanOptions{Pipeline: "nightly"}))
+	p.extract(repairingRun, p.keys[3:7]...)
+	missing, err := p.Missing(r.deadline(), p.store, plannedRun)
+	lacking, isLacking := errors.AsType[*client.NotFinalizedError](p.Wait(r.deadline(), p.store, client.Expectation{Run: plannedRun, Timeout: time.Millisecond}))
+	if err != nil || !slices.Equal(missing, p.keys[7:]) || !isLacking || len(lacking.Lacking) != 1 || lacking.Finalized != 7 {
+		t.Fatalf("the run lacks %v (%v), and the wait gives %v", missing, err, lacking)
+	}
+	waited := make(chan error, 1)
+	go func() { waited <- p.Wait(r.deadline(), p.store, client.Expectation{Run: plannedRun}) }()
+	p.extract(repairingRun, p.keys[7])
+	r.must(<-waited)
+
+	// No event is left of any of it when the next worker starts.
+	slow.Kill()
+	r.must(r.Stream("RAW_EVENTS").Purge(r.deadline()))
+	r.StartWorker()
+	if run := p.awaitCompletion(); run.Planned != 8 || run.Repaired != 5 {
+		t.Errorf("the completion says %+v, %+v", run, run.Counts)
+	}
+	for _, name := range r.AllFiles() {
+		if base := filepath.Base(name); strings.HasPrefix(name, "_") && (base == partition.MetadataFile || strings.HasPrefix(base, partition.PayloadFile)) {
+			t.Errorf("a search for partitions would find %s", name)
+		}
+	}
+}
+
+func TestADamagedPlanIsNamedStopsNoOtherAndCanBeWithdrawn(t *testing.T) {
+	r := sceneOn(t, rig.Options{Store: onDisk(t)})
+	r.StartWorker()
+	p := r.newPlanner(2)
+	damaged := map[client.RunID]string{"2024-01-01T00:00:00.000Z": partition.PayloadFile, "2024-01-02T00:00:00.000Z": partition.MetadataFile}
+	for run, file := range damaged {
+		r.must(p.Plan(r.deadline(), run, slices.Values(p.keys), client.PlanOptions{}))
+		name := filepath.Join(r.Root(), partition.PlanOf(run).Prefix()+file)
+		r.must(errors.Join(os.Remove(name), os.WriteFile(name, []byte("{}\n"), 0o600)))
+	}
+	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys[:1]), client.PlanOptions{Pipeline: "nightly"}))
+	p.extract(plannedRun, p.keys[0])
+	p.awaitCompletion()
+	if status := r.Sinkworker("status"); !strings.Contains(status, "not all known") || !strings.Contains(status, "nightly is complete") {
+		t.Errorf("the status is\n%s", status)
+	}
+	for run := range damaged {
+		r.Launch(testbed.Command{Args: []string{"wait", "--run-id", string(run)}}).WantRefusal("is damaged")
+		r.must(p.WithdrawPlan(r.deadline(), run, "operator", "it is damaged"))
+		if err := p.Wait(r.deadline(), p.store, client.Expectation{Run: run}); !errors.Is(err, client.ErrWithdrawn) {
+			t.Errorf("the wait gives %v", err)
+		}
+	}
+	if status := r.Sinkworker("status"); strings.Contains(status, "not all known") {
+		t.Errorf("the status is still\n%s", status)
+	}
+}
