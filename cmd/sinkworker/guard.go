@@ -48,7 +48,7 @@ func checkArguments(cmd *cobra.Command, args []string) error {
 }
 
 // destructiveCommands drop what they select, for good.
-var destructiveCommands = []string{"delete", "discard", "rm"}
+var destructiveCommands = []string{"delete", "discard", "prune", "rm"}
 
 // refuseDoubt refuses a selection that may pick more than was meant, which is harmless only
 // in a command that destroys nothing.

@@ -52,6 +52,7 @@ func TestAnUnsetVariableNeverWidensWhatIsDropped(t *testing.T) {
 	wantRefusal(t, "argument 1 is empty", "")
 	wantRefusal(t, "if you mean all of shop,", "discard", "shop/", "--yes")
 	wantRefusal(t, "ends with /", "delete", "shop/customer_id=1/", "--reason", "erasure", "--yes")
+	wantRefusal(t, "ends with /", "prune", "shop/", "--keep", "1", "--yes")
 	wantRefusal(t, "ends with /", "loaders", "rm", "warehouse", "shop/", "--set-aside")
 	for _, prefix := range []string{"/", ".", "./", "..", "*", "/shop", "shop//", "shop/customer_id=", "shop/customer_id=/query_name=q"} {
 		if sel, err := new(app).selected(selection{}, []string{prefix}); err == nil {

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go"
@@ -51,16 +50,4 @@ func (b *Broker) PublishAll(ctx context.Context, all []events.Event) error {
 		group.Go(func() error { return b.Publish(ctx, event) })
 	}
 	return group.Wait()
-}
-
-// EraseEvent removes a message of RAW_EVENTS, unless it is gone.
-func (b *Broker) EraseEvent(ctx context.Context, sequence uint64) error {
-	_, err := request(ctx, b, TransferTimeout, "STREAM.MSG.DELETE."+EventsStream, getRequest{Sequence: sequence})
-	if err == nil {
-		return nil
-	}
-	if _, lookErr := b.Handle(EventsStream).At(ctx, sequence); errors.Is(lookErr, ErrNoMessage) {
-		return nil
-	}
-	return fmt.Errorf("%w; this NATS user needs the right to STREAM.MSG.DELETE.%s, as in deploy/nats/users.conf", err, EventsStream)
 }

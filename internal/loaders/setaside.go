@@ -70,10 +70,37 @@ func DropSetAside(ctx context.Context, b *broker.Broker, loader string, sel part
 	return drop(ctx, b, ListSetAside(ctx, b, loader, sel))
 }
 
-// EraseSetAside removes every loader's entries about some partitions, since a reason may quote their rows.
+// EraseSetAside removes every loader's entries about some partitions, since a reason may quote their
+// rows. A loader still needs an entry that may be about the deletion itself, so that loses only its reason.
 func EraseSetAside(ctx context.Context, b *broker.Broker, erased func(partition.ID) bool) error {
-	_, err := drop(ctx, b, iterate.Only(setAside(ctx, b, "*"), func(entry SetAside) bool { return entry.Path != "" && erased(entry.ID) }))
-	return err
+	for entry, err := range advisories(ctx, b, "*", 1) {
+		if err == nil {
+			err = entry.erase(ctx, b, erased)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a advisory) erase(ctx context.Context, b *broker.Broker, erased func(partition.ID) bool) error {
+	const noCause = "its reason was erased with the partition"
+	about, cause, err := a.explain(ctx, b)
+	if err != nil || about.id == (partition.ID{}) || !erased(about.id) || cause == noCause || a.byStream() {
+		return err
+	}
+	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
+	if err != nil && !errors.Is(err, broker.ErrNoMessage) {
+		return err
+	}
+	if event, _ := events.ParseEvent(msg.Body); event.Finalized == nil || event.Finalized.ID != about.id {
+		a.Reason = about.before(noCause)
+		if err := putAdvisory(ctx, b, a); err != nil {
+			return err
+		}
+	}
+	return removeAdvisory(ctx, b, a.at)
 }
 
 func drop(ctx context.Context, b *broker.Broker, entries iter.Seq2[SetAside, error]) (dropped int, _ error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
@@ -35,6 +36,10 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 	deleted := setOf(ids)
 	// A rejected subject may be no partition's, and still be the customer's.
 	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
+	// An entry that a loader has set aside may name its partition only through its event.
+	if err := loaders.EraseSetAside(ctx, d.Broker, isErased); err != nil {
+		return fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)
+	}
 	if err := d.eraseEvents(ctx, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
@@ -62,7 +67,7 @@ func (d *deletion) eraseEvents(ctx context.Context, isErased func(partition.ID) 
 		return event.Finalized != nil && isErased(event.Finalized.ID) || event.Rejected != nil && isErased(event.Rejected.AsMeant())
 	})
 	_, err = iterate.Collect(iterate.Overlap(ctx, doomed, func(ctx context.Context, stored events.Stored) (struct{}, error) {
-		return struct{}{}, d.Broker.EraseEvent(ctx, stored.Sequence)
+		return struct{}{}, d.Broker.Handle(broker.EventsStream).Delete(ctx, stored.Sequence)
 	}))
 	return err
 }

@@ -156,7 +156,7 @@ func (y *year) askAbout(ctx context.Context, run string) error {
 		{"runs", run, []string{"runs"}},
 		{"runs, latest", `"complete":true`, []string{"runs", "--run-id", "latest", "--json"}},
 		{"where, latest", run, []string{"where", "--run-id", "latest"}},
-		{"wait", "complete", []string{"wait", "--run-id", run}},
+		{"wait", "Complete", []string{"wait", "--run-id", run}},
 		{"status", "nightly", []string{"status"}},
 	} {
 		var asked sample
