@@ -127,6 +127,7 @@ def make_events(job: Job) -> None:
 
 def measure(task: str, job: Job, package: Path) -> tuple[float, float]:
     """Run a task in a new process. Return its rate, and its peak memory in MiB."""
+    os.sync()  # Or the worker's syncs would wait for what the task before has written.
     command = [sys.executable, __file__, "--job", json.dumps(vars(job)), task]
     rate, memory = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(package)}).split()
     return float(rate), int(memory) / (2**20 if sys.platform == "darwin" else 2**10)

@@ -157,7 +157,9 @@ def test_each_extra_is_enough_for_its_job(request, wheel, extra):
 
 
 def test_the_git_url_with_every_extra_does_it_all(request):
-    installed = Installed(request, f"git+file://localhost{CLONE}#subdirectory=python", EXTRAS)  # Only what is committed.
+    installed = Installed(
+        request, f"git+file://localhost{CLONE}#subdirectory=python", EXTRAS
+    )  # Only what is committed.
     for extra in EXTRAS:
         USES[extra](installed)
     use_loaders(installed)

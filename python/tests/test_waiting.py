@@ -11,8 +11,10 @@ from sinkworker import create_raw_sink
 
 def test_wait_goes_on_while_the_store_is_away_and_never_takes_that_for_an_answer(shipped, extractor, rig, key, caplog):
     store(extractor, key, [])
-    rig.root.symlink_to(rig.root)  # Every look fails.
     sink = create_raw_sink(shipped.env("loader", RAW_SINK_ROOT=str(rig.root)))
+    with pytest.raises(OSError, match="there is no store"):
+        sink.wait([key], RUN, timeout=0)
+    rig.root.symlink_to(rig.root)  # Every look fails.
     with pytest.raises(OSError, match="symbolic links"):
         sink.wait([key], RUN, timeout=0)
     with caplog.at_level(logging.WARNING), ThreadPoolExecutor() as threads:

@@ -56,7 +56,7 @@ class RawSink(Mirroring):
 
         A key is met by a finalized partition of that run or of a later one, or by its deletion.
         """
-        return background().run(missing(self._store(), run_id))
+        return background().run(self._missing(run_id))
 
     def wait(self, partition_keys: Iterable[KeyLike] | None, run_id: str, *, timeout: float | None) -> None:
         """Return once each key is finalized under `run_id`, whether before this call or during it.
@@ -68,6 +68,9 @@ class RawSink(Mirroring):
 
     @abc.abstractmethod
     def _send_plan(self, plan: Plan) -> None: ...
+
+    async def _missing(self, run_id: str) -> list[PartitionKey]:
+        return await missing(self._store(), run_id)
 
     def _wait(self, keys: list[PartitionKey] | None, run_id: str, timeout: float | None) -> None:
         background().run(wait(None, self._store(), keys, run_id, Deadline(timeout)))
@@ -136,6 +139,10 @@ class NatsRawSink(RawSink):
 
     def _send_plan(self, plan: Plan) -> None:
         background().run(self._clients.get()._send_plan(plan))
+
+    async def _missing(self, run_id: str) -> list[PartitionKey]:
+        # The client opens the store anew. Under gevent, the sockets of this sink's belong to the caller's thread.
+        return await self._clients.get().missing(run_id)
 
     def _wait(self, keys: list[PartitionKey] | None, run_id: str, timeout: float | None) -> None:
         background().run(self._clients.get().wait(keys, run_id, timeout=timeout))

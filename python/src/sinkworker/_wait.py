@@ -14,7 +14,7 @@ from ._partition import KeyLike, PartitionID, PartitionKey, checked_key, checked
 from ._plans import StoredPlan
 from ._reader import METADATA
 from ._retry import Deadline
-from ._store import Store
+from ._store import Store, check_present
 
 log = logging.getLogger("sinkworker")
 
@@ -36,6 +36,8 @@ class NamedGoal:
 
     async def look(self) -> None:
         await _strike(self.missing, self._is_stored)
+        if self.missing:
+            await in_thread(lambda: check_present(self._store))
 
     def _is_stored(self, key: PartitionKey) -> bool:
         try:
