@@ -68,10 +68,10 @@ func TestInABrowserEveryPageFitsAPhone(t *testing.T) {
 			night(days, nightly)
 			continue
 		}
-		for _, id := range night(days, nightly, 6, 7) {
-			id = in("2024-05-29T09:00:00.000Z", id)
-			s.sendAll(id)
-		}
+		const repair = "2024-05-29T09:00:00.000Z"
+		left := night(days, nightly, 6, 7)
+		s.plan(nightly, in(repair, left[0]), in(repair, left[1]))
+		s.sendAll(in(repair, left[0]), in(repair, left[1]))
 	}
 	night(0, nightly)
 	for hour := range 10 {
