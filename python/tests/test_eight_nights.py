@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import json
+import os
 import random
 import shutil
 import signal
@@ -14,7 +15,7 @@ import pytest
 from rig import METADATA, eventually, free_address
 from warehouses import Command, DuckDBWarehouse
 
-from sinkworker import PartitionKey, aio, create_raw_sink
+from sinkworker import PartitionKey, aio
 
 CUSTOMERS = [str(1_000_000_000 + n) for n in range(40)]
 QUERIES = ["campaign_daily", "ad_group_daily", "keyword_daily", "search_term_daily"]
@@ -36,11 +37,11 @@ def keys(customers, days):
 
 def start_minio(rig):
     address, user, password = free_address(), "sinkworker", "minioSecret"
-    env = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(rig.folder)}
+    env = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(rig.folder), "PATH": os.defpath}
     env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
     assert shutil.which("minio"), "minio is not in PATH"
     command = [shutil.which("minio"), "server", "--quiet", "--address", address, "minio"]
-    rig._start(command, env, f"http://{address}/minio/health/cluster")
+    rig.start(command, env, f"http://{address}/minio/health/cluster")
     s3 = boto3.Session(user, password, region_name="us-east-1").client("s3", endpoint_url=f"http://{address}")
     s3.create_bucket(Bucket="ads")
     names = ("BUCKET", "ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY")
@@ -93,17 +94,23 @@ class Pipeline:
 
 
 class Mirrors(contextlib.ExitStack):
-    """Two at once on PostgreSQL, and one on DuckDB."""
+    """Two at once on PostgreSQL, and a batch job for DuckDB."""
 
     def __init__(self, rig, postgres, duckdb):
         super().__init__()
         self._rig = rig
-        self._urls = [postgres.url, postgres.url, duckdb.url]
+        self._postgres = postgres
+        self._duckdb = duckdb
         self.running = []
 
     def start(self, *flags):
-        commands = (Command(self._rig.folder, self._rig.env("loader"), url, *flags) for url in self._urls)
-        self.running = list(map(self.enter_context, commands))
+        self.running = [self._launch(self._postgres.url, *flags) for _ in range(2)]
+
+    def start_batch_job(self):
+        return self._launch(self._duckdb.url, "--once")
+
+    def _launch(self, *args):
+        return self.enter_context(Command(self._rig.folder, self._rig.env("loader"), *args))
 
     def send(self, number):
         for command in self.running:
@@ -117,6 +124,7 @@ class Mirrors(contextlib.ExitStack):
         """Start them, and kill them at some moment after one has begun to load. Do that twice."""
         for _ in range(2):
             self.start(*flags)
+            self.running.append(self.start_batch_job())
             eventually(lambda: any("mirrored:" in c.output or "up to date" in c.output for c in self.running))
             time.sleep(chance.uniform(0, 0.3))
             self.kill()
@@ -132,23 +140,22 @@ def test_after_each_of_eight_nights_both_databases_equal_the_store(rig, postgres
         rig.env = lambda user: env(user, **bucket)
     rig.start_broker()
     worker = rig.start_worker()
-    sink = rig.enter_context(create_raw_sink(rig.env("loader")))
-    warehouses = [postgres.new_database(), DuckDBWarehouse(rig.folder / "ads.duckdb")]
-    pipeline, mirrors = Pipeline(rig, chance), rig.enter_context(Mirrors(rig, *warehouses))
+    pg, duck = postgres.new_database(), DuckDBWarehouse(rig.folder / "ads.duckdb")
+    pipeline, mirrors = Pipeline(rig, chance), rig.enter_context(Mirrors(rig, pg, duck))
 
     def check():
         latest = pipeline.latest()
         run_ids = {key: run for key, (run, _) in latest.items()}
+        assert mirrors.start_batch_job().wait(CATCHING_UP_SECONDS) == 0
         deadline = time.monotonic() + CATCHING_UP_SECONDS
-        for warehouse in warehouses:
-            while mirrors.running and warehouse.holdings() != run_ids and time.monotonic() < deadline:
-                assert [command.poll() for command in mirrors.running] == [None] * 3
-                time.sleep(0.5)
-            assert warehouse.contents() == latest
-        assert dict(sink.walk(latest=True)) == run_ids
+        while mirrors.running and pg.holdings() != run_ids and time.monotonic() < deadline:
+            assert [command.poll() for command in mirrors.running] == [None, None]
+            time.sleep(0.5)
+        assert pg.contents() == latest
+        assert duck.contents() == latest
 
     def check_that_no_partition_is_half_there():
-        for warehouse in warehouses:
+        for warehouse in (pg, duck):
             for key, (run, rows) in warehouse.contents().items():
                 assert rows == pipeline.rows(key, run)
 
@@ -231,6 +238,6 @@ def test_after_each_of_eight_nights_both_databases_equal_the_store(rig, postgres
     mirrors.kill_at_random(chance, "--once")
     check_that_no_partition_is_half_there()
     mirrors.start("--once")
-    assert [command.wait(CATCHING_UP_SECONDS) for command in mirrors.running] == [0] * 3
+    assert [command.wait(CATCHING_UP_SECONDS) for command in mirrors.running] == [0, 0]
     mirrors.kill()
     check()

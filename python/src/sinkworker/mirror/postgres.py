@@ -23,7 +23,7 @@ _Connection = psycopg.Connection[TupleRow]
 _URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
 # Each side notices within a minute that the other has vanished. A mirror's locks would otherwise stay for hours.
 _KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
-_DEFAULTS = make_conninfo(application_name="sinkworker", connect_timeout=10, **_KEEPALIVES)
+_DEFAULTS = make_conninfo("application_name=sinkworker connect_timeout=10", **_KEEPALIVES)
 _SETTINGS = "; ".join(
     [
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",  # So that it sees what was committed while it waited.
