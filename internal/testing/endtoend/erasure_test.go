@@ -83,8 +83,9 @@ func eraseMarkedCustomer(t *testing.T, store stores.Store, cutPower func()) {
 	w.Kill()
 
 	r.Sinkworker("delete", "--customer-id", "1", "--reason", "erasure 81", "--yes")
+	r.must(r.wantFoundIn(bystander, scratch, everywhere)) // A power cut may take its spool.
 	cutPower()
-	r.must(errors.Join(r.wantFoundIn(marker, scratch, nil), r.wantFoundIn(bystander, scratch, everywhere)))
+	r.must(r.wantFoundIn(marker, scratch, nil))
 
 	r.StartWorker()
 	r.send(onDay(5, part("2").markedEnd(bystander, 20_000)))
@@ -137,8 +138,9 @@ func (r *scene) wantFoundIn(text, scratch string, want []string) error {
 		content, _ := os.ReadFile(name) // A worker may just have removed it.
 		look("scratch", content)
 	}
-	if slices.Sort(found); !slices.Equal(slices.Compact(found), want) {
-		return fmt.Errorf("%s is in %q, want %q", text, slices.Compact(found), want)
+	slices.Sort(found)
+	if found = slices.Compact(found); !slices.Equal(found, want) {
+		return fmt.Errorf("%s is in %q, want %q", text, found, want)
 	}
 	return nil
 }
