@@ -127,11 +127,12 @@ func readFile(ctx context.Context, s store.Store, number uint64) (File, error) {
 	for line := range bytes.Lines(lines) {
 		var e Entry
 		var r runLine
-		if json.Unmarshal(line, &e) == nil && e.Validate() == nil && (e.Action == Finalized || e.Action == Deleted) {
+		switch {
+		case json.Unmarshal(line, &e) == nil && e.Validate() == nil && (e.Action == Finalized || e.Action == Deleted):
 			f.Entries = append(f.Entries, e)
-		} else if json.Unmarshal(line, &r) == nil && r.Ended() && r.Action == lineOf(r.Run).Action {
+		case json.Unmarshal(line, &r) == nil && r.Ended() && r.Action == lineOf(r.Run).Action:
 			f.Runs = append(f.Runs, r.Run)
-		} else if f.Damage == nil {
+		case f.Damage == nil:
 			f.Damage = errors.New("it has a line that is no entry")
 		}
 	}
