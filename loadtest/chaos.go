@@ -46,6 +46,7 @@ above zero, a worker crashes or a run does not finish; its logs are then kept.`,
 	flags.DurationVar(&series.First.Duration, "duration", 10*time.Second, "time over which a seed's traffic and faults are spread")
 	flags.DurationVar(&series.First.Timeout, "timeout", 2*time.Minute, "time after which a seed has failed")
 	flags.IntVar(&series.Parallel, "parallel", 1, "seeds to run at once")
+	flags.StringVar(&series.First.Python, "python", "", "the `PATH` of a Python that has the client, for a loader beside the two in Go")
 	flags.BoolVar(&series.Keep, "keep", false, "keep the logs and data of clean runs too")
 	return cmd
 }

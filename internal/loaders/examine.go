@@ -2,12 +2,14 @@ package loaders
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // This file is how a keeper finds out what has become of the events of a book's open entries.
@@ -105,15 +107,14 @@ func (r *round) examine(ctx context.Context, l *attended, b *book) error {
 // for as long as they are not, and returns that part.
 func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch, taken []entry) (stretch, error) {
 	if slices.ContainsFunc(taken, func(e entry) bool { return e.Action == ledger.Deleted }) {
-		deleting, err := r.deletions(ctx)
+		underWay, err := r.underWay(ctx, taken)
 		if err != nil {
 			return s, err
 		}
-		underWay := func(e entry) bool { return e.Action == ledger.Deleted && deleting[e.ID] }
-		if i := slices.IndexFunc(taken, func(e entry) bool { return underWay(e) != underWay(taken[0]) }); i > 0 {
+		if i := slices.Index(underWay, !underWay[0]); i > 0 {
 			s.To, taken = taken[i].at, taken[:i]
 		}
-		if underWay(taken[0]) {
+		if underWay[0] {
 			b.Deferred = joined(b.Deferred, s)
 			return s, nil
 		}
@@ -169,6 +170,24 @@ func (r *round) lookUp(ctx context.Context, entries []entry) error {
 	return nil
 }
 
+// underWay says which of entries are deletions that cannot be announced yet. One that was begun long ago
+// may never be ended, so it counts only while its partition can still be read.
+func (r *round) underWay(ctx context.Context, entries []entry) ([]bool, error) {
+	deleting, err := r.deletions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	underWay := make([]bool, len(entries))
+	return underWay, inParallel(ctx, r.scheduler, len(entries), func(ctx context.Context, i int) error {
+		e := entries[i]
+		if underWay[i] = e.Action == ledger.Deleted && deleting[e.ID]; underWay[i] && r.scheduler.Now().Sub(e.Time) > leeway {
+			_, err := r.sink.OpenPartition(ctx, e.ID)
+			underWay[i] = !errors.Is(err, sink.ErrNotFound)
+		}
+		return nil
+	})
+}
+
 // deletions returns the partitions whose deletion is under way. A deletion begins before it is in the
 // ledger, and ends after its event. So one that the view has, and this has not, has been announced.
 func (r *round) deletions(ctx context.Context) (map[partition.ID]bool, error) {
@@ -192,7 +211,7 @@ func (r *round) resumeDeferred(ctx context.Context, l *attended) error {
 		return nil
 	}
 	deleting, err := r.deletions(ctx)
-	now := deletionsState{len(deleting), r.view.Last()}
+	now := deletionsState{len(deleting), r.view.Last(), r.scheduler.Now().Truncate(leeway).Unix()}
 	if err != nil || now == l.deletions {
 		return err
 	}
@@ -203,8 +222,9 @@ func (r *round) resumeDeferred(ctx context.Context, l *attended) error {
 	return nil
 }
 
-// deletionsState changes whenever the deletions under way do.
+// deletionsState changes whenever the deletions under way do, and each hour.
 type deletionsState struct {
 	underWay int
 	lastFile uint64
+	hour     int64
 }

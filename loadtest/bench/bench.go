@@ -56,6 +56,7 @@ var scenarios = []scenario{
 	{"client", (*bench).clientScenario},
 	{"history", (*bench).historyScenario},
 	{"plans", (*bench).plansScenario},
+	{"fill", (*bench).fillScenario},
 	{"isolation", (*bench).isolationScenario},
 	{"idle", (*bench).idleScenario},
 	{"console", (*bench).consoleScenario},

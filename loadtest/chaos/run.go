@@ -50,6 +50,8 @@ type Options struct {
 	Timeout time.Duration
 	// Dir is an empty folder, by its absolute path, for logs and data.
 	Dir string
+	// Python, if set, is an interpreter that has the client. A loader then runs in that too.
+	Python string
 }
 
 // Run plays one seed. An error means that the run failed in a way that the
@@ -96,7 +98,9 @@ func (s *storm) run(ctx context.Context) error {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	group, ctx := errgroup.WithContext(ctx)
+	loaders := s.newLoaders()
 	group.Go(func() error { return s.fleet.supervise(ctx) })
+	group.Go(func() error { return s.runLoaders(ctx, loaders) })
 	group.Go(func() error {
 		for ctx.Err() == nil {
 			_ = s.feed.CatchUp(ctx) // it fails with the broker, and the last call makes up for that
@@ -116,6 +120,10 @@ func (s *storm) run(ctx context.Context) error {
 			return err
 		}
 		s.log.Info("all is settled")
+		if err := testbed.Poll(ctx, func() error { return s.loaded(ctx, loaders) }); err != nil {
+			return err
+		}
+		s.log.Info("all is loaded")
 		for _, w := range s.fleet.workers[:steadyWorkers] {
 			if err := s.fleet.stop(ctx, w); err != nil {
 				return err

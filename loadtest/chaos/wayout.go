@@ -61,30 +61,5 @@ func (a *accident) repair(ctx context.Context, before []job) error {
 			return err
 		}
 	}
-	if !a.strikes(wire.EventStream) {
-		return nil
-	}
-	if err := a.command(ctx, "announce"); err != nil {
-		return err
-	}
-	return a.awaitAnnounced(ctx)
-}
-
-// awaitAnnounced returns once RAW_EVENTS has an event for each partition that is complete.
-// The checker would be content with those that it saw before the accident.
-func (a *accident) awaitAnnounced(ctx context.Context) error {
-	events, err := observe.OpenStream(ctx, a.observer, wire.EventStream)
-	if err != nil {
-		return err
-	}
-	for _, p := range a.ledger.completed() {
-		err := testbed.Poll(ctx, func() error {
-			_, err := events.GetLastMsgForSubject(ctx, wire.Finalized+"."+p.Attempt.ID.Tokens())
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("the event of %s: %w", p.Attempt.ID.Path(), err)
-		}
-	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sinkworker/sinkworker/loadtest/wire"
@@ -58,6 +59,9 @@ func (c *Checker) checkPartition(ctx context.Context, p Partition, result *Resul
 		want.ID = c.finalized[id][0].ID
 		if p.Attempt.Number == AnyAttempt {
 			want.Data.Attempt = c.finalized[id][0].Data.Attempt
+		}
+		if strings.HasPrefix(event.Subject, "partition.for.") { // It was sent again to one loader.
+			event.Subject = want.Subject
 		}
 		if event != want || event.ID == "" {
 			result.note(EventsWrong, 1, fmt.Sprintf("got %+v, want %+v", event, want))

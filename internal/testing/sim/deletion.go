@@ -48,6 +48,9 @@ func (x extractor) doomed(ctx context.Context, c *checker) error {
 func (x extractor) delete(ctx context.Context, c *checker) error {
 	id, files := x.partition.id, operatorsStore{c.store, c}
 	s := sink.NewSite(files, sink.Options{Scheduler: x.process})
+	if err := s.Endings().BeginDeletion(ctx, id); err != nil {
+		return err
+	}
 	if _, err := ledger.NewWriter(files, x.process).Append(ctx, []ledger.Entry{{Action: ledger.Deleted, ID: id}}); err != nil {
 		return err
 	}
@@ -64,7 +67,11 @@ func (x extractor) delete(ctx context.Context, c *checker) error {
 	if err := parked.Delete(ctx); err != nil {
 		return err
 	}
-	return s.RemoveDeleted(ctx, id)
+	if err := s.RemoveDeleted(ctx, id); err != nil {
+		return err
+	}
+	c.server.events.add(events.NewDeleted(events.Deleted{ID: id}, x.process.Now()), c.server.now())
+	return s.Endings().EndDeletion(ctx, id)
 }
 
 // operatorsStore fails only with the disk, and shows the checker what is added to the ledger.

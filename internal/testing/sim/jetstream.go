@@ -153,6 +153,9 @@ type server struct {
 	state       *stateBucket
 	outputsLost bool
 	events      eventStream
+	consumers   map[string]*durable
+	// setAsideFull means that RAW_SET_ASIDE takes no more.
+	setAsideFull bool
 	// displaced is the RAW whose place a backup has just taken, or nil.
 	displaced *rawStream
 	// watchers are told of each change to RAW.
@@ -162,7 +165,7 @@ type server struct {
 type watcher struct{ notify func() }
 
 func newServer(k *kernel, shards, capacity int) *server {
-	s := &server{kernel: k, shards: shards, capacity: capacity, events: eventStream{created: k.now}}
+	s := &server{kernel: k, shards: shards, capacity: capacity, events: eventStream{created: k.now}, consumers: map[string]*durable{}}
 	s.ensure()
 	return s
 }
@@ -178,6 +181,7 @@ func (s *server) ensure() {
 	}
 	if s.outputsLost {
 		s.events = eventStream{created: s.kernel.now}
+		clear(s.consumers)
 	}
 	s.outputsLost = false
 }

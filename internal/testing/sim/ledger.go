@@ -19,6 +19,8 @@ type eventStream struct {
 	created time.Time
 	last    uint64
 	held    []events.Stored
+	// restores counts the times that it has been restored.
+	restores int
 }
 
 func (s *eventStream) add(event events.Event, now time.Time) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/consumer"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/memory"
@@ -25,6 +26,7 @@ type node struct {
 	toBroker, toStore *link
 	scratch           *memory.Volume
 	stop              context.CancelFunc
+	keeper            *loaders.Keeper
 }
 
 func newNode(name string, j *journal, latency time.Duration, mishaps func(*node) mishap) *node {
@@ -46,8 +48,9 @@ func (n *node) start(config consumer.Config, limits spool.Limits, c *checker, tr
 	n.process.Go(func() {
 		recorder := ledger.NewRecorder(s, conn, n.process, config.CheckpointInterval, log)
 		plans := &plan.Keeper{Sink: s, Recorder: recorder, Scheduler: n.process, Interval: config.CheckpointInterval, Log: log}
+		n.keeper = loaders.NewKeeper(keepersBroker{conn}, s, recorder, n.process, config.CheckpointInterval/2, log)
 		worker, err := consumer.New(config, consumer.Parts{
-			Broker: conn, DeadLetters: conn, Plans: plans, Sink: s, StoreID: "store", Scheduler: n.process, Chores: []func(context.Context){recorder.Run, plans.Run},
+			Broker: conn, DeadLetters: conn, Plans: plans, Sink: s, StoreID: "store", Scheduler: n.process, Chores: []func(context.Context){recorder.Run, plans.Run, n.keeper.Run},
 			Log: log, Traces: tracenoop.NewTracerProvider(), Meters: assertionMeters{node: n},
 		})
 		if err == nil {

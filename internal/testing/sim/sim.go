@@ -48,10 +48,11 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 		w.startExtractor(w.kernel.between(lull, stormLength))
 	}
 	w.startPlanners(stormLength)
+	subscribed := w.startLoaders(stormLength)
 	s.blow()
 	w.runFor(stormLength)
 
-	s.calm, w.trouble.syncOdds = true, 0
+	s.calm, w.trouble.syncOdds, w.server.setAsideFull = true, 0, false
 	w.journal.note("world", "the faults stop")
 	w.await(func() string {
 		if o.busy {
@@ -65,6 +66,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	w.awaitSweep()
 	w.await(w.checker.unrecorded)
 	w.await(w.checker.unended)
+	w.await(func() string { return w.unheard(subscribed) })
 	w.journal.trace = nil
 	w.shutDown(stopExtractors)
 	return result

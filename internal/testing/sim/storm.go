@@ -1,6 +1,9 @@
 package sim
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // storm injects faults into a world until it is calmed.
 type storm struct {
@@ -23,7 +26,7 @@ type upset struct {
 
 func newStorm(w *world, o *operator) *storm {
 	s := &storm{world: w, operator: o, callOdds: pick(w.roll, 30, 100, 1000), interval: pick(w.roll, 500*time.Millisecond, 2*time.Second, 5*time.Second)}
-	all := append(s.ofWorkers(), s.ofServers()...)
+	all := slices.Concat(s.ofWorkers(), s.ofServers(), s.ofLoaders())
 	if w.trouble.onDisk = w.roll.OneIn(2); w.trouble.onDisk {
 		all = append(all, s.powerCut())
 		w.trouble.syncOdds = pick[int64](w.roll, 0, 50, 500)
