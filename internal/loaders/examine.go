@@ -2,14 +2,13 @@ package loaders
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
-	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // This file is how a keeper finds out what has become of the events of a book's open entries.
@@ -182,7 +181,10 @@ func (r *round) underWay(ctx context.Context, entries []entry) ([]bool, error) {
 		e := entries[i]
 		if underWay[i] = e.Action == ledger.Deleted && deleting[e.ID]; underWay[i] && r.scheduler.Now().Sub(e.Time) > leeway {
 			_, err := r.sink.OpenPartition(ctx, e.ID)
-			underWay[i] = !errors.Is(err, sink.ErrNotFound)
+			if err != nil && !store.FailsAlone(ctx, r.sink.Store, err) {
+				return err
+			}
+			underWay[i] = err == nil
 		}
 		return nil
 	})

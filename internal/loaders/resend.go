@@ -152,9 +152,9 @@ func (r *round) eventFor(ctx context.Context, l *attended, e entry, deleting boo
 	case e.run != nil:
 		return events.NewRun(*e.run), nil
 	case e.Action == ledger.Deleted:
-		return deletedEvent(ctx, r.sink, e.Entry)
+		return deletedEvent(ctx, r.sink, r.view, e.Entry)
 	case l.Start == StartLatest && e.Time.Before(l.Since):
-		if latest, err := latestRun(ctx, r.sink, e.Key); err != nil || latest != nil && *latest > e.RunID {
+		if latest, err := latestRun(ctx, r.sink, r.view, e.Key); err != nil || latest != nil && *latest > e.RunID {
 			return events.Event{}, err
 		}
 	}
@@ -193,14 +193,32 @@ func recorded(s *sink.Site, e ledger.Entry) events.Finalized {
 }
 
 // deletedEvent makes a deletion's event again, with the key's latest run as it is now.
-func deletedEvent(ctx context.Context, s *sink.Site, e ledger.Entry) (_ events.Event, err error) {
+func deletedEvent(ctx context.Context, s *sink.Site, view *ledger.View, e ledger.Entry) (_ events.Event, err error) {
 	data := e.Deletion()
-	data.LatestRunID, err = latestRun(ctx, s, e.Key)
+	data.LatestRunID, err = latestRun(ctx, s, view, e.Key)
 	return events.NewDeleted(data, e.Time), err
 }
 
-// latestRun returns a key's highest run that is finalized and not being deleted, or nil.
-func latestRun(ctx context.Context, s *sink.Site, key partition.Key) (*partition.RunID, error) {
+// latestRun returns a key's highest run that is finalized and not being deleted, or nil. If the store
+// refuses that one key, it goes by the ledger, which takes longer.
+func latestRun(ctx context.Context, s *sink.Site, view *ledger.View, key partition.Key) (*partition.RunID, error) {
+	latest, err := latestStored(ctx, s, key)
+	if !store.FailsAlone(ctx, s.Store, err) {
+		return latest, err
+	}
+	latest = nil
+	for e, err := range view.Entries(ctx, "") {
+		if err != nil {
+			return nil, err
+		}
+		if e.Key == key && e.Action == ledger.Finalized {
+			latest = &e.RunID
+		}
+	}
+	return latest, nil
+}
+
+func latestStored(ctx context.Context, s *sink.Site, key partition.Key) (*partition.RunID, error) {
 	runs, err := s.ListPartitions(ctx, key)
 	for _, run := range slices.Backward(runs) {
 		if deleted, err := s.IsDeleted(ctx, partition.ID{Key: key, RunID: run}); !deleted || err != nil {

@@ -119,7 +119,7 @@ var errUnnamed = errors.New("the loader did not say what its event was about, or
 func remake(ctx context.Context, s *sink.Site, view *ledger.View, entry SetAside, recorded ledger.Entry) (events.Event, error) {
 	switch {
 	case recorded.Action == ledger.Deleted:
-		return deletedEvent(ctx, s, recorded)
+		return deletedEvent(ctx, s, view, recorded)
 	case entry.Path != "":
 		data, err := describe(ctx, s, entry.ID)
 		return events.NewFinalized(data, time.Now()), err
