@@ -33,6 +33,7 @@ Scenarios:
   scale-out  Four workers against one, with that delay and capped concurrency.
   latency    From end message to event, on an idle and a busy worker.
   client     From the Go client to the event, with and without wire compression.
+  fill       A new loader gets 1,000,000 recorded partitions through a RAW_EVENTS of 64 MiB, beside another.
   history    runs, where and wait for the last of 365 runs, with 1,000,000 partitions recorded.
   plans      Storing a plan of 1,000,000 keys and naming its unmet ones; draining with a plan and without.
   isolation  Good partitions a second, with 10,000 parked and a flood of bad messages.

@@ -58,6 +58,8 @@ channels:
       loader: {description: The name of a durable consumer of RAW_EVENTS.}
     messages:
       finalized: {$ref: "#/components/messages/finalized"}
+      deleted: {$ref: "#/components/messages/deleted"}
+      completed: {$ref: "#/components/messages/completed"}
   planRows:
     address: raw._plan._._._.{run_id}.rows
     description: Each row is a key, with the strings source, customer_id, query_name and logical_date.
