@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,8 @@ func (r *round) serve(ctx context.Context) error {
 	copied, _ := r.view.LastEvent(r.stream)
 	needed := r.needed()
 	space := roomIn(r.stream, min(needed, copied+1))
+	// A long history must not keep a small debt waiting.
+	slices.SortStableFunc(r.loaders, func(a, b *attended) int { return cmp.Compare(r.standing(a).Missed, r.standing(b).Missed) })
 	for _, l := range r.loaders {
 		switch {
 		case l.consumer.awaitsDirect():

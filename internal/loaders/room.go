@@ -21,10 +21,11 @@ func roomIn(stream events.Stream, needed uint64) room {
 		if limit <= 0 {
 			return math.MaxInt64
 		}
-		free := max(limit/10*9-int64(used), 0)
-		return min((free+max(droppable, 0)+3)/4, limit/32+1)
+		return min((limit/10*9-int64(used)+max(droppable, 0)+3)/4, limit/32+1)
 	}
-	return room{share(stream.MaxBytes, stream.Bytes, spare*smallestEvent), share(stream.MaxMessages, stream.Messages, spare)}
+	// The broker does not say how large the oldest events are, so they count for less than most.
+	each := max(smallestEvent, int64(stream.Bytes/max(stream.Messages, 1)/2))
+	return room{share(stream.MaxBytes, stream.Bytes, spare*each), share(stream.MaxMessages, stream.Messages, spare)}
 }
 
 func (r room) left() bool { return r.bytes > 0 && r.messages > 0 }
