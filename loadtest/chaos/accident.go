@@ -40,7 +40,7 @@ var losses = map[Fault]loss{
 	RestoreAll:         {allStreams, true},
 }
 
-func (l loss) strikes(stream string) bool { return slices.Contains(l.streams, stream) }
+func (l loss) strikesRaw() bool { return slices.Contains(l.streams, wire.RawStream) }
 
 // accident is a loss, and the manual's way out of it. It overlaps no other fault, and the
 // run knows which messages it destroys, so the checker need excuse nothing. Partitions that
@@ -73,7 +73,7 @@ func (s *storm) suffer(ctx context.Context, in incident) error {
 	before, after := in.jobs[:len(in.jobs)/2], in.jobs[len(in.jobs)/2:]
 	var witnesses []*life
 	var err error
-	if a.strikes(wire.RawStream) && a.restored {
+	if a.strikesRaw() && a.restored {
 		if witnesses, err = s.fleet.disown(ctx); err != nil {
 			return err
 		}
@@ -131,7 +131,7 @@ func (a *accident) strike(ctx context.Context, before, after []job) error {
 		}
 	}
 	reconnect := func() {}
-	if a.strikes(wire.RawStream) {
+	if a.strikesRaw() {
 		reconnect = a.fleet.cutOff()
 	}
 	if err := a.sendHalves(ctx, before, 1); err != nil {
@@ -151,7 +151,7 @@ func (a *accident) strike(ctx context.Context, before, after []job) error {
 	} else {
 		defer reconnect()
 		// On a cluster, a worker doubts for half a minute that a stream is really too short.
-		if a.strikes(wire.RawStream) && (a.opts.Brokers > 1 || a.seed%2 == 0) {
+		if a.strikesRaw() && (a.opts.Brokers > 1 || a.seed%2 == 0) {
 			if err := a.catchUp(ctx, after[0], reached.LastSeq); err != nil {
 				return err
 			}

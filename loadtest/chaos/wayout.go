@@ -8,7 +8,6 @@ import (
 
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/loadtest/observe"
-	"github.com/sinkworker/sinkworker/loadtest/wire"
 )
 
 // This file is what the manual says to do after an accident.
@@ -55,7 +54,7 @@ func (a *accident) repair(ctx context.Context, before []job) error {
 		}
 	}
 	for _, j := range before {
-		if !a.strikes(wire.RawStream) {
+		if !a.strikesRaw() {
 			a.ledger.complete(j.firstFetch())
 		} else if err := a.extractor.deliver(ctx, j.firstFetch().next()); err != nil {
 			return err

@@ -184,7 +184,7 @@ func (l *loader) step(w *world) time.Duration {
 	s := w.server
 	d := s.subscribe(l.config)
 	inHand, fresh := d.backlog(&s.events)
-	backlog := append(fresh, inHand...)
+	backlog := slices.Concat(fresh, inHand)
 	if d.waiting = !w.stormy() || !w.roll.OneIn(10); !d.waiting {
 		return w.kernel.between(0, 15*time.Second)
 	}
