@@ -36,6 +36,8 @@ Scenarios:
   fill       A new loader gets 1,000,000 recorded partitions through a RAW_EVENTS of 64 MiB, beside another.
   history    runs, where and wait for the last of 365 runs, with 1,000,000 partitions recorded.
   plans      Storing a plan of 1,000,000 keys and naming its unmet ones; draining with a plan and without.
+  prune      A prune of 100,000 superseded partitions, against rm -r and a sync.
+  year       Nights that fetch 30 days again, with a weekly prune: week 6 against week 52.
   isolation  Good partitions a second, with 10,000 parked and a flood of bad messages.
   idle       What 4 and 16 workers cost while nothing is sent.
   console    Its pages of a run of 100,000 partitions and of 365 plans, and what open tabs cost a bucket.`,

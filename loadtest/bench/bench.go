@@ -57,6 +57,8 @@ var scenarios = []scenario{
 	{"history", (*bench).historyScenario},
 	{"plans", (*bench).plansScenario},
 	{"fill", (*bench).fillScenario},
+	{"prune", (*bench).pruneScenario},
+	{"year", (*bench).yearScenario},
 	{"isolation", (*bench).isolationScenario},
 	{"idle", (*bench).idleScenario},
 	{"console", (*bench).consoleScenario},
