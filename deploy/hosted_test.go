@@ -37,7 +37,7 @@ func accountPayloadLimit(t *testing.T, c anyClient) {
 		Env:          password(t).right,
 	})
 	r.StartWorker()
-	env := append(password(t).right, "NATS_URL="+r.Broker.URL())
+	env := append([]string{"NATS_URL=" + r.Broker.URL()}, password(t).right...)
 	rig.Check(t, c.write(t, workload{writers: 1, rows: 200, noise: 5000}, env...))
 	wantFailure(t, c.write(t, workload{writers: 1, rows: 1, noise: 100_000}, env...), "max_payload of 65536")
 }

@@ -26,7 +26,7 @@ func withOneTier(tier string, replicas int) func(*testing.T, anyClient) {
 	return func(t *testing.T, c anyClient) {
 		r, login := tieredRig(t, 3, tier)
 		r.StartWorker()
-		env := append(login.right, "NATS_URL="+r.Broker.URL())
+		env := append([]string{"NATS_URL=" + r.Broker.URL()}, login.right...)
 		rig.Check(t, c.write(t, oneRow, env...))
 		c.load(t, env...)
 		r.Sinkworker("status")
