@@ -24,7 +24,7 @@ type spread struct {
 
 // groups yields the marks of each customer's query, in the order of their keys. They are good until
 // the next are yielded. What only the other run has counts if it is of one of this run's sources,
-// and if no plan says what this run should have.
+// if no plan says what this run should have, and if all that it has could be seen.
 func (s spread) groups() iter.Seq[[]mark] {
 	return func(yield func([]mark) bool) {
 		var marks []mark
@@ -61,7 +61,7 @@ func takeGroup(entries *[]entry, key partition.Key) (group []entry) {
 // appendMarks compares like dates: each with the same date in the other run or, if that has
 // not fetched it, with the nearest before it.
 func (s spread) appendMarks(marks []mark, own, others []entry) []mark {
-	if len(own) == 0 && s.run.plan == nil && s.run.sources[others[0].Source] {
+	if len(own) == 0 && s.run.unplanned && !s.halfBlind && s.run.sources[others[0].Source] {
 		for _, e := range others {
 			if e.look == finalized {
 				marks = append(marks, mark{entry: entry{Key: e.Key, look: absent}})
