@@ -33,10 +33,13 @@ func TestTheShellPipelineRetriesWhatIsLackingAndAnAuditorGetsTheSameHead(t *test
 	}
 
 	rig.Check(t, w.Stop(rig.Context(t)))
-	audit := readBlocks(t, "docs/7-audit-and-delete.md", 3)
+	audit := readBlocks(t, "docs/7-audit-and-delete.md", 4)
 	audit[0].run(t, r.Dir)
 	if got, want := audit[1].run(t, r.Root()), r.Sinkworker("ledger", "head"); got != want {
 		t.Errorf("stock tools give the head %s, want %s", got, want)
+	}
+	if listed := audit[2].run(t, r.Dir, env...); !strings.Contains(listed, "the latest run") {
+		t.Errorf("prune lists %s", listed)
 	}
 }
 
