@@ -85,7 +85,7 @@ func (a *account) follow(l Consumer, floor, last uint64) {
 	for _, b := range a.Books {
 		b.Skipped = max(b.Skipped, l.skipped())
 		if a.Doubt || a.Term != termOf(l.Cluster) && !l.declares(StoresKey) {
-			b.Skipped = max(b.Skipped, floor)
+			b.Skipped = max(b.Skipped, floor, l.Delivered.Stream) // It settles events in any order.
 		}
 		// It has passed over what was sent to it alone, if it has lost that subject.
 		b.reopen(func(sent batch) bool { return sent.Direct && !l.direct() })

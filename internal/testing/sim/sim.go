@@ -52,7 +52,7 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	s.blow()
 	w.runFor(stormLength)
 
-	s.calm, w.trouble.syncOdds, w.server.setAsideFull = true, 0, false
+	s.calm, w.trouble.syncOdds = true, 0
 	w.journal.note("world", "the faults stop")
 	w.await(func() string {
 		if o.busy {
@@ -66,6 +66,10 @@ func Run(seed uint64, trace io.Writer) (result Result) {
 	w.awaitSweep()
 	w.await(w.checker.unrecorded)
 	w.await(w.checker.unended)
+	if w.server.setAsideFull {
+		w.runFor(2 * w.config.CheckpointInterval) // An operator makes room once workers have reported it.
+		w.server.setAsideFull = false
+	}
 	w.await(func() string { return w.unheard(subscribed) })
 	w.journal.trace = nil
 	w.shutDown(stopExtractors)
