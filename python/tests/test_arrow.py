@@ -17,7 +17,7 @@ from folder_store import FolderStore
 from rig import RUN, store
 
 from sinkworker import DamagedError, PartitionKey
-from sinkworker._arrow import stream
+from sinkworker._arrow import columns, stream
 from sinkworker.testing import MemoryRawSink
 
 IDENTITY = ["_source", "_customer_id", "_query_name", "_logical_date", "_run_id"]
@@ -113,6 +113,10 @@ def assert_unchanged(table, lines):
         (["0.5", "1234567890.1234567890123"], JSON),
         (["0.5", "1e400"], JSON),
         (["0.5", "1e-400"], JSON),
+        (["0.5", "9" * 309], JSON),
+        *((["0.5", '"NaN"', repr(number).replace("e", "0E")], JSON) for number in columns.NOT_FINITE.values()),
+        (["1", '"Infinity"', "-" + "9" * 400], JSON),
+        (["1", '"Infinity"', "9007199254740993"], JSON),
         (["1.5", '"NaN"', '"Infinity"', '"-Infinity"'], pa.float64()),
         (['"NaN"', "1"], pa.float64()),
         (['"NaN"', '"Infinity"'], pa.string()),
@@ -143,6 +147,22 @@ def test_a_column_has_the_type_that_holds_all_its_values(read, values, kind):
     table = read(lines)
     assert (JSON if is_json(table.field("v")) else table.field("v").type) == kind
     assert_unchanged(table, lines)
+
+
+@pytest.mark.parametrize("text", ['"NaN"', '"-Infinity"', '"say \\"NaN"', '"\\"Infinity\\""', '{"NaN":1}', '["NaN"]'])
+def test_text_keeps_its_quotes_beside_a_number_that_is_not_finite(read, text):
+    lines = [f'{{"x":{x},"text":{text}}}' for x in ("0.5", '"NaN"', '"-Infinity"')]
+    assert_unchanged(read(lines), lines)
+
+
+def test_numbers_that_are_not_finite_need_no_slow_parser(folder, monkeypatch):
+    monkeypatch.setattr(stream, "_BATCH_CELLS", 0)
+    slowly, parse_row = [], stream.parse_row
+    monkeypatch.setattr(stream, "parse_row", lambda line: slowly.append(line) or parse_row(line))
+    lines = [f'{{"m":{{"x":{x},"all":[{x}]}}}}' for x in ("0.5", '"NaN"', '"Infinity"', '"-Infinity"')]
+    folder.add(lines)
+    assert_unchanged(through_parquet(folder.sink.read_arrow()), lines)
+    assert slowly == [f"{lines[0]}\n".encode()]
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -217,7 +237,9 @@ def test_only_the_latest_run_of_each_selected_key_is_read():
     assert (nothing.column_names, nothing.num_rows) == (IDENTITY, 0)
 
 
-@pytest.mark.parametrize("line", ['{"n":', "[1]", "null", '{"n":NaN}', '{"n":1}{"n":2}', '{"n":' + "[" * 200 + "}"])
+@pytest.mark.parametrize(
+    "line", ['{"n":', "[1]", "null", '{"n":NaN}', '{"text":"a"NaN"b"}', '{"n":1}{"n":2}', '{"n":' + "[" * 200 + "}"]
+)
 def test_a_row_that_is_no_json_object_names_its_partition(folder, line):
     folder.add(['{"n":0.5,"text":"' + "x" * (1 << 20) + '"}'])  # So that pyarrow's parser gets the next.
     folder.add(['{"n":0.5}', line], "2")

@@ -12,7 +12,8 @@ from .values import Members, Value, is_double, to_json
 
 MAX_SHORT = 2**53
 """Up to here, a double holds every integer."""
-NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+NOT_FINITE = {"NaN": 1.0101e-307, "Infinity": 2.0202e-307, "-Infinity": 3.0303e-307}
+"""Protobuf's words, each with a number that stands in for it in the parser. A row's own such number is JSON text."""
 
 
 class MisfitError(Exception):
@@ -71,6 +72,8 @@ class Double(Column):
 
     def from_parsed(self, array: pa.Array) -> pa.Array:
         _require(_magnitude(array) < MAX_SHORT)  # Or it may be a rounded integer.
+        for word, stand_in in NOT_FINITE.items():
+            array = pc.if_else(pc.equal(array, stand_in), float(word), array)
         return array
 
     def from_value(self, value: str) -> float:
@@ -147,15 +150,13 @@ class Table:
 
     def parse(self, lines: bytes, count: int) -> list[pa.Array]:
         """Convert `count` rows with pyarrow's parser, or raise MisfitError. It may round what `check` refuses."""
-        _require(lines.startswith(b"{"))  # Some releases of the parser crash if the first line is null.
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-        schema = pa.schema(self._row.parsed_as)
-        parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
         try:
-            parsed = pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing)
-            parsed.validate(full=True)
-        except (pa.ArrowInvalid, UnicodeDecodeError):  # The second is from a message that quotes part of a character.
-            raise MisfitError from None
+            parsed = self._read(lines)
+        except MisfitError:
+            _require(bool(self._row.doubles))
+            for word, stand_in in NOT_FINITE.items():  # The parser refuses one that lands anywhere but in a double.
+                lines = lines.replace(f'"{word}"'.encode(), repr(stand_in).encode())
+            parsed = self._read(lines)
         _require(parsed.num_rows == count)
         arrays = [column.from_parsed(parsed[name].chunk(0)) for name, column in self._fields.items()]
         return [*arrays, pa.nulls(count, Json.type)] if self.has_rest else arrays
@@ -172,6 +173,7 @@ class Table:
             shortest = msgspec.json.encode(msgspec.json.decode(f"[{','.join(numbers)}]")).decode()
         except msgspec.DecodeError:
             raise MisfitError from None
+        _require(not any(repr(stand_in) in shortest for stand_in in NOT_FINITE.values()))
         spellings = zip(numbers, shortest[1:-1].split(","), strict=False)
         _require(all(is_double(number) for number, its_shortest in spellings if number != its_shortest))
 
@@ -190,6 +192,18 @@ class Table:
             rests.append(to_json(tuple(rest)) if rest else None)
         arrays: list[pa.Array] = pa.array(converted, self._row.type).flatten()
         return [*arrays, pa.array(rests, Json.type)] if self.has_rest else arrays
+
+    def _read(self, lines: bytes) -> pa.Table:
+        _require(lines.startswith(b"{"))  # Some releases of the parser crash if the first line is null.
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+        schema = pa.schema(self._row.parsed_as)
+        parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        try:
+            parsed = pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing)
+            parsed.validate(full=True)
+        except (pa.ArrowInvalid, UnicodeDecodeError):  # The second is from a message that quotes part of a character.
+            raise MisfitError from None
+        return parsed
 
 
 def _magnitude(numbers: pa.Array) -> float:
