@@ -114,6 +114,24 @@ func TestHalfAnEmojiIsKeptAndFailsOnlyTheQueriesThatNeedIt(t *testing.T) {
 	}
 }
 
+func TestTheSQLRecipeDropsNoFieldAndRoundsNoUnsignedID(t *testing.T) {
+	t.Parallel()
+	export := readBlocks(t, queryingPage, 3)[1]
+	s := newQueriedStore(t, nil)
+	s.StartWorker()
+	s.add("7", "campaign_daily", "2024-06-01", firstRun, `{"id":18446744073709551615,"account":{"TIME_ZONE":"UTC"}}`)
+	export.run(t, s.Dir)
+	exported := block{script: `duckdb -csv -noheader -c "SELECT id, account.TIME_ZONE FROM 'campaign_daily.parquet'"`}
+	if got := exported.run(t, s.Dir); got != "18446744073709551615,UTC\n" {
+		t.Errorf("the export has %s", got)
+	}
+	s.add("7", "campaign_daily", "2024-06-02", firstRun, `{"ID":2}`)
+	failing := export.start(t, s.Dir)
+	if err := failing.Wait(rig.Context(t)); err == nil || !strings.Contains(failing.Log(), `but for its case: {"ID":2}`) {
+		t.Errorf("a field that would be dropped ends it with %v, and it says %s", err, failing.Log())
+	}
+}
+
 // readCode returns the page's blocks in a language, of which there must be want.
 func readCode(t *testing.T, language string, want int) []string {
 	t.Helper()
