@@ -212,6 +212,9 @@ func partsOfObject(object string) (parts partition.Parts, err error) {
 			return parts, err
 		}
 	}
+	if parts == (partition.Parts{}) {
+		return parts, errors.New("it has none of the fields source, customer_id, query_name and logical_date; give the keys as an array, or one on each line")
+	}
 	return parts, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
 )
@@ -16,10 +17,15 @@ import (
 
 const separators = ",;\t|"
 
-var notAlphanumeric = regexp.MustCompile(`[^a-z0-9]`)
-
 // plain makes "Customer ID", "customerId" and "customer_id" alike.
-func plain(name string) string { return notAlphanumeric.ReplaceAllString(strings.ToLower(name), "") }
+func plain(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r = unicode.ToLower(r); 'a' <= r && r <= 'z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return -1
+	}, name)
+}
 
 // pathColumn stands beside the dimensions for a column of whole paths.
 const pathColumn = partition.Run + 1
@@ -65,9 +71,8 @@ func eachRecord(text io.Reader, separator rune, use func(partition.Parts) error)
 		switch {
 		case !slices.ContainsFunc(cells[1:], isFilled) && decoration.MatchString(cells[0]):
 		case head == nil && isTitle(cells):
-		case head == nil:
+		case head == nil, head.isFollowedBy(cells):
 			head, err = parseHeader(cells)
-		case slices.Equal(cells, head.names): // Files were joined.
 		default:
 			if parts, err = head.partsOf(cells); err == nil {
 				err = use(parts)
@@ -122,6 +127,16 @@ func parseHeader(names []string) (*header, error) {
 		}
 	}
 	return h, nil
+}
+
+// isFollowedBy reports whether a line is the header of a file that was joined to this one. Its columns may be in any order.
+func (h *header) isFollowedBy(cells []string) bool {
+	for d, place := range h.places {
+		if place >= 0 && !slices.ContainsFunc(cells, func(cell string) bool { named, known := columnOf(cell); return known && int(named) == d }) {
+			return false
+		}
+	}
+	return true
 }
 
 func (h *header) partsOf(cells []string) (parts partition.Parts, err error) {

@@ -30,6 +30,7 @@ func TestAListOfKeysReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"months by name":                "customer_id,query_name,logical_date\n1,q,1 Jun 2024\n22,q,\"June 1, 2024\"\n",
 		"psql":                          " customer_id | query_name \n-------------+------------\n           1 | q\n          22 | q\n(2 rows)\n\n",
 		"two files that were joined":    "customer_id,query_name\n1,q\ncustomer_id,query_name\n22,q\n",
+		"joined, in another order":      "customer_id,query_name\n1,q\nQuery Name,Note,Customer ID\nq,,22\n",
 		"a title above the header":      "Keys for tonight\n\ncustomer_id,query_name\n1,q\n22,q\n",
 		"a run ID as a database spells": "customer_id,query_name,run_id\n1,q,2024-06-02 04:00:00+00\n22,q,2024-06-02T04:00:00.000Z\n",
 	} {
@@ -59,6 +60,7 @@ func TestAListThatCouldBeMisreadIsRefusedWithItsCause(t *testing.T) {
 		"customer_id,query_name,logical_date\n1,q,2024-06-01 22:00:00": "is not a real date",
 		"customer_id,query_name,source\n1,q,other":                     "contradicts the selecting flags",
 		`[{"customer_id":1,"query_name":"q"},`:                         "cut short",
+		`{"keys":[{"customer_id":1,"query_name":"q"}]}`:                "it has none of the fields",
 		`[{"customer_id":1e3,"query_name":"q"}]`:                       "entry 1: customer_id must be a string, or a whole number",
 	} {
 		if ids, err := ReadKeys(strings.NewReader(text), flags); err == nil || !strings.Contains(err.Error(), want) {
