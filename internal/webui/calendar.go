@@ -3,6 +3,7 @@ package webui
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -59,7 +60,10 @@ func (v *view) calendar(wanted calendarSearch, runs []plannedRun) (calendar, err
 				continue
 			}
 			keys, unchecked, err := v.standings(ctx, run)
-			if err != nil {
+			if errors.Is(err, plan.ErrDamaged) {
+				c.unchecked = append(c.unchecked, query.Unchecked{What: "the keys of " + runName(run.RunID), Why: err.Error()})
+				continue
+			} else if err != nil {
 				return c, fmt.Errorf("the plan of %s: %w", run.RunID, err)
 			}
 			c.unchecked = append(c.unchecked, unchecked...)
@@ -102,7 +106,7 @@ func (v *view) standings(ctx context.Context, run plannedRun) (iter.Seq2[partiti
 	return func(yield func(partition.Key, standing) bool) {
 		for met := range progress.Keys() {
 			s := complete
-			if met.By > run.RunID && !met.Deleted {
+			if met.By > run.RunID {
 				s = withRepairs
 			} else if met.By == "" && !met.Deleted {
 				s = run.Standing
@@ -141,6 +145,10 @@ func (r *request) calendarPage(pipeline string, runs []plannedRun) (calendarPage
 	span, err := r.span("lines", calendarLines)
 	if err != nil {
 		return p, err
+	}
+	// The dates of a damaged plan are not known.
+	if runs = slices.DeleteFunc(slices.Clone(runs), func(run plannedRun) bool { return run.FirstDate == "" }); len(runs) == 0 {
+		return p, nil
 	}
 	first, last := runs[0].FirstDate, runs[0].LastDate
 	for _, run := range runs {

@@ -1,12 +1,16 @@
 package webui_test
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/sinkworker/sinkworker/client"
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
@@ -74,6 +78,25 @@ func TestAnIncompleteNightStaysWrongUntilItIsMetOrWithdrawn(t *testing.T) {
 	s.await(s.follow(byCustomer, "2024-06-02: complete, with repairs"), "Mon 3 Jun 2024, 04:00:00", "Customer ads keywords 222 ↻ repaired ↻ repaired Trouble")
 	s.await(byCustomer+"&to=2024-05-01", "Nothing that matches was planned", "Later")
 	s.await(byCustomer+"&to=June", `logical_date "June" is not a real date`, "222 – ↻")
+}
+
+func TestAPipelineWhoseLastPlanIsDamagedIsNotCompleteAndKeepsItsPage(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	before, night, other := idIn(yesterday, "111", "ads"), idIn(tonight, "111", "ads"), in("2024-06-03T05:00:00.000Z", idIn(tonight, "222", "ads"))
+	s.plan(nightly, before)
+	s.sendAll(before)
+	s.plan(hurried, night)
+	s.plan(client.PlanOptions{Pipeline: "hourly"}, other)
+	for _, id := range []client.ID{night, other} {
+		keys := filepath.Join(s.Root(), partition.PlanOf(id.RunID).Prefix()+partition.PayloadFile)
+		rig.Check(t, errors.Join(os.Remove(keys), os.WriteFile(keys, []byte("{}\n"), 0o600)))
+	}
+	s.Sinkworker("plan", "--withdraw", "--run-id", string(other.RunID), "--reason", "it is damaged")
+	s.settle()
+	s.await("", "nightly is overdue", "is damaged", "nightly ✕ overdue")
+	s.await("pipeline?name=nightly", "Logical dates", "ads")
+	s.await("pipeline?name=hourly", "withdrawn", "Runs")
 }
 
 func TestAFrequentPipelineDoesNotCrowdOutABrokenRunWithoutAPlan(t *testing.T) {

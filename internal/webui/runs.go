@@ -3,6 +3,7 @@ package webui
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -65,7 +66,7 @@ func (r *request) runLine(run query.Run, plans planList, whole bool) runLine {
 		counts[l.orUntold(r.halfBlind())] += n
 	}
 	line := runLine{Run: run, Standing: unplanned, Shares: sharesOf(counts), Progress: humanize.Comma(run.Finalized) + " finalized"}
-	if !plans.known {
+	if !plans.known || slices.ContainsFunc(plans.unchecked, func(u query.Unchecked) bool { return u.What == query.ThePlans }) {
 		line.Standing = undetermined
 	}
 	if summary := plans.of(run.Run); summary != nil {

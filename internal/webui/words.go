@@ -112,6 +112,9 @@ func pipelineURL(name string) string { return "pipeline?name=" + url.QueryEscape
 // partitionURL names the parts one by one, because an invalid one may hold a slash. Each is
 // cut well past its longest valid length.
 func partitionURL(id partition.ID) string {
+	if id.IsPlan() { // One can be parked.
+		return runURL(id.RunID)
+	}
 	query := url.Values{}
 	for d, value := range id.Parts() {
 		query.Set(partition.Dimension(d).String(), value[:min(len(value), 300)])
