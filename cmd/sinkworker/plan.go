@@ -56,7 +56,7 @@ With --withdraw and no FILE, give up a plan that will not be met, on the record.
 	addDurationFlag(cmd, &opts.Due, "due", partition.DefaultDue, "the run is overdue if it is not complete so long after its plan")
 	addDurationFlag(cmd, &opts.Every, "every", 0, "the pipeline is late if it has no new plan for so long; 0 is never")
 	cmd.Flags().BoolVar(&opts.withdraw, "withdraw", false, "give the run's plan up")
-	cmd.Flags().StringVar(&opts.reason, "reason", "", "why, with --withdraw; the `TEXT` is kept for good")
+	cmd.Flags().StringVar(&opts.reason, "reason", "", "why it is withdrawn; the `TEXT` is kept for good")
 	addDurationFlag(cmd, &opts.timeout, "timeout", 5*time.Minute, "longest wait for the broker and a worker; 0 for no limit")
 	addJSONFlag(cmd, &a.asJSON)
 	return cmd

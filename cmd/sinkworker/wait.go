@@ -65,7 +65,7 @@ the run left unfinalized.`,
 		opts.like = partition.RunID(run)
 		return err
 	})
-	cmd.Flags().BoolVar(&opts.orLater, "or-later", false, "with --expect or --like, a later run's partition of the same key will do")
+	cmd.Flags().BoolVar(&opts.orLater, "or-later", false, "let a later run's partition of the same key do for --expect or --like")
 	addDurationFlag(cmd, &opts.timeout, "timeout", time.Hour, "how long to wait; 0 is no limit")
 	return cmd
 }

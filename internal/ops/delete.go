@@ -17,6 +17,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
@@ -129,10 +130,11 @@ func (s System) beginDeletion(ctx context.Context, req DeleteRequest, why purpos
 	if err := errors.Join(req.Validate(), s.Broker.CheckMayChange(ctx)); err != nil {
 		return nil, err
 	}
-	return &deletion{
-		System: s, DeleteRequest: req, purpose: why, began: time.Now(), ledger: ledger.NewWriter(s.Sink.Store, sched.System{}),
-		recorder: ledger.NewRecorder(s.Sink, s.Broker, sched.System{}, 0, slog.New(slog.DiscardHandler)),
-	}, nil
+	quiet := slog.New(slog.DiscardHandler)
+	recorder := ledger.NewRecorder(s.Sink, s.Broker, sched.System{}, 0, quiet)
+	keeper := plan.Keeper{Sink: s.Sink, Recorder: recorder, Events: s.Broker, Log: quiet}
+	_ = keeper.CatchUp(ctx) // Neither a damaged plan nor a full disk may stop a deletion.
+	return &deletion{System: s, DeleteRequest: req, purpose: why, began: time.Now(), ledger: ledger.NewWriter(s.Sink.Store, sched.System{}), recorder: recorder}, nil
 }
 
 // victim is a target on its way through a deletion.

@@ -59,6 +59,19 @@ func (k *Keeper) Run(ctx context.Context) {
 	})
 }
 
+// CatchUp ends the plans that are complete by all events so far. Whoever is about to delete calls it,
+// so that a run which a repair has just completed stays so.
+func (k *Keeper) CatchUp(ctx context.Context) error {
+	if runs, err := k.Sink.PlannedRuns(ctx); err != nil || len(runs) == 0 {
+		return err
+	}
+	if err := k.Recorder.CopyEvents(ctx); err != nil {
+		return err
+	}
+	_, err := k.tend(ctx, witnesses{})
+	return err
+}
+
 // tend publishes each outcome that the ledger lacks, new or old. One plan's trouble stops no other.
 func (k *Keeper) tend(ctx context.Context, unmet witnesses) (published bool, err error) {
 	view, err := k.Recorder.View(ctx)

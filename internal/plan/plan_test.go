@@ -39,7 +39,8 @@ func TestWhatMeetsAKey(t *testing.T) {
 		"its deletion, though it never came":           {entry(ledger.Deleted, 0, 5, ""), true},
 		"a repair":                                     {entry(ledger.Finalized, 5, 5, "d"), true},
 		"a repair before the plan":                     {entry(ledger.Finalized, 1, 2, "d"), true},
-		"a repair that has been pruned or erased":      {entry(ledger.Deleted, 5, 9, "d"), true},
+		"a repair that has been deleted":               {entry(ledger.Deleted, 5, 9, "d"), false},
+		"a mistyped day's partition, deleted after it": {entry(ledger.Deleted, 48, 72, "d"), false},
 		"a failed repair that has been deleted":        {entry(ledger.Deleted, 5, 9, ""), false},
 		"an earlier run, however late":                 {entry(ledger.Finalized, -24, 5, "d"), false},
 		"last week's partition with a mistyped year":   {entry(ledger.Finalized, mistyped, -7*24, "d"), false},
@@ -100,7 +101,10 @@ func TestKeysAreSortedAndCountOnceTowardsTheLimit(t *testing.T) {
 	}
 	collect := func(count, distinct int) (*Keys, error) {
 		return CollectKeys(func(yield func(partition.Key, error) bool) {
-			for n := 0; n < count && yield(nth(n%distinct), nil); n++ {
+			for n := range count {
+				if !yield(nth(n%distinct), nil) {
+					return
+				}
 			}
 		})
 	}

@@ -13,31 +13,28 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// Meets reports whether a partition's latest entry meets its key in a plan. What has met a key
-// goes on doing so when it is deleted, so the answer does not depend on when it is asked.
+// Meets reports whether a partition's latest entry meets its key in a plan. The run's own does even
+// if it is deleted, since it can never be sent again. A repair that is deleted has to be made anew.
 //
 // A later run counts only if its rows came after the planned run began. Otherwise one partition
 // with a mistyped year would meet its key in every plan until then.
 func Meets(e ledger.Entry, planned Summary) bool {
-	switch {
-	case e.RunID <= planned.RunID:
+	if e.RunID <= planned.RunID {
 		return e.RunID == planned.RunID
-	case e.Action == ledger.Deleted: // It no longer says when the rows came, only whether they did.
-		return e.PayloadSHA256 != "" && e.RunID <= partition.NewRunID(e.Time)
-	default:
-		return partition.NewRunID(e.Time) >= min(planned.RunID, partition.NewRunID(planned.PlannedAt))
 	}
+	return e.Action == ledger.Finalized && partition.NewRunID(e.Time) >= min(planned.RunID, partition.NewRunID(planned.PlannedAt))
 }
 
 // Met is a planned key, and what has met it.
 type Met struct {
 	partition.Key
-	// By is the run of the partition, or "" if the key is unmet.
-	By      partition.RunID
+	// By is the run of the partition, or "" if there is none.
+	By partition.RunID
+	// Deleted is also set if the run is complete, and the repair that met the key is gone.
 	Deleted bool
 }
 
-// Progress is a plan, and what is known to have met its keys.
+// Progress is a plan, and what is known to have met its keys. It takes nothing back, so it is for one look.
 type Progress struct {
 	planned Summary
 	keys    *Keys
@@ -132,7 +129,8 @@ func (p *Progress) Keys() iter.Seq[Met] {
 	return func(yield func(Met) bool) {
 		for i, way := range p.met {
 			met := p.ways[way]
-			if met.Key = p.keys.at(i); !yield(met) {
+			met.Key, met.Deleted = p.keys.at(i), met.Deleted || way == 0 && p.planned.Complete()
+			if !yield(met) {
 				return
 			}
 		}

@@ -2,35 +2,32 @@ package query
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/plan"
+	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
-// lookLater has a later run's partition in the store stand in for each that the goal lacks, by the rule for plans.
+// lookLater has a later run's partition in the store stand in for each that the goal lacks, by the rule
+// for plans. None does for one whose date is not known, since the next night has other dates.
 func (w *waiter) lookLater(ctx context.Context) error {
-	now := partition.NewRunID(time.Now())
-	standIns := iterate.Overlap(ctx, iterate.Each(w.goal.whatIsLacking()), func(ctx context.Context, lacking Whereabouts) (ids []partition.ID, err error) {
-		sel := Exactly(lacking.ID).AnyRun() // It has no date if only a number is known to be missing.
-		if sel.Validate() != nil {
-			return nil, nil //nolint:nilerr // An invalid identity has no later run.
-		}
+	named := iterate.Only(iterate.Each(w.goal.whatIsLacking()), func(lacking Whereabouts) bool { return lacking.Validate() == nil })
+	standIns := iterate.Overlap(ctx, named, func(ctx context.Context, lacking Whereabouts) ([]partition.ID, error) {
+		onward, err := w.storedOnward(ctx, lacking.ID)
 		expected := plan.Summary{RunID: lacking.RunID}
-		if lacking.RunID <= now { // Otherwise nothing could have come since it began.
-			expected.PlannedAt = time.Now()
+		if now := time.Now(); lacking.RunID <= partition.NewRunID(now) { // Otherwise nothing could have come since it began.
+			expected.PlannedAt = now
 		}
-		for folder, err := range iterate.Only(w.Sink.Walk(ctx, sel.Selector), hasBothFiles) {
-			if err != nil {
-				return nil, err
-			}
-			if plan.Meets(ledger.Entry{ID: folder.ID, Time: folder.FinalizedAt()}, expected) {
-				ids = append(ids, partition.ID{Key: folder.ID.Key, RunID: lacking.RunID})
-			}
+		if slices.ContainsFunc(onward, func(e ledger.Entry) bool { return plan.Meets(e, expected) }) {
+			return []partition.ID{lacking.ID}, nil
 		}
-		return ids, nil
+		return nil, err
 	})
 	for id, err := range iterate.Flatten(standIns) {
 		if err != nil {
@@ -40,4 +37,36 @@ func (w *waiter) lookLater(ctx context.Context) error {
 		w.take(Row{Whereabouts: Judge(id, nil)})
 	}
 	return nil
+}
+
+// storedOnward returns an entry, without Contents, for a partition and each later run of its key that
+// the store has finalized. It goes on past one that fails.
+func (s System) storedOnward(ctx context.Context, id partition.ID) (entries []ledger.Entry, failure error) {
+	for folder, err := range s.Sink.Walk(ctx, Exactly(id).AnyRun().Selector) {
+		if err == nil && (folder.ID.RunID < id.RunID || !hasBothFiles(folder)) {
+			continue
+		}
+		e := ledger.Entry{Action: ledger.Finalized, ID: folder.ID, Time: folder.FinalizedAt()}
+		if err == nil && e.RunID > id.RunID {
+			e.Time, err = s.whenEnded(ctx, folder)
+		}
+		if err == nil {
+			entries = append(entries, e)
+		} else if !errors.Is(err, sink.ErrNotFound) {
+			failure = err
+		}
+	}
+	return entries, failure
+}
+
+// whenEnded returns when the broker stored a partition's end. Its files' own times change when a store is
+// copied or restored, and serve only if another tool wrote it.
+func (s System) whenEnded(ctx context.Context, folder sink.Folder) (time.Time, error) {
+	reader, err := s.Sink.OpenPartition(ctx, folder.ID)
+	if err != nil {
+		return time.Time{}, err
+	}
+	cursor := struct{ Time time.Time }{folder.FinalizedAt()}
+	_ = json.Unmarshal(reader.Cursor(), &cursor)
+	return cursor.Time, nil
 }

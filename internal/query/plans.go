@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -68,22 +70,26 @@ func (r *planReader) list(ctx context.Context) ([]plan.Summary, error) {
 	return listing.All(), err
 }
 
-// count gives the open plans their Counts, and leaves out those whose keys are damaged.
-func (r *planReader) count(ctx context.Context, plans []plan.Summary) (counted []plan.Summary, err error) {
-	for _, summary := range plans {
-		if summary.Open() {
-			progress, err := r.open(ctx, summary)
-			if errors.Is(err, plan.ErrDamaged) {
-				r.unchecked = append(r.unchecked, Unchecked{ThePlans, err.Error()})
-				continue
-			} else if err != nil {
-				return nil, err
-			}
-			summary = progress.Summary()
+// count gives the open plans their Counts. Of one whose keys cannot be read, none is known to be met.
+func (r *planReader) count(ctx context.Context, plans []plan.Summary) ([]plan.Summary, error) {
+	for i, summary := range plans {
+		if !summary.Open() {
+			continue
 		}
-		counted = append(counted, summary)
+		progress, err := plan.Open(ctx, r.Sink, summary)
+		if store.FailsAlone(ctx, r.Sink.Store, err) {
+			r.unchecked, plans[i].Counts = append(r.unchecked, Unchecked{ThePlans, err.Error()}), &events.Counts{Missing: summary.Planned}
+			continue
+		}
+		if err == nil {
+			err = r.catchUp(ctx, progress)
+		}
+		if err != nil {
+			return nil, err
+		}
+		plans[i] = progress.Summary()
 	}
-	return counted, nil
+	return plans, nil
 }
 
 // Plan returns a run's plan, and what has met each of its keys, or plan.ErrNoPlan.
@@ -96,7 +102,10 @@ func (s System) Plan(ctx context.Context, run partition.RunID) (*plan.Progress, 
 	if err != nil {
 		return nil, nil, err
 	}
-	progress, err := r.open(ctx, summary)
+	progress, err := plan.Open(ctx, s.Sink, summary)
+	if err == nil {
+		err = r.catchUp(ctx, progress)
+	}
 	return progress, r.unchecked, err
 }
 
@@ -135,14 +144,6 @@ func (s System) LatestPlanned(ctx context.Context, pipeline string) (partition.R
 		return "", errors.New("no run has a plan yet, so none is the latest")
 	}
 	return "", fmt.Errorf("pipeline %s %w; `sinkworker status` lists the pipelines", pipeline, plan.ErrNoPlan)
-}
-
-func (r *planReader) open(ctx context.Context, summary plan.Summary) (*plan.Progress, error) {
-	progress, err := plan.Open(ctx, r.Sink, summary)
-	if err != nil {
-		return nil, err
-	}
-	return progress, r.catchUp(ctx, progress)
 }
 
 // catchUp has progress take in all that meets its unmet keys.
@@ -192,8 +193,9 @@ func (r *planReader) takeStored(ctx context.Context, progress *plan.Progress) er
 		// refusal is the trouble of one folder, which a parked partition's may have.
 		refusal error
 	}
+	run := progress.Summary().RunID
 	for found, err := range iterate.Overlap(ctx, byFolder(progress.Unmet()), func(ctx context.Context, keys []partition.Key) (sighted, error) {
-		entries, err := r.stored(ctx, keys)
+		entries, err := r.stored(ctx, keys, run)
 		if store.FailsAlone(ctx, r.Sink.Store, err) {
 			return sighted{entries, err}, nil
 		}
@@ -208,7 +210,7 @@ func (r *planReader) takeStored(ctx context.Context, progress *plan.Progress) er
 		}
 	}
 	// A deletion's ending is written before its files go, so this order misses none.
-	deleted := r.Sink.Endings().List(ctx, partition.Selector{partition.Run: string(progress.Summary().RunID)}, endings.Deletion)
+	deleted := r.Sink.Endings().List(ctx, partition.Selector{partition.Run: string(run)}, endings.Deletion)
 	return readPast(deleted, func(e endings.Ending) { progress.Take(ledger.Entry{Action: ledger.Deleted, ID: e.ID, Time: e.Time}) })
 }
 
@@ -232,9 +234,8 @@ func byFolder(keys iter.Seq[partition.Key]) iter.Seq2[[]partition.Key, error] {
 	}
 }
 
-// stored returns an entry, without Contents, for each finalized run of keys that share a folder.
-// It goes on past one that fails.
-func (s System) stored(ctx context.Context, keys []partition.Key) (entries []ledger.Entry, failure error) {
+// stored is storedOnward for keys that share a folder. It goes on past one that fails.
+func (s System) stored(ctx context.Context, keys []partition.Key, run partition.RunID) (entries []ledger.Entry, failure error) {
 	dates, err := s.Sink.Store.Subfolders(ctx, path.Dir(keys[0].Path()))
 	if err != nil {
 		return nil, err
@@ -243,13 +244,8 @@ func (s System) stored(ctx context.Context, keys []partition.Key) (entries []led
 		if _, present := slices.BinarySearch(dates, partition.LogicalDate.String()+"="+key.LogicalDate); !present {
 			continue
 		}
-		for folder, err := range s.Sink.Walk(ctx, Exactly(partition.ID{Key: key}).Selector) {
-			if err != nil {
-				failure = err
-			} else if hasBothFiles(folder) {
-				entries = append(entries, ledger.Entry{Action: ledger.Finalized, ID: folder.ID, Time: folder.FinalizedAt()})
-			}
-		}
+		onward, err := s.storedOnward(ctx, partition.ID{Key: key, RunID: run})
+		entries, failure = append(entries, onward...), cmp.Or(failure, err)
 	}
 	return entries, failure
 }

@@ -26,7 +26,7 @@ type WaitedPlan struct {
 type planWaiter struct {
 	System
 	run partition.RunID
-	// progress is nil until the plan has come, and stays so if that has its outcome already.
+	// progress is that of the last look that got through, with what has been heard since, or nil.
 	progress *plan.Progress
 	WaitedPlan
 }
@@ -72,6 +72,7 @@ func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.
 	}
 }
 
+// look starts afresh each time, since a repair that it has seen may have been deleted.
 func (w *planWaiter) look(ctx context.Context) error {
 	summary, err := plan.Read(ctx, w.Sink, w.run)
 	if errors.Is(err, plan.ErrNoPlan) {
@@ -80,15 +81,10 @@ func (w *planWaiter) look(ctx context.Context) error {
 		w.Summary = summary
 		return err
 	}
-	r, err := w.readPlans(ctx)
-	if err == nil && w.progress == nil {
-		w.progress, err = plan.Open(ctx, w.Sink, summary)
+	progress, unchecked, err := w.Plan(ctx, w.run)
+	if err == nil {
+		w.progress, w.Summary, w.Unchecked = progress, progress.Summary(), unchecked
 	}
-	if err != nil {
-		return err
-	}
-	err = r.catchUp(ctx, w.progress)
-	w.Summary, w.Unchecked = w.progress.Summary(), r.unchecked
 	return err
 }
 

@@ -33,7 +33,7 @@ type Target struct {
 func (t Target) IsPartition() bool { return t.Validate() == nil }
 
 // Targets returns, by path, every partition that sel picks and that has left anything
-// in the store, the ledger or the broker, or that a plan lacks. Unlike Open, it fails unless all of them answer.
+// in the store, the ledger or the broker, or that is planned. Unlike Open, it fails unless all of them answer.
 // A folder that cannot be listed or parsed is a target with a Problem, and comes last unless it
 // is a partition's. So is a broken dead letter that may be anyone's.
 func (s System) Targets(ctx context.Context, sel partition.Selection) ([]Target, error) {
@@ -70,7 +70,7 @@ func (s System) Targets(ctx context.Context, sel partition.Selection) ([]Target,
 	for id := range recorded {
 		found.on(id)
 	}
-	if err := s.readUnmet(ctx, sel, found); err != nil {
+	if err := src.readPlanned(ctx, sel, found); err != nil {
 		return nil, err
 	}
 	broken, err := s.listLetters(ctx, sel, found)

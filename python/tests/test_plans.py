@@ -11,6 +11,7 @@ import pytest
 from rig import eventually, store
 
 from sinkworker import IncompleteError, NoPlanError, RejectedError, WithdrawnError, aio
+from sinkworker._wait import PlanGoal
 
 _hours = itertools.count()
 
@@ -102,6 +103,28 @@ def test_deletions_meet_keys_even_if_they_never_came(shipped, extractor, key):
     shipped.sinkworker(*erase, "--to-date", "2024-06-02")
     shipped.sinkworker(*erase, "--logical-date", "2024-06-03")
     assert extractor.missing(run) == keys[3:]
+
+
+def test_an_erased_customer_whose_key_was_repaired_is_not_fetched_again(shipped, extractor, key):
+    night, repair, other = next_run(), next_run(), replace(key, customer_id=f"{key.customer_id}_other")
+    extractor.plan(night, [key, other])
+    store(extractor, key, [], repair)
+    shipped.sinkworker("delete", "--customer-id", key.customer_id, "--reason", "erasure", "--yes")
+    assert extractor.missing(night) == [other]
+
+
+def test_a_wait_does_not_count_a_repair_that_was_deleted_meanwhile(shipped, extractor, key):
+    night, repair = next_run(), next_run()
+    first, second = keys = dates_of(key, 2)
+    extractor.plan(night, keys)
+    store(extractor, first, [], repair)
+    goal = PlanGoal(extractor._store(), night)
+    asyncio.run(goal.look())
+    assert list(goal.missing) == [second]
+    shipped.sinkworker("delete", "--customer-id", key.customer_id, "--run-id", repair, "--reason", "bad", "--yes")
+    store(extractor, second, [], night)
+    asyncio.run(goal.look())
+    assert list(goal.missing) == extractor.missing(night) == [first]
 
 
 def test_a_withdrawal_ends_the_wait(shipped, key):

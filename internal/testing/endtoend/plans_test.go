@@ -92,6 +92,46 @@ func TestAnExtractorSeesItsRepairedNightCompleteBeforeTheLedgerDoes(t *testing.T
 	}
 }
 
+func TestADeletedRepairIsWantedAgainUnlessItHadCompletedTheRun(t *testing.T) {
+	r := sceneOn(t, rig.Options{Shipped: true, Store: onDisk(t)})
+	r.StartWorker("SINK_CHECKPOINT_INTERVAL=" + never)
+	p := r.newPlanner(2)
+	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys), client.PlanOptions{Pipeline: "nightly"}))
+	p.extract(repairingRun, p.keys[0])
+	r.Sinkworker("delete", "--run-id", string(repairingRun), "--reason", "the wrong currency", "--yes")
+	const again = "2024-06-02T10:00:00.000Z"
+	p.extract(again, p.keys[1])
+	if missing, err := p.Missing(r.deadline(), p.store, plannedRun); err != nil || !slices.Equal(missing, p.keys[:1]) {
+		t.Fatalf("the run lacks %v (%v)", missing, err)
+	}
+
+	// The worker has yet to see that the run is complete when its last repair goes too.
+	p.extract(again, p.keys[0])
+	r.Sinkworker("delete", "--run-id", again, "--reason", "no longer needed", "--yes")
+	r.must(p.Wait(r.deadline(), p.store, client.Expectation{Run: plannedRun, Timeout: time.Millisecond}))
+	if run := p.awaitCompletion(); run.Repaired != 2 {
+		t.Errorf("the completion says %+v", run.Counts)
+	}
+}
+
+func TestRestoringAStoreDoesNotMakeARepairOfAMistypedYear(t *testing.T) {
+	r := sceneOn(t, rig.Options{Shipped: true, Store: onDisk(t)})
+	r.StartWorker()
+	p := r.newPlanner(1)
+	mistyped := client.ID{Key: p.keys[0], RunID: "2072-06-02T04:00:00.000Z"}
+	p.extract(mistyped.RunID, mistyped.Key)
+	p.extract(plannedRun, mistyped.Key) // Some milliseconds pass.
+	tonight, restored := client.NewRunID(time.Now().Add(time.Millisecond)), time.Now().Add(time.Minute)
+	r.must(p.Plan(r.deadline(), tonight, slices.Values(p.keys), client.PlanOptions{}))
+	r.must(os.Chtimes(filepath.Join(r.Root(), mistyped.Prefix()+partition.MetadataFile), restored, restored))
+	for _, want := range []client.Expectation{{Run: tonight}, {Partitions: []client.ID{{Key: mistyped.Key, RunID: tonight}}, OrLater: true}} {
+		want.Timeout = time.Millisecond
+		if _, isLacking := errors.AsType[*client.NotFinalizedError](p.Wait(r.deadline(), p.store, want)); !isLacking {
+			t.Errorf("the wait for %+v finds nothing lacking", want)
+		}
+	}
+}
+
 func TestADamagedPlanIsNamedStopsNoOtherAndCanBeWithdrawn(t *testing.T) {
 	r := sceneOn(t, rig.Options{Store: onDisk(t)})
 	r.StartWorker()
@@ -105,7 +145,7 @@ func TestADamagedPlanIsNamedStopsNoOtherAndCanBeWithdrawn(t *testing.T) {
 	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys[:1]), client.PlanOptions{Pipeline: "nightly"}))
 	p.extract(plannedRun, p.keys[0])
 	p.awaitCompletion()
-	if status := r.Sinkworker("status"); !strings.Contains(status, "not all known") || !strings.Contains(status, "nightly is complete") {
+	if status := r.Sinkworker("status"); !strings.Contains(status, "not all known") || !strings.Contains(status, "nightly is complete") || !strings.Contains(status, "default is in progress") {
 		t.Errorf("the status is\n%s", status)
 	}
 	for run := range damaged {

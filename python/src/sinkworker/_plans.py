@@ -116,10 +116,11 @@ class StoredPlan:
         for row in self._reader.iter_payload_rows():
             yield PartitionKey(*(shared(row.get(field)) for field in KEY_FIELDS))
 
-    def is_met(self, key: PartitionKey) -> bool:
-        """Report whether the key has a finalized partition of this run or of a later one."""
-        runs = (name.removeprefix("run_id=") for name in self._store.folders(key_path(key)))
-        return any(run >= self.run_id and is_valid_part("run_id", run) and self._meets(key, run) for run in runs)
+    def met_by(self, key: PartitionKey) -> str | None:
+        """Return the first run, from this one on, whose finalized partition meets the key."""
+        runs = sorted(name.removeprefix("run_id=") for name in self._store.folders(key_path(key)))
+        onward = (run for run in runs if run >= self.run_id and is_valid_part("run_id", run))
+        return next((run for run in onward if self._meets(key, run)), None)
 
     def deleted(self) -> Iterator[PartitionKey]:
         """Yield the keys whose partitions of this run have been deleted."""
@@ -150,7 +151,8 @@ class StoredPlan:
         # A later run counts only if its rows came after this one began. Otherwise one partition with a mistyped
         # year would meet its key in every plan until then.
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            came: str = json.loads(metadata)["sink"]["cursor"]["time"]
+            fields = json.loads(metadata)
+            came: str = fields["sink"]["cursor"]["time"] if "sink" in fields else fields["extracted_at"]
             return _in_order(came) >= min(_in_order(self.run_id), self._planned_at)
         return True
 

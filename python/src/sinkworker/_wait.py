@@ -55,6 +55,7 @@ class PlanGoal:
     def __init__(self, store: Store, run_id: str) -> None:
         self._plan = StoredPlan(store, run_id)
         self._is_known = False
+        self._repaired: set[PartitionKey] = set()
         self.run_id = run_id
         self.missing: dict[PartitionKey, None] = {}
 
@@ -76,11 +77,20 @@ class PlanGoal:
             return None
         if not self._is_known:
             self._is_known, self.missing = True, await in_thread(lambda: dict.fromkeys(self._plan.keys()))
-        await _strike(self.missing, self._plan.is_met)
+        # A repair may have been deleted since the last look.
+        self.missing.update(dict.fromkeys(self._repaired))
+        self._repaired.clear()
+        await _strike(self.missing, self._is_met)
         # A deletion is recorded before its files go, so this order misses none.
         for key in await in_thread(lambda: list(self._plan.deleted())):
             self.missing.pop(key, None)
         return outcome.get("withdrawn")
+
+    def _is_met(self, key: PartitionKey) -> bool:
+        run_id = self._plan.met_by(key)
+        if run_id not in (None, self.run_id):
+            self._repaired.add(key)
+        return run_id is not None
 
 
 def checked_keys(keys: Iterable[KeyLike] | None) -> list[PartitionKey] | None:
