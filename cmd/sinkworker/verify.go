@@ -22,7 +22,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Short: "Check stored partitions for damage",
 		Long: `Read each partition whole, and check its layout, metadata, rows, count and digest.
 Check the ledger's chain, and that each partition it records is there unchanged.
-Check that the files of parked messages can be read.
+Check that plans, and the files of parked messages, can be read.
 
 Print each problem, and exit with 1 if there is any, if something could not be read, or
 if a selection matches nothing. A payload without metadata is unfinished, and a

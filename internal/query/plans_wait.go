@@ -3,11 +3,13 @@ package query
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/claim"
+	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/plan"
@@ -33,6 +35,7 @@ type planWaiter struct {
 
 // WaitPlan returns once a run is complete or withdrawn, or the time is up, which 0 never is. It waits
 // for the plan too, and then fails with plan.ErrNoPlan. It needs the store, and outlasts an outage.
+// It succeeds only once it has seen the run's partitions in the store.
 // It calls report whenever there may be news of a plan that has come.
 func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.Duration, report func(WaitedPlan)) (WaitedPlan, error) {
 	if s.Sink == nil {
@@ -49,8 +52,11 @@ func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.
 	for pause := time.Second / 2; ; pause = min(2*pause, 8*time.Second) {
 		began := time.Now()
 		err := w.look(ctx)
+		if err == nil && w.Complete() {
+			err = w.confirm(ctx)
+		}
 		switch isLast := listening.Err() != nil; {
-		case errors.Is(err, plan.ErrDamaged), err != nil && isLast:
+		case errors.Is(err, plan.ErrDamaged), errors.Is(err, errLost), err != nil && isLast:
 			return w.WaitedPlan, err
 		case err == nil && !w.Summary.Open():
 			return w.WaitedPlan, nil
@@ -78,7 +84,7 @@ func (w *planWaiter) look(ctx context.Context) error {
 	if errors.Is(err, plan.ErrNoPlan) {
 		return errors.Join(w.Sink.CheckPresent(ctx), err)
 	} else if err != nil || !summary.Open() {
-		w.Summary = summary
+		w.Summary, w.progress = summary, nil
 		return err
 	}
 	progress, unchecked, err := w.Plan(ctx, w.run)
@@ -86,6 +92,40 @@ func (w *planWaiter) look(ctx context.Context) error {
 		w.progress, w.Summary, w.Unchecked = progress, progress.Summary(), unchecked
 	}
 	return err
+}
+
+var errLost = errors.New("the store has lost the files")
+
+// confirm looks in the store for each key of a complete run that is not deleted.
+func (w *planWaiter) confirm(ctx context.Context) error {
+	lost, err := w.lost(ctx)
+	if err == nil && len(lost) > 0 { // A deletion may have begun since the ledger was read.
+		w.progress = nil
+		lost, err = w.lost(ctx)
+	}
+	if err != nil || len(lost) == 0 {
+		return err
+	}
+	return fmt.Errorf("run %s was complete, and %w of %d of its keys, such as %s; restore them, or fetch them under a new run ID", w.run, errLost, len(lost), lost[0].Path())
+}
+
+func (w *planWaiter) lost(ctx context.Context) (_ []partition.Key, err error) {
+	progress := w.progress
+	if progress == nil {
+		if progress, _, err = w.Plan(ctx, w.run); err != nil {
+			return nil, err
+		}
+	}
+	kept := func(yield func(plan.Met, error) bool) {
+		progress.Keys()(func(met plan.Met) bool { return met.Deleted || met.By == "" || yield(met, nil) })
+	}
+	return iterate.Collect(iterate.Flatten(iterate.Overlap(ctx, kept, func(ctx context.Context, met plan.Met) ([]partition.Key, error) {
+		onward, err := w.storedOnward(ctx, partition.ID{Key: met.Key, RunID: w.run})
+		if slices.ContainsFunc(onward, func(e ledger.Entry) bool { return e.RunID == met.By || plan.Meets(e, w.Summary) }) {
+			return nil, nil
+		}
+		return []partition.Key{met.Key}, err
+	})))
 }
 
 func (w *planWaiter) explain(ctx context.Context) (WaitedPlan, error) {

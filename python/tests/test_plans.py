@@ -6,11 +6,14 @@ import json
 import threading
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pytest
 from rig import eventually, store
 
-from sinkworker import IncompleteError, NoPlanError, RejectedError, WithdrawnError, aio
+from sinkworker import DamagedError, IncompleteError, NoPlanError, RejectedError, WithdrawnError, aio
 from sinkworker._wait import PlanGoal
 
 _hours = itertools.count()
@@ -125,6 +128,22 @@ def test_a_wait_does_not_count_a_repair_that_was_deleted_meanwhile(shipped, extr
     store(extractor, second, [], night)
     asyncio.run(goal.look())
     assert list(goal.missing) == extractor.missing(night) == [first]
+
+
+def test_a_complete_run_outlasts_a_deletion_and_a_wait_notices_lost_files(shipped, extractor, key):
+    night, repair = next_run(), next_run()
+    first, second = keys = dates_of(key, 2)
+    extractor.plan(night, keys)
+    own = store(extractor, first, [], night)
+    store(extractor, second, [], repair)
+    shipped.sinkworker("delete", "--customer-id", key.customer_id, "--run-id", repair, "--reason", "bad", "--yes")
+    extractor.wait(None, night, timeout=0)
+    metadata = Path(url2pathname(urlparse(own.metadata_uri).path))
+    aside = metadata.rename(shipped.folder / "aside.json")
+    with pytest.raises(DamagedError, match="lost the files of 1 of its keys"):
+        extractor.wait(None, night, timeout=60)
+    assert extractor.missing(night) == []
+    aside.rename(metadata)
 
 
 def test_a_withdrawal_ends_the_wait(shipped, key):

@@ -11,6 +11,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/iterate"
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -56,7 +57,7 @@ type Request struct {
 }
 
 // Verify checks the ledger, reads each selected partition whole and compares the two, and
-// last yields the recorded partitions that are missing and the damaged parked ones.
+// last yields the recorded partitions that are missing, the damaged parked ones, and damaged plans.
 // If the selection is only a prefix, it also reports the folders below that which are no partition's.
 func Verify(ctx context.Context, s *sink.Site, req Request) iter.Seq2[Finding, error] {
 	return func(yield func(Finding, error) bool) {
@@ -66,7 +67,9 @@ func Verify(ctx context.Context, s *sink.Site, req Request) iter.Seq2[Finding, e
 			yield(Finding{}, err)
 			return
 		}
-		for _, part := range []iter.Seq2[Finding, error]{iterate.Each(a.findings), iterate.Overlap(ctx, a.folders(ctx), a.check), a.missing, damagedLogs(ctx, s, req.Selection)} {
+		for _, part := range []iter.Seq2[Finding, error]{
+			iterate.Each(a.findings), iterate.Overlap(ctx, a.folders(ctx), a.check), a.missing, damagedLogs(ctx, s, req.Selection), damagedPlans(ctx, s, req.Selection),
+		} {
 			for finding, err := range part {
 				if !yield(finding, err) || err != nil {
 					return
@@ -160,6 +163,40 @@ func damagedLogs(ctx context.Context, s *sink.Site, sel partition.Selection) ite
 			return f, nil // A worker has just finished with it.
 		}
 		return f, err
+	})
+	return iterate.Only(findings, func(f Finding) bool { return f.Problems != nil })
+}
+
+// damagedPlans yields a finding for each plan of the selected runs that cannot be read, unless sel
+// narrows the keys. A withdrawal is a remedy for damage, so nothing needs the keys after one.
+func damagedPlans(ctx context.Context, s *sink.Site, sel partition.Selection) iter.Seq2[Finding, error] {
+	runs := func(yield func(partition.RunID, error) bool) {
+		if sel.AnyRun() != (partition.Selection{}) {
+			return
+		}
+		if all, err := s.PlannedRuns(ctx); err != nil {
+			yield("", err)
+		} else {
+			iterate.Each(all)(yield)
+		}
+	}
+	selected := iterate.Only(runs, func(run partition.RunID) bool { return sel == sel.AnyRun() || sel == sel.InRun(run) })
+	findings := iterate.Overlap(ctx, selected, func(ctx context.Context, run partition.RunID) (Finding, error) {
+		summary, err := plan.Read(ctx, s, run)
+		if err == nil && summary.Withdrawn == nil {
+			_, err = plan.ReadKeys(ctx, s, run)
+		}
+		f := Finding{Path: partition.PlanOf(run).Path(), Status: NotChecked}
+		switch {
+		case !store.FailsAlone(ctx, s.Store, err):
+			return f, err
+		case errors.Is(err, plan.ErrNoPlan) && summary.Open():
+			f.Status, err = Unfinished, errors.New("its metadata is missing; unless it is being stored, send the plan again")
+		case errors.Is(err, plan.ErrDamaged), errors.Is(err, plan.ErrNoPlan):
+			f.Status = Damaged
+		}
+		f.Problems = []string{err.Error()}
+		return f, nil
 	})
 	return iterate.Only(findings, func(f Finding) bool { return f.Problems != nil })
 }

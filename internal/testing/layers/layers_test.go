@@ -40,7 +40,7 @@ var mayImport = map[string]string{
 	"jsonl":                "",
 	"lease":                "",
 	"ledger":               "codec events sink sink/endings sink/store",
-	"ledger/audit":         "events ledger parking query sink sink/store",
+	"ledger/audit":         "events ledger parking plan query sink sink/store",
 	"loaders":              "broker claim events ledger sink sink/store NATS",
 	"ops":                  "broker claim deadletter events history ledger loaders parking plan query sink sink/store status upgrade NATS",
 	"parking":              "codec events sink/store",

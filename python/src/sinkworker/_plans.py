@@ -122,9 +122,15 @@ class StoredPlan:
         onward = (run for run in runs if run >= self.run_id and is_valid_part("run_id", run))
         return next((run for run in onward if self._meets(key, run)), None)
 
-    def deleted(self) -> Iterator[PartitionKey]:
-        """Yield the keys whose partitions of this run have been deleted."""
-        folder = f"{_DELETIONS}/{self.run_id}"
+    def deleted_later(self) -> Iterator[PartitionKey]:
+        """Yield the keys whose partitions of later runs have been deleted."""
+        for run_id in self._store.folders(_DELETIONS):
+            if run_id > self.run_id:
+                yield from self.deleted(run_id)
+
+    def deleted(self, run_id: str) -> Iterator[PartitionKey]:
+        """Yield the keys whose partitions of a run have been deleted."""
+        folder = f"{_DELETIONS}/{run_id}"
         for name in self._store.files(folder):
             if isinstance(name, Unreadable):
                 raise name.error

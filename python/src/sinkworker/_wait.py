@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 
 from ._background import in_thread
 from ._broker import Broker, Listener
-from ._errors import IncompleteError, NoPlanError, UnavailableError, WithdrawnError
+from ._errors import DamagedError, IncompleteError, NoPlanError, UnavailableError, WithdrawnError
 from ._events import Finalized, parse_event
-from ._partition import KeyLike, PartitionID, PartitionKey, checked_key, checked_part
+from ._partition import KeyLike, PartitionID, PartitionKey, checked_key, checked_part, key_path
 from ._plans import StoredPlan
 from ._reader import METADATA
 from ._retry import Deadline
@@ -64,17 +64,23 @@ class PlanGoal:
         return self._is_known and not self.missing
 
     async def look(self) -> None:
-        if withdrawn := await self.compare():
+        outcome = await in_thread(self._plan.outcome)
+        if withdrawn := outcome.get("withdrawn"):
             raise WithdrawnError(
                 f"the plan of run {self.run_id} was withdrawn by {withdrawn['by']}: {withdrawn['reason']}"
             )
+        await self.compare()
+        if self.missing and "completed_at" in outcome:
+            await self._drop(self._plan.deleted_later())  # It stays complete when a repair is deleted.
+            if self.missing:
+                raise DamagedError(
+                    f"run {self.run_id} was complete, and the store has lost the files of {len(self.missing)} of its"
+                    f" keys, such as {key_path(next(iter(self.missing)))}; restore them, or fetch them under a new"
+                    " run ID"
+                )
 
-    async def compare(self) -> dict[str, str] | None:
-        """Bring `missing` up to date, and return the plan's withdrawal if it has one."""
-        outcome = await in_thread(self._plan.outcome)
-        if "completed_at" in outcome:
-            self._is_known, self.missing = True, {}
-            return None
+    async def compare(self) -> None:
+        """Bring `missing` up to date with the store's partitions."""
         if not self._is_known:
             self._is_known, self.missing = True, await in_thread(lambda: dict.fromkeys(self._plan.keys()))
         # A repair may have been deleted since the last look.
@@ -82,9 +88,11 @@ class PlanGoal:
         self._repaired.clear()
         await _strike(self.missing, self._is_met)
         # A deletion is recorded before its files go, so this order misses none.
-        for key in await in_thread(lambda: list(self._plan.deleted())):
+        await self._drop(self._plan.deleted(self.run_id))
+
+    async def _drop(self, keys: Iterable[PartitionKey]) -> None:
+        for key in await in_thread(lambda: list(filter(self.missing.__contains__, keys))):
             self.missing.pop(key, None)
-        return outcome.get("withdrawn")
 
     def _is_met(self, key: PartitionKey) -> bool:
         run_id = self._plan.met_by(key)
@@ -102,7 +110,8 @@ def checked_keys(keys: Iterable[KeyLike] | None) -> list[PartitionKey] | None:
 
 async def missing(store: Store, run_id: str) -> list[PartitionKey]:
     goal = PlanGoal(store, checked_part("run_id", run_id))
-    await goal.compare()
+    if "completed_at" not in await in_thread(StoredPlan(store, run_id).outcome):
+        await goal.compare()
     return list(goal.missing)
 
 
