@@ -39,7 +39,8 @@ and another is refused. It needs only an extractor's credentials.
 FILE, or - for standard input, has paths, JSON, or CSV with a header. Flags supply the
 columns that it lacks.
 
-With --withdraw and no FILE, give up a plan that will not be met, on the record.`,
+With --withdraw and no FILE, give up a plan that will not be met, on the record and
+for good. To repair a run instead, send what sinkworker wait names under a new run ID.`,
 		Example: `  sinkworker plan keys.csv --run-id "$run" --pipeline nightly --due 3h --every 25h
   sinkworker plan customers.csv --run-id "$run" --source google_ads \
     --query-name campaign_daily --logical-date 2024-06-01

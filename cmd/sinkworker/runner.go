@@ -33,7 +33,11 @@ func (r runner[S]) command(a *app, cmd *cobra.Command) *cobra.Command {
 	var flags selection
 	flags.addTo(cmd)
 	var pipeline string
-	addPipelineFlag(cmd, &pipeline, "only runs that were planned under this `NAME`; with --run-id latest, its newest plan's")
+	usage := "the `NAME` of the pipeline that --run-id is of; latest is then its newest plan's run"
+	if r.pipeline != nil {
+		usage = "only runs that were planned under this `NAME`; with --run-id latest, its newest plan's"
+	}
+	addPipelineFlag(cmd, &pipeline, usage)
 	addJSONFlag(cmd, &a.asJSON)
 	if cmd.Args == nil {
 		cmd.Args = cobra.MaximumNArgs(1)
@@ -41,10 +45,14 @@ func (r runner[S]) command(a *app, cmd *cobra.Command) *cobra.Command {
 	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
 		a.mustFinish = r.job
 		sel, err := a.selected(flags, prefixArgs(cmd, args))
+		anyRun := sel.Selector[partition.Run] == ""
+		if err == nil && anyRun && pipeline != "" && r.pipeline == nil {
+			err = misuse("--pipeline needs --run-id, which may be latest")
+		}
 		if err == nil && r.check != nil {
 			err = r.check(sel)
 		}
-		if r.pipeline != nil && sel.Selector[partition.Run] == "" {
+		if r.pipeline != nil && anyRun {
 			*r.pipeline = pipeline
 		} else if err == nil && pipeline != "" {
 			sel, err = a.inPipeline(ctx, pipeline, sel)

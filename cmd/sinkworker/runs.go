@@ -78,6 +78,8 @@ func describePlan(p *query.PlanCounts) string {
 	switch {
 	case p == nil:
 		return "-"
+	case p.Complete && p.Repaired > 0:
+		return fmt.Sprintf("%s: complete, %d repaired", p.Pipeline, p.Repaired)
 	case p.Complete:
 		return p.Pipeline + ": complete"
 	case p.Withdrawn != nil:

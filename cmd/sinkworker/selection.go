@@ -37,6 +37,9 @@ func (a *app) selected(s selection, args []string) (partition.Selection, error) 
 	var err error
 	if len(args) > 0 {
 		if prefix, err = intake.ParsePrefix(args[0]); err != nil {
+			if run, notRun := intake.AsRunID(args[0]); notRun == nil {
+				return sel, misuse("a run is not a path; give --run-id %s", run)
+			}
 			return sel, usageError{err}
 		}
 	}
@@ -107,9 +110,6 @@ func (a *app) resolveLatestBy(ctx context.Context, find latestRule, s *sink.Site
 // inPipeline returns sel with its run, which must be one of a pipeline.
 func (a *app) inPipeline(ctx context.Context, pipeline string, sel partition.Selection) (partition.Selection, error) {
 	run := partition.RunID(sel.Selector[partition.Run])
-	if run == "" {
-		return sel, misuse("--pipeline needs --run-id, which may be latest")
-	}
 	s, err := a.openSink(ctx)
 	if err != nil {
 		return sel, err

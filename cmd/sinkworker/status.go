@@ -100,7 +100,9 @@ func describeStatus(r status.Report) string {
 	for _, p := range r.Pipelines {
 		fmt.Fprintf(table, "Pipeline\t%s is %s: %s\n", p.Name, p.Verdict, strings.Join(p.Details(r.Time), ";\n\t"))
 	}
-	if r.PlansError != "" && r.Unfinished.Error == "" {
+	if r.Unfinished.Error != "" {
+		fmt.Fprintln(table, "Pipelines\tunknown without the store")
+	} else if r.PlansError != "" {
 		fmt.Fprintf(table, "Pipelines\tnot all known: %s\n", printable(r.PlansError))
 	}
 	if len(r.Workers) > 0 {

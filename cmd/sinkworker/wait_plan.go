@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -21,7 +22,14 @@ func (a *app) waitPlan(ctx context.Context, system query.System, sel partition.S
 		a.out.note("The latest planned run is %s.", run)
 	}
 	var met *progress
+	noteNoPlan := sync.OnceFunc(func() {
+		a.out.note("Run %s has no plan yet, so this waits for one; `sinkworker runs` lists the runs.", run)
+	})
 	waited, err := system.WaitPlan(ctx, run, timeout, func(w query.WaitedPlan) {
+		if w.RunID == "" {
+			noteNoPlan()
+			return
+		}
 		if met == nil {
 			met = a.out.count("met", int64(w.Planned))
 		}

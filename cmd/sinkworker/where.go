@@ -17,6 +17,7 @@ func (a *app) whereCommand() *cobra.Command {
 		Short: "Tell each partition's state, and why",
 		Long: `Print each selected partition of which anything is known: first the finalized ones,
 and then those that are deleted, parked, rejected, aborted or unfinished.
+A planned key that was never sent is not among them; sinkworker wait names those.
 
 It asks the store and the broker, and says so if it had to do without one.`,
 		Example: "  sinkworker where --run-id latest\n  sinkworker where google_ads/customer_id=1234567890 --logical-date 2024-06-01 --json",

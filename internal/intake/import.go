@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -110,6 +111,8 @@ func (im importing) run(ctx context.Context, s *sink.Site, f query.Sighting) (Im
 	switch _, badPath := partition.ParsePath(f.Path); {
 	case f.Problem != nil && !errors.Is(f.Problem, query.ErrMisnamed):
 		return Imported{f.Path, ImportDamaged, f.Problem.Error()}, nil
+	case badPath != nil && hasCustomerElsewhere(f.Path):
+		return Imported{f.Path, ImportDamaged, "it is not where the layout has a partition; name the folder that directly holds SOURCE/customer_id=ID/"}, nil
 	case badPath != nil:
 		return Imported{f.Path, ImportDamaged, fmt.Sprintf("it is not where the layout has a partition: %v", badPath)}, nil
 	case !f.Finalized():
@@ -135,6 +138,12 @@ func (im importing) run(ctx context.Context, s *sink.Site, f query.Sighting) (Im
 		return Imported{}, err
 	}
 	return im.sendFolder(ctx, f.Path, p)
+}
+
+// hasCustomerElsewhere reports whether a path begins above or below the source's folder.
+func hasCustomerElsewhere(path string) bool {
+	before, _, found := strings.Cut("/"+path, "/"+partition.CustomerID.String()+"=")
+	return found && strings.Count(before, "/") != 1
 }
 
 func (im importing) sendFolder(ctx context.Context, folder string, p foreign) (Imported, error) {

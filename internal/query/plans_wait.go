@@ -36,7 +36,7 @@ type planWaiter struct {
 // WaitPlan returns once a run is complete or withdrawn, or the time is up, which 0 never is. It waits
 // for the plan too, and then fails with plan.ErrNoPlan. It needs the store, and outlasts an outage.
 // It succeeds only once it has seen the run's partitions in the store.
-// It calls report whenever there may be news of a plan that has come.
+// It calls report whenever there may be news, with an empty Summary while the plan has not come.
 func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.Duration, report func(WaitedPlan)) (WaitedPlan, error) {
 	if s.Sink == nil {
 		return WaitedPlan{}, errors.New("plans are in the store, so a wait for one needs that")
@@ -62,7 +62,7 @@ func (s System) WaitPlan(ctx context.Context, run partition.RunID, timeout time.
 			return w.WaitedPlan, nil
 		case isLast:
 			return w.explain(ctx)
-		case err == nil:
+		case err == nil, errors.Is(err, plan.ErrNoPlan):
 			report(w.WaitedPlan)
 		}
 		// A look that is slow is also rare.

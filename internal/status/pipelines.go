@@ -48,7 +48,11 @@ func (p Pipeline) Details(now time.Time) (details []string) {
 		details = append(details, fmt.Sprintf("run %s lacks %d of %d, and is %s", run.RunID, run.Missing, run.Planned, due))
 	}
 	if p.Late(now) || details == nil {
-		details = append(details, fmt.Sprintf("its last plan, of run %s, came %s ago", p.Latest.RunID, sched.Roughly(now.Sub(p.Latest.PlannedAt))))
+		last := fmt.Sprintf("its last plan, of run %s, came %s ago", p.Latest.RunID, sched.Roughly(now.Sub(p.Latest.PlannedAt)))
+		if every := p.Latest.Every(); every > 0 {
+			last += ", and one is expected every " + sched.Roughly(every)
+		}
+		details = append(details, last)
 	}
 	return details
 }
