@@ -110,6 +110,7 @@ var pruneReasons = map[ops.Why]string{
 	ops.Latest:         "the latest run",
 	ops.AmongLatest:    "among the latest runs",
 	ops.LatestWithRows: "the latest run that has rows",
+	ops.LatestByTime:   "fetched after a run whose ID lay in the future; delete that one",
 	ops.TooYoung:       "finalized too recently",
 	ops.Superseded:     "deleted meanwhile",
 	ops.NotSelected:    "not the selected run",

@@ -157,7 +157,7 @@ func (r *round) eventFor(ctx context.Context, l *attended, e entry, deleting boo
 	case e.Action == ledger.Deleted:
 		return deletedEvent(ctx, r.sink, r.view, e.Entry)
 	case l.Start == StartLatest && e.Time.Before(l.Since):
-		if latest, err := latestRun(ctx, r.sink, r.view, e.Key); err != nil || latest != nil && *latest > e.RunID {
+		if latest, err := LatestRun(ctx, r.sink, r.view, e.Key); err != nil || latest != nil && *latest > e.RunID {
 			return events.Event{}, err
 		}
 	}
@@ -198,13 +198,13 @@ func recorded(s *sink.Site, e ledger.Entry) events.Finalized {
 // deletedEvent makes a deletion's event again, with the key's latest run as it is now.
 func deletedEvent(ctx context.Context, s *sink.Site, view *ledger.View, e ledger.Entry) (_ events.Event, err error) {
 	data := e.Deletion()
-	data.LatestRunID, err = latestRun(ctx, s, view, e.Key)
+	data.LatestRunID, err = LatestRun(ctx, s, view, e.Key)
 	return events.NewDeleted(data, e.Time), err
 }
 
-// latestRun returns a key's highest run that is finalized and not being deleted, or nil. If the store
+// LatestRun returns a key's highest run that is finalized and not being deleted, or nil. If the store
 // refuses that one key, it goes by the ledger, which takes longer.
-func latestRun(ctx context.Context, s *sink.Site, view *ledger.View, key partition.Key) (*partition.RunID, error) {
+func LatestRun(ctx context.Context, s *sink.Site, view *ledger.View, key partition.Key) (*partition.RunID, error) {
 	latest, err := latestStored(ctx, s, key)
 	if !store.FailsAlone(ctx, s.Store, err) {
 		return latest, err

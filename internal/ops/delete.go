@@ -59,6 +59,9 @@ func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.T
 			yield(query.Target{}, err)
 			return
 		}
+		for _, t := range targets {
+			d.arrivals.heard = min(d.arrivals.heard, t.AsOf)
+		}
 		var finished []partition.ID
 		for some := range slices.Chunk(targets, batchSize) {
 			b, err := d.deleteTargets(ctx, some)
@@ -123,18 +126,26 @@ type deletion struct {
 	// letters is the selection's dead letters as last listed, or nil.
 	letters map[partition.ID][]events.LetterSummary
 	// room is how many events may be published before the ledger must have taken in the stream.
-	room int
+	room     int
+	arrivals arrivals
 }
 
 func (s System) beginDeletion(ctx context.Context, req DeleteRequest, why purpose) (*deletion, error) {
 	if err := errors.Join(req.Validate(), s.Broker.CheckMayChange(ctx)); err != nil {
 		return nil, err
 	}
+	stream, err := s.Broker.EventStream(ctx)
+	if err != nil {
+		return nil, err
+	}
 	quiet := slog.New(slog.DiscardHandler)
 	recorder := ledger.NewRecorder(s.Sink, s.Broker, sched.System{}, 0, quiet)
 	keeper := plan.Keeper{Sink: s.Sink, Recorder: recorder, Events: s.Broker, Log: quiet}
 	_ = keeper.CatchUp(ctx) // Neither a damaged plan nor a full disk may stop a deletion.
-	return &deletion{System: s, DeleteRequest: req, purpose: why, began: time.Now(), ledger: ledger.NewWriter(s.Sink.Store, sched.System{}), recorder: recorder}, nil
+	return &deletion{
+		System: s, DeleteRequest: req, purpose: why, began: time.Now(), ledger: ledger.NewWriter(s.Sink.Store, sched.System{}), recorder: recorder,
+		arrivals: arrivals{stream.Last, map[partition.Key]partition.RunID{}},
+	}, nil
 }
 
 // victim is a target on its way through a deletion.
@@ -296,6 +307,9 @@ func (d *deletion) announce(ctx context.Context, b batch) error {
 			}
 		}
 		announced := make([]events.Event, min(len(b), d.room))
+		if err := d.refreshRemaining(ctx, b[:len(announced)]); err != nil {
+			return err
+		}
 		for i, v := range b[:len(announced)] {
 			data := v.entry.Deletion()
 			if v.Remaining != "" {

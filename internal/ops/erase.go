@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
+	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -33,9 +35,11 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 	if err := d.Sink.EraseScratch(ctx, ids, d.began); err != nil {
 		return fmt.Errorf("erasing from scratch: %w", err)
 	}
+	if err := d.eraseMisaddressed(ctx); err != nil {
+		return fmt.Errorf("erasing from %s: %w", broker.RawStream, err)
+	}
 	deleted := setOf(ids)
-	// A rejected subject may be no partition's, and still be the customer's.
-	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
+	isErased := func(id partition.ID) bool { return deleted[id] }
 	// An entry that a loader has set aside may name its partition only through its event.
 	if err := loaders.EraseSetAside(ctx, d.Broker, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)
@@ -44,6 +48,33 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
 	return nil
+}
+
+// eraseMisaddressed removes the selection's messages whose subjects are invalid, as when a customer
+// ID has hyphens. No ending keeps a worker from making dead letters of those.
+func (d *deletion) eraseMisaddressed(ctx context.Context) error {
+	found, err := d.Broker.Misaddressed(ctx, d.Selection)
+	if err == nil && len(found) > 0 {
+		if err = d.awaitHandled(ctx, maps.Values(found)); err == nil {
+			err = d.checkHistory(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for subject, last := range found {
+		if err := d.Broker.PurgeSubject(ctx, subject, last); err != nil {
+			return err
+		}
+	}
+	letters := deadletter.New(d.Broker, d.Sink.Store)
+	left, err := d.lettersOf(ctx, d.Selection)
+	for _, letter := range slices.Concat(slices.Collect(maps.Values(left))...) {
+		if _, _, invalid := events.ParseSubject(letter.Subject); invalid != nil && err == nil {
+			err = letters.Erase(ctx, letter)
+		}
+	}
+	return err
 }
 
 // eraseEvents removes finalized events, which have metadata, and rejected ones, which may quote a
@@ -64,7 +95,7 @@ func (d *deletion) eraseEvents(ctx context.Context, isErased func(partition.ID) 
 		d.directEvents(ctx, stream.Last))
 	doomed := iterate.Only(candidates, func(stored events.Stored) bool {
 		event, _ := events.ParseEvent(stored.Body) // What is no event has no partition.
-		return event.Finalized != nil && isErased(event.Finalized.ID) || event.Rejected != nil && isErased(event.Rejected.AsMeant())
+		return event.Finalized != nil && isErased(event.Finalized.ID) || event.Rejected != nil && d.Selection.Matches(event.Rejected.AsMeant())
 	})
 	_, err = iterate.Collect(iterate.Overlap(ctx, doomed, func(ctx context.Context, stored events.Stored) (struct{}, error) {
 		return struct{}{}, d.Broker.Handle(broker.EventsStream).Delete(ctx, stored.Sequence)
@@ -127,7 +158,7 @@ func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (de
 
 // withoutStanding leaves out the versions of partitions that are not on record as deleted.
 func (s System) withoutStanding(ctx context.Context, versions []store.Version) ([]store.Version, error) {
-	view, err := ledger.Open(ctx, s.Sink.Store)
+	view, err := ledger.NewWriter(s.Sink.Store, sched.System{}).View(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -32,12 +33,15 @@ const (
 	Latest         Why = "latest"
 	AmongLatest    Why = "among_latest"
 	LatestWithRows Why = "latest_with_rows"
+	LatestByTime   Why = "latest_by_time"
 	TooYoung       Why = "too_young"
 	Superseded     Why = "superseded"
 )
 
 // isReliedOn reports whether a run stays so that others may go.
-func (w Why) isReliedOn() bool { return w == Latest || w == AmongLatest || w == LatestWithRows }
+func (w Why) isReliedOn() bool {
+	return w == Latest || w == AmongLatest || w == LatestWithRows || w == LatestByTime
+}
 
 // Candidate is what a Policy knows of a finalized run of a key.
 type Candidate struct {
@@ -46,8 +50,24 @@ type Candidate struct {
 	Finalized time.Time
 }
 
-// Judge returns a reason for each of a key's runs, which must be in ascending order.
+// began is the run's ID, unless that claims a time after its rows were stored, as a mistyped year does.
+func (c Candidate) began() partition.RunID { return min(c.Run, partition.NewRunID(c.Finalized)) }
+
+// Judge returns a reason for each of a key's runs, which must be in ascending order. A run whose
+// ID lies in the future is the latest, and yet must not cost its key every run fetched since. So
+// a run also stays if it would in the order in which they began.
 func (p Policy) Judge(runs []Candidate, now time.Time) []Why {
+	reasons := p.judgeInOrder(runs, now)
+	byTime := slices.SortedStableFunc(slices.Values(runs), func(a, b Candidate) int { return cmp.Compare(a.began(), b.began()) })
+	for i, why := range p.judgeInOrder(byTime, now) {
+		if at := slices.Index(runs, byTime[i]); why.isReliedOn() && !reasons[at].isReliedOn() {
+			reasons[at] = LatestByTime
+		}
+	}
+	return reasons
+}
+
+func (p Policy) judgeInOrder(runs []Candidate, now time.Time) []Why {
 	reasons := make([]Why, len(runs))
 	rowsStay := false
 	for i, run := range slices.Backward(runs) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 func TestThePolicyGivesEachRunAReason(t *testing.T) {
@@ -33,6 +35,23 @@ func TestThePolicyGivesEachRunAReason(t *testing.T) {
 		}
 		if got := c.policy.Judge(runs, now); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestARunWithAMistypedYearDoesNotCostItsKeyTheRunsFetchedSince(t *testing.T) {
+	began := time.Date(2024, 7, 1, 0, 0, 0, 0, time.UTC)
+	run := func(day int, rows int64) Candidate {
+		at := began.AddDate(0, 0, day)
+		return Candidate{partition.NewRunID(at), rows, at.Add(time.Hour)}
+	}
+	mistyped, backfilled := run(1, 5), run(0, 5)
+	mistyped.Run, backfilled.Finalized = partition.NewRunID(began.AddDate(18, 0, 1)), began.AddDate(0, 0, 9)
+	runs := []Candidate{backfilled, run(2, 5), run(3, 5), run(4, 0), mistyped}
+	for _, now := range []time.Time{began.AddDate(0, 0, 10), began.AddDate(20, 0, 0)} {
+		want := []Why{Superseded, Superseded, LatestByTime, LatestByTime, Latest}
+		if got := (Policy{Keep: 1}).Judge(runs, now); !slices.Equal(got, want) {
+			t.Errorf("at %s: got %q, want %q", now, got, want)
 		}
 	}
 }

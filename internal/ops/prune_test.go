@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -47,6 +48,13 @@ func finalize(t *testing.T, s System, id partition.ID) *sink.PartitionReader {
 	reader, err := w.Finalize(t.Context(), sinktest.Metadata(1), nil)
 	rig.Check(t, err)
 	return reader
+}
+
+// arrive is finalize with the event.
+func arrive(t *testing.T, s System, id partition.ID) {
+	t.Helper()
+	data, err := finalize(t, s, id).Describe(t.Context())
+	rig.Check(t, errors.Join(err, s.Broker.Publish(t.Context(), events.NewFinalized(data, time.Now()))))
 }
 
 // threeNights returns a store in which two keys of a customer have three runs each.
@@ -295,8 +303,7 @@ func TestAPrunesEventsPushOutNoneThatTheLedgerLacks(t *testing.T) {
 		finalize(t, s, fetch("1", n/2, n%2))
 	}
 	other := fetch("2", 0, 0)
-	data, err := finalize(t, s, other).Describe(ctx)
-	rig.Check(t, errors.Join(err, s.Broker.Publish(ctx, events.NewFinalized(data, time.Now()))))
+	arrive(t, s, other)
 
 	prune(t, s, keeping(1))
 	view, err := ledger.Open(ctx, s.Sink.Store)
@@ -306,4 +313,85 @@ func TestAPrunesEventsPushOutNoneThatTheLedgerLacks(t *testing.T) {
 	if _, unbroken := view.LastEvent(stream); stream.First == 1 || !unbroken || replay(t, s)[other].Action != ledger.Finalized {
 		t.Errorf("the stream begins at %d, the ledger follows it: %t, and has %+v", stream.First, unbroken, replay(t, s)[other])
 	}
+}
+
+// when returns a store that does something just before the first call that a method makes below a folder.
+func when(s store.Store, method, dir string, do func() error) store.Store {
+	var once sync.Once
+	var failure error
+	return sinktest.Intercept(s, func(call sinktest.Call) error {
+		if call.Method != method || !strings.HasPrefix(call.Name, dir) {
+			return call.Do()
+		}
+		if once.Do(func() { failure = do() }); failure != nil {
+			return failure
+		}
+		return call.Do()
+	})
+}
+
+// interruptedPrune returns threeNights after a prune that has recorded its deletions and removed nothing.
+func interruptedPrune(t *testing.T, s System) *memory.Store {
+	disk := threeNights(t, s, "1")
+	prune(t, s.on(when(disk, "Delete", "ads/", func() error { return sinktest.ErrDied })), keeping(1))
+	wantRuns(t, s.on(disk), fetch("1", 0, 0).Key, 0, 1, 2)
+	return disk
+}
+
+func TestAnInterruptedPruneIsNotFinishedOnceTheRunThatStaysIsDamaged(t *testing.T) {
+	t.Parallel()
+	s := idleSystem(t)
+	disk := interruptedPrune(t, s)
+	rig.Check(t, edit(disk, fetch("1", 0, 2).Path()+"/"+partition.PayloadFile, "1", "2"))
+	prune(t, s.on(disk), keeping(1))
+	wantRuns(t, s.on(disk), fetch("1", 0, 0).Key, 0, 1, 2)
+	wantRuns(t, s.on(disk), fetch("1", 1, 0).Key, 2)
+}
+
+func TestARunThatIsFinalizedWhileAPruneListsIsNoDamage(t *testing.T) {
+	t.Parallel()
+	s := idleSystem(t)
+	disk, metadata := threeNights(t, s, "1"), fetch("1", 0, 2).Path()+"/"+partition.MetadataFile
+	content, _ := disk.Content(metadata)
+	_, err := Record(t.Context(), s.on(disk).Sink, partition.Selection{})
+	rig.Check(t, errors.Join(err, disk.Delete(t.Context(), metadata)))
+	req := keeping(1)
+	req.Act = false
+	finalizing := when(disk, "List", ledger.Dir, func() error { return store.CreateOnce(t.Context(), disk, metadata, content) })
+	var actions []PruneAction
+	for _, p := range prune(t, s.on(finalizing), req)[:3] {
+		actions = append(actions, p.Action)
+	}
+	if want := []PruneAction{WouldPrune, Stays, Stays}; !slices.Equal(actions, want) {
+		t.Errorf("it did %q, want %q", actions, want)
+	}
+}
+
+// hiding is a store in which one folder cannot be listed, as on a disk.
+type hiding struct {
+	store.Store
+	dir string
+}
+
+func (h hiding) List(ctx context.Context, dir string) iter.Seq2[store.File, error] {
+	return func(yield func(store.File, error) bool) {
+		for file, err := range h.Store.List(ctx, dir) {
+			if file.Name == h.dir+"/"+partition.MetadataFile {
+				file, err = store.File{Name: h.dir}, store.ErrUnreadable
+			}
+			if !strings.HasPrefix(file.Name, h.dir+"/") && !yield(file, err) {
+				return
+			}
+		}
+	}
+}
+
+func TestAFolderThatCannotBeListedDoesNotHideTheLatestRunOfTheKeyBeforeIt(t *testing.T) {
+	t.Parallel()
+	s := idleSystem(t)
+	disk := threeNights(t, s, "1")
+	prune(t, s.on(hiding{disk, fetch("1", 1, 0).Path()}), keeping(1))
+	wantRuns(t, s.on(disk), fetch("1", 0, 0).Key, 2)
+	wantLatestInEvent(t, s, fetch("1", 0, 0), night(2))
+	wantRuns(t, s.on(disk), fetch("1", 1, 0).Key, 0, 1, 2)
 }

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -163,7 +164,7 @@ func (p *pruner) lookUp(ctx context.Context, keys []*keyRuns) error {
 	if len(runs) == 0 {
 		return nil
 	}
-	view, err := ledger.Open(ctx, p.Sink.Store)
+	view, err := p.viewLedger(ctx)
 	if err != nil {
 		return err
 	}
@@ -184,14 +185,24 @@ func (p *pruner) lookUp(ctx context.Context, keys []*keyRuns) error {
 	return nil
 }
 
+// viewLedger returns all of the ledger. Only a prune that acts may bring its index up to date.
+func (p *pruner) viewLedger(ctx context.Context) (*ledger.View, error) {
+	if p.Act {
+		return p.deletion.ledger.View(ctx)
+	}
+	view, err := ledger.Open(ctx, p.Sink.Store)
+	if err == nil && !view.Whole() {
+		err = errors.New("the ledger's index is behind its files; run this again once a worker has rebuilt it")
+	}
+	return view, err
+}
+
 func (r *storedRun) takeIn(e ledger.Entry, selected bool) {
 	switch {
 	case e.Action == ledger.Deleted && e.PrunedFor != "" && selected:
 		r.why, r.prunedFor, r.Finalized = Superseded, e.PrunedFor, time.Time{}
 	case e.Action == ledger.Deleted:
 		r.why = BeingDeleted
-	case e.Action == ledger.Finalized && r.why == NotFinalized:
-		r.problem = fmt.Errorf("%w: %s is missing", sink.ErrDamaged, partition.MetadataFile)
 	case e.Action == ledger.Finalized:
 		r.recorded, r.Rows, r.Finalized = true, e.RecordCount, e.Time
 		r.digests = digestsOf(e.PayloadSHA256, e.MetadataSHA256)
@@ -200,7 +211,19 @@ func (r *storedRun) takeIn(e ledger.Entry, selected bool) {
 
 // judge gives each of a key's runs its reason. It fails only with the whole store.
 func (p *pruner) judge(ctx context.Context, key *keyRuns) (*keyRuns, error) {
-	standing := slices.DeleteFunc(slices.Clone(key.runs), func(r *storedRun) bool { return !r.isStanding() })
+	var standing, going, spared []*storedRun
+	for _, run := range key.runs {
+		switch {
+		case run.isStanding():
+			standing = append(standing, run)
+		case run.goes() && run.bytes > 0: // An earlier prune has left rows, which may now be the best there are.
+			going = append(going, run)
+		case run.why == NotFinalized && run.recorded:
+			if err := p.blame(ctx, run, p.checkFinalizedSince(ctx, run)); err != nil {
+				return nil, err
+			}
+		}
+	}
 	candidates := make([]Candidate, len(standing))
 	for i, run := range standing {
 		if !run.recorded && len(standing) > 1 {
@@ -210,7 +233,6 @@ func (p *pruner) judge(ctx context.Context, key *keyRuns) (*keyRuns, error) {
 		}
 		candidates[i], key.latest = run.Candidate, run.Run
 	}
-	var going, spared []*storedRun
 	for i, why := range slices.Backward(p.Judge(candidates, time.Now())) {
 		run := standing[i]
 		switch run.why = why; {
@@ -234,9 +256,9 @@ func (p *pruner) judge(ctx context.Context, key *keyRuns) (*keyRuns, error) {
 	doubt := slices.ContainsFunc(key.runs, func(r *storedRun) bool { return r.problem != nil })
 	for _, run := range going {
 		if doubt {
-			run.why = KeyInDoubt
+			run.why, run.prunedFor = KeyInDoubt, ""
 		} else {
-			run.prunedFor = key.latest
+			run.prunedFor = cmp.Or(run.prunedFor, key.latest)
 		}
 	}
 	return key, nil
@@ -255,6 +277,15 @@ func (p *pruner) blame(ctx context.Context, run *storedRun, err error) error {
 		run.problem = err
 	}
 	return nil
+}
+
+// checkFinalizedSince is for a run that the ledger has, and that was listed without its metadata.
+func (p *pruner) checkFinalizedSince(ctx context.Context, run *storedRun) error {
+	_, err := p.Sink.OpenPartition(ctx, run.id())
+	if errors.Is(err, sink.ErrNotFound) {
+		return fmt.Errorf("%w: %s is missing", sink.ErrDamaged, partition.MetadataFile)
+	}
+	return err
 }
 
 func (p *pruner) countRows(ctx context.Context, run *storedRun) error {

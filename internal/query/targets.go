@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sinkworker/sinkworker/internal/claim"
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
@@ -20,6 +21,8 @@ type Target struct {
 	Latest bool `json:"latest"`
 	// Remaining is the latest run that its key has once all targets are deleted, or "".
 	Remaining partition.RunID `json:"-"`
+	// AsOf is the last sequence that RAW_EVENTS had before any target was looked for.
+	AsOf uint64 `json:"-"`
 	// Gone means that an earlier deletion has left nothing to do.
 	Gone bool `json:"-"`
 	// Problem is why it cannot be deleted, or not all of it.
@@ -44,6 +47,10 @@ func (s System) Targets(ctx context.Context, sel partition.Selection) ([]Target,
 		return nil, err
 	}
 	if err := claim.Check(ctx, s.Broker, s.Sink); err != nil {
+		return nil, err
+	}
+	stream, err := s.Broker.EventStream(ctx)
+	if err != nil {
 		return nil, err
 	}
 	view, err := s.openLedger(ctx)
@@ -104,12 +111,16 @@ func (s System) Targets(ctx context.Context, sel partition.Selection) ([]Target,
 		}
 		targets = append(targets, t)
 	}
-	err = s.compareWithOtherRuns(ctx, sel, targets)
-	return append(targets, others...), err
+	err = src.compareWithOtherRuns(ctx, sel, targets)
+	targets = append(targets, others...)
+	for i := range targets {
+		targets[i].AsOf = stream.Last
+	}
+	return targets, err
 }
 
-// compareWithOtherRuns sets Latest and Remaining.
-func (s System) compareWithOtherRuns(ctx context.Context, sel partition.Selection, targets []Target) error {
+// compareWithOtherRuns sets Latest and Remaining. A run whose deletion is unfinished does not remain.
+func (src sources) compareWithOtherRuns(ctx context.Context, sel partition.Selection, targets []Target) error {
 	latest, remaining := map[partition.Key]partition.RunID{}, map[partition.Key]partition.RunID{}
 	for _, t := range targets {
 		if t.Finalized {
@@ -117,11 +128,19 @@ func (s System) compareWithOtherRuns(ctx context.Context, sel partition.Selectio
 		}
 	}
 	if runOf(sel) != "" { // Any other selection takes all runs of its keys.
-		for seen, err := range Sightings(ctx, s.Sink, sel.AnyRun()) {
+		begun, err := src.Sink.Endings().Deleting(ctx)
+		if err != nil {
+			return err
+		}
+		recorded, err := src.find(ctx, begun)
+		if err != nil {
+			return err
+		}
+		for seen, err := range Sightings(ctx, src.Sink, sel.AnyRun()) {
 			if err != nil {
 				return err
 			}
-			if seen.Finalized() && !sel.Matches(seen.ID) {
+			if seen.Finalized() && !sel.Matches(seen.ID) && recorded[seen.ID].Action != ledger.Deleted {
 				remaining[seen.ID.Key] = seen.ID.RunID
 			}
 		}

@@ -122,7 +122,7 @@ func partitionFolder(name string) string {
 	return path.Join(".", path.Join(segments[:min(len(segments)-1, len(partition.Parts{}))]...))
 }
 
-// folders groups the files below dir by folderOf.
+// folders groups the files below dir by folderOf. What cannot be read keeps its place among them.
 func (s *RawSink) folders(ctx context.Context, dir string, folderOf func(name string) string) folderSeq {
 	return func(yield func(Folder, error) bool) {
 		var folder Folder
@@ -130,24 +130,29 @@ func (s *RawSink) folders(ctx context.Context, dir string, folderOf func(name st
 			if errors.Is(err, ErrUnreadable) && folderOf(file.Name+"/") == "" {
 				continue // The caller has no use for what is in there.
 			}
-			if err != nil {
-				if !yield(Folder{Path: file.Name}, err) || !errors.Is(err, ErrUnreadable) {
-					return
-				}
-				continue
+			next := folderOf(file.Name)
+			if errors.Is(err, ErrUnreadable) {
+				next = folderOf(file.Name + "/")
+			} else if err != nil {
+				yield(Folder{Path: file.Name}, err)
+				return
 			}
-			if next := folderOf(file.Name); next != folder.Path {
-				if folder.Path != "" && !yield(folder, nil) {
+			if next != folder.Path {
+				if folder.Files != nil && !yield(folder, nil) {
 					return
 				}
 				folder = Folder{Path: next}
 			}
-			if folder.Path != "" {
+			if err != nil {
+				if !yield(Folder{Path: file.Name}, err) {
+					return
+				}
+			} else if folder.Path != "" {
 				file.Name = strings.TrimPrefix(file.Name, folder.Path+"/")
 				folder.Files = append(folder.Files, file)
 			}
 		}
-		if folder.Path != "" {
+		if folder.Files != nil {
 			yield(folder, nil)
 		}
 	}
