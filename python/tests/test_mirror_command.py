@@ -57,6 +57,29 @@ def test_once_needs_no_broker_and_takes_the_hyphens_of_google_ads(laid, duck, tm
     assert duck.holdings() == {A: RUNS[0]}
 
 
+def test_a_misspelled_selection_is_said_to_match_nothing(laid, tmp_path):
+    status, output = run_command(tmp_path, laid.env, "duckdb:a", "--once", "--query-name", "campain_daily")
+    assert status == 0 and "has no partition with query_name=campain_daily" in output
+    status, output = run_command(tmp_path, laid.env, "duckdb:a", "--once", "--query-name", A.query_name)
+    assert status == 0 and f"{UP_TO_DATE}: keys=2" in output and "WARNING" not in output
+
+
+def test_a_new_user_is_told_what_to_be_granted_and_that_is_enough(laid, pg, tmp_path):
+    def once_as(user):
+        return run_command(tmp_path, laid.env, pg.url.replace("loader", user), "--once")
+
+    for user in ("first", "second"):
+        pg.sql(f"CREATE USER {user} PASSWORD '{PASSWORD}'")
+    status, output = once_as("first")
+    assert status == 2 and "grant the user CREATE on the schema, or SELECT, INSERT and DELETE" in output
+    pg.sql("GRANT CREATE ON SCHEMA public TO first")
+    assert once_as("first")[0] == 0
+    laid.lay(A, RUNS[1], ['{"clicks":2}'])
+    pg.sql("GRANT SELECT, INSERT, DELETE ON ALL TABLES IN SCHEMA public TO second")
+    assert once_as("second")[0] == 0
+    assert pg.holdings() == {A: RUNS[1], B: RUNS[0]}
+
+
 def test_once_does_the_rest_and_exits_with_1_if_a_partition_fails(laid, pg, tmp_path):
     swap_in_payload(laid.folder(A, RUNS[0]), "1", "7")
     status, output = run_command(tmp_path, laid.env, pg.url, "--once")
@@ -71,6 +94,8 @@ def test_once_does_the_rest_and_exits_with_1_if_a_partition_fails(laid, pg, tmp_
         (["duckdb:a", "--customer-id", ""], "is empty"),
         (["duckdb:a", "--source", "meta", "--customer-id", "12-3"], "no hyphens"),
         (["duckdb:a", "--from-date", "2024-06-02", "--to-date", "2024-06-01"], "the earlier one first"),
+        (["duckdb:a", "--to-date", "2024-06-31"], "to_date '2024-06-31' is invalid"),
+        (["duckdb:a", "--logical-date", "2024-6-1"], "logical_date '2024-6-1' is invalid"),
         (["duckdb:///a"], "no // before the file"),
         (["duckdb::memory:"], "duckdb:FILE"),
         (["duckdb:rows.csv"], "is not a DuckDB database"),

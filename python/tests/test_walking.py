@@ -71,6 +71,13 @@ def test_a_selection_that_can_match_nothing_is_refused_at_once(memory, selection
         memory.walk(**selection)
 
 
+def test_the_root_may_be_a_path_and_alone_it_is_refused_with_what_to_write(root):
+    assert len(list(create_raw_sink({"RAW_SINK_ROOT": root}).walk(latest=True))) == len(KEYS)
+    for folder in (root, str(root)):
+        with pytest.raises(TypeError, match="RAW_SINK_ROOT"):
+            create_raw_sink(folder)
+
+
 def test_a_volume_that_goes_away_during_a_walk_is_an_error(disk, root):
     walk = disk.walk()
     next(walk)

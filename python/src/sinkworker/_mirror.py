@@ -199,11 +199,12 @@ class Mirror:
         unlisted = {key: run_id for key, run_id in self._target.holdings().items() if key in self._selection}
         self._target_has_answered = True
         self._failures = {}
-        differing = []
+        differing, listed = [], 0
         try:
             for key, run_id in self._sink.walk(**self._parts, latest=True):
                 if self._stopping:
                     return
+                listed += 1
                 if unlisted.pop(key, None) != run_id:
                     differing.append(key)
         except (OSError, DamagedError) as error:
@@ -211,7 +212,10 @@ class Mirror:
             self._fail(None, error)
         self._refresh([*differing, *unlisted])
         if not (self._failures or self._stopping):
-            log.info("the mirror is up to date")
+            if not listed:
+                selected = "".join(f" {name}={part}" for name, part in self._parts.items() if part)
+                log.warning("%s has no partition%s", self._sink._store().location, selected and f" with{selected}")
+            log.info("the mirror is up to date: keys=%d", listed)
 
     def _refresh(self, keys: Sequence[PartitionKey], failed_before: _Latest | None = None) -> None:
         """Make the keys equal, in as few transactions as will do. Only what no one key has caused is raised."""

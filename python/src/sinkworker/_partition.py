@@ -81,12 +81,15 @@ def key_path(key: PartitionKey) -> str:
 
 
 _NAME = (r"[A-Za-z0-9][\w-]{0,127}", "use 1 to 128 letters, digits, _ and -, starting with a letter or digit")
+_DATE = (r"\d{4}-\d\d-\d\d", "write a real date as YYYY-MM-DD")
 _RULES = {
     "source": _NAME,
     "customer_id": (r"\w{1,64}", "use 1 to 64 letters, digits and _, with no hyphens"),
     "query_name": _NAME,
     "pipeline": _NAME,
-    "logical_date": (r"\d{4}-\d\d-\d\d", "write a real date as YYYY-MM-DD"),
+    "logical_date": _DATE,
+    "from_date": _DATE,
+    "to_date": _DATE,
     "run_id": (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", "write a real UTC instant as YYYY-MM-DDTHH:MM:SS.mmmZ"),
 }
 
@@ -103,7 +106,7 @@ def checked_part(field: str, value: object) -> str:
 def is_valid_part(field: str, value: str) -> bool:
     if not re.fullmatch(_RULES[field][0], value, re.ASCII):
         return False
-    return field not in ("logical_date", "run_id") or is_real_time(value)
+    return not field.endswith(("_date", "run_id")) or is_real_time(value)
 
 
 def is_real_time(text: str) -> bool:

@@ -127,7 +127,7 @@ def is_token(name: str) -> bool:
 
 
 def _without_empty(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if value}
+    return {name: os.fspath(value) for name, value in environ.items() if value}
 
 
 def _check_pair(env: Mapping[str, str], first: str, second: str) -> None:

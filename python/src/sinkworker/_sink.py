@@ -166,4 +166,6 @@ def create_raw_sink(
     `environ` takes the place of the process's variables. `timeout` is how many seconds a call of a writer waits for the
     broker or the verdict, and None means no limit.
     """
+    if isinstance(environ, (str, os.PathLike)):
+        raise TypeError('create_raw_sink takes variables, such as {"RAW_SINK_ROOT": folder} or {"NATS_URL": url}')
     return NatsRawSink(os.environ if environ is None else environ, timeout)

@@ -30,8 +30,8 @@ class Selection:
         self.exact = {
             ID_FIELDS.index(name): checked_part(name, part) for name, part in exact.items() if part is not None
         }
-        self._first = "0" if from_date is None else checked_part("logical_date", from_date)
-        self._last = "9999-12-31" if to_date is None else checked_part("logical_date", to_date)
+        self._first = "0" if from_date is None else checked_part("from_date", from_date)
+        self._last = "9999-12-31" if to_date is None else checked_part("to_date", to_date)
         if self._first > self._last:
             raise ValueError(f"the dates run from {from_date} back to {to_date}; give the earlier one first")
         self.depth = _DATE_LEVEL if from_date or to_date else max(self.exact, default=0)

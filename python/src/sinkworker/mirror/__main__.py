@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from .. import Error, MirrorError, SettingsError, create_raw_sink
 from .._mirror import Mirror, log
+from .._partition import checked_part
 from .._walk import Selection
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _FLAGS = {
     "--name": "the loader's name; the default is made from the database and the selection",
 }
 _EPILOG = """Rows go to sinkworker_rows, and each key has a line in sinkworker_partitions. NATS_URL, RAW_SINK and the other
-variables name the broker and the store, as they do for the sinkworker command.
+variables name the broker and the store, as they do for the sinkworker command. PGPASSWORD gives the password.
 
 example:
   python -m sinkworker.mirror postgresql://loader@localhost/ads --query-name campaign_daily"""
@@ -110,7 +111,8 @@ def _one_value(flag: str, values: Sequence[str]) -> str | None:
 
 
 def _selected(flags: dict[str, str | None]) -> dict[str, str | None]:
-    source, customer_id, date = flags["--source"], flags["--customer-id"], flags["--logical-date"]
+    source, customer_id = flags["--source"], flags["--customer-id"]
+    date = flags["--logical-date"] and checked_part("logical_date", flags["--logical-date"])
     if customer_id and (source == "google_ads" or (source is None and re.fullmatch(r"\d{3}-\d{3}-\d{4}", customer_id))):
         customer_id = customer_id.replace("-", "")
     if date and (flags["--from-date"] or flags["--to-date"]):

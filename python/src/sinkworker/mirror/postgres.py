@@ -111,5 +111,7 @@ def _encode(load: Load) -> Iterator[bytes]:
 def _cause(error: psycopg.Error) -> str:
     """Leave out the details, which quote rows. A partition that fails is tried alone, so COPY's line is its row."""
     cause = " ".join((error.diag.message_primary or str(error)).split())
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return f"{cause}; grant the user CREATE on the schema, or SELECT, INSERT and DELETE on the tables if they exist"
     line = re.search(r"^COPY sinkworker_rows, line (\d+)", error.diag.context or "", re.MULTILINE)
     return f"{cause}, at row_index {int(line[1]) - 1}" if line else cause
