@@ -11,6 +11,8 @@ import sys
 from rig import CLONE, PATIENCE, eventually, store
 from warehouses import RUNS, Command, swap_in_payload
 
+from sinkworker import create_raw_sink
+
 GUIDE = "docs/3-load-a-warehouse.md"
 
 
@@ -70,3 +72,19 @@ def test_the_guides_target_follows_reruns_damage_and_deletions(shipped, extracto
             await_clicks()
         finally:
             program.kill()
+
+
+def test_the_guides_loader_hears_each_run_and_deletion_and_returns(rig, key):
+    def run():
+        env = rig.env("loader", PYTHONPATH=str(CLONE / "python/src"))
+        command = [sys.executable, "-Bc", blocks(GUIDE, "python")[1]]
+        return sorted(subprocess.check_output(command, env=env, encoding="utf-8", timeout=PATIENCE).splitlines())
+
+    rig.start_broker()
+    rig.start_worker()
+    with create_raw_sink(rig.env("extractor")) as extractor:
+        store(extractor, key, rows(1), RUNS[0])
+        store(extractor, key, rows(2, 3), RUNS[1])
+    assert run() == [f"load {key.customer_id} {RUNS[0]} 1", f"load {key.customer_id} {RUNS[1]} 5"]
+    rig.sinkworker("delete", "--run-id", RUNS[1], "--reason", "a bad fetch", "--yes")
+    assert run() == [f"forget {key.customer_id} {RUNS[1]}"]
