@@ -107,12 +107,13 @@ func (w *PartitionWriter) End(ctx context.Context, meta Metadata) error {
 }
 
 // Abort has the rows of this attempt and of lower ones dropped, unless they are
-// finalized, and closes the writer. On a closed writer it does nothing.
+// finalized, and closes the writer. On a closed writer it does nothing. After an error
+// it may have taken effect, so only Abort can be called again.
 func (w *PartitionWriter) Abort(ctx context.Context) error {
 	if w.closed {
 		return nil
 	}
-	w.ended = true
+	w.ended, w.aborting = true, true
 	w.giveUpFlights()
 	if err := w.client.send(ctx, w.message(events.Abort, nil)); err != nil {
 		return fmt.Errorf("aborting %s: %w", w.id, err)
@@ -123,7 +124,7 @@ func (w *PartitionWriter) Abort(ctx context.Context) error {
 
 // prepareEnd checks the metadata as a worker will, and flushes the rows.
 func (w *PartitionWriter) prepareEnd(ctx context.Context, meta Metadata) (*nats.Msg, error) {
-	if w.closed {
+	if w.closed || w.aborting {
 		return nil, ErrClosed
 	}
 	digest := w.digest()

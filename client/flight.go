@@ -22,7 +22,7 @@ type flight struct {
 
 // Flush sends the rows written so far. On nil the broker has stored them.
 func (w *PartitionWriter) Flush(ctx context.Context) error {
-	if w.closed {
+	if w.closed || w.aborting {
 		return ErrClosed
 	}
 	if err := w.launch(ctx); err != nil {

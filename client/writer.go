@@ -29,8 +29,8 @@ type PartitionWriter struct {
 	id      ID
 	attempt int64
 	span    trace.Span
-	// ended means that the rows are final, and closed that nothing more is sent.
-	ended, closed bool
+	// ended means that the rows are final, aborting that only an abort may be sent, and closed that nothing may.
+	ended, aborting, closed bool
 
 	sum hash.Hash
 	// batch holds the rows from offset sent to rows, each with its newline.

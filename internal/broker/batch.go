@@ -43,6 +43,7 @@ type batcher struct {
 
 type queuedMessage struct {
 	*nats.Msg
+	ctx context.Context
 	// stored gets its sequence, or 0 if its batch failed.
 	stored chan uint64
 }
@@ -51,15 +52,15 @@ func (q *batcher) init(nc *nats.Conn, request func(context.Context, *nats.Msg) (
 	q.nc, q.request, q.turns = nc, request, make(chan struct{}, batchTurns)
 }
 
-// publish is request, perhaps in a batch with other callers' messages.
+// publish is request, perhaps in a batch with other callers' messages. It leaves nothing to be
+// sent after it has returned, which could follow the caller's next message.
 func (q *batcher) publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	// The server may have been replaced by an older one since the stream was looked at.
 	if !q.enabled.Load() || !batchesAreSafe(q.nc.ConnectedServerVersion()) {
 		return q.request(ctx, msg)
 	}
-	mine := &queuedMessage{msg, make(chan uint64, 1)}
+	mine := &queuedMessage{msg, ctx, make(chan uint64, 1)}
 	q.add(mine)
-	defer q.remove(mine)
 	for turns := q.turns; ; {
 		select {
 		case sequence := <-mine.stored:
@@ -69,6 +70,9 @@ func (q *batcher) publish(ctx context.Context, msg *nats.Msg) (uint64, error) {
 			}
 			return sequence, nil
 		case <-ctx.Done():
+			if !q.remove(mine) {
+				<-mine.stored // Its batch is being given up too.
+			}
 			return 0, ctx.Err()
 		case turns <- struct{}{}:
 			batch := q.take(mine)
@@ -117,8 +121,13 @@ func (q *batcher) take(mine *queuedMessage) []*queuedMessage {
 }
 
 // send gives each message its outcome. The stream checks their numbers, stores all in a row or
-// none, and acknowledges the last one alone.
+// none, and acknowledges the last one alone. The batch fails if any of its callers gives up.
 func (q *batcher) send(ctx context.Context, batch []*queuedMessage) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	for _, m := range batch {
+		defer context.AfterFunc(m.ctx, giveUp)()
+	}
 	var last uint64
 	var err error
 	id := rand.Text()

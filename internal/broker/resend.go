@@ -25,7 +25,7 @@ func (b *Broker) Resend(ctx context.Context, loader string, all []events.Event) 
 		if err != nil {
 			return err
 		}
-		msgs[i] = &queuedMessage{msg, make(chan uint64, 1)}
+		msgs[i] = &queuedMessage{msg, ctx, make(chan uint64, 1)}
 	}
 	if len(msgs) >= minBatch && !b.events.enabled.Load() { // A command has not looked at the stream yet.
 		if info, err := b.streamInfo(ctx, EventsStream); err == nil {

@@ -30,7 +30,9 @@ func (s *splitter) yieldLines(yield func(Run, error) bool) error {
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
 	lines := bytes.Count(text, []byte("\n"))
 	rows, err := jsonl.ParseRows(text)
-	if err != nil || rows.Len() != lines || bytes.Count(text, []byte("\n{")) != lines-1 {
+	// Within a row, a { never follows a }.
+	between := bytes.Count(text, []byte("}\n{")) + bytes.Count(text, []byte("}\r\n{"))
+	if err != nil || rows.Len() != lines || between != lines-1 {
 		s.singlyUpTo = s.at.Line + int64(max(lines-1, 0))
 		return s.yieldRow(yield)
 	}
