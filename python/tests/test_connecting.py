@@ -1,6 +1,7 @@
 """The variables. deploy/surroundings_test.go has the credentials, URLs and certificates that work for both clients."""
 
 import os
+import random
 import socket
 import threading
 
@@ -29,6 +30,7 @@ def connect(env, key):
         ({"NATS_JS_DOMAIN": "a.b"}, "NATS_JS_DOMAIN"),
         ({"NATS_URL": "", "NATS_EMBEDDED_ADDR": "off"}, "NATS_URL is not set"),
         ({"NATS_URL": "nats://a:Secret@127.0.0.1:port"}, "NATS_URL is not a list"),
+        ({"NATS_URL": "nats://127.0.0.1:1/Secret@127.0.0.1"}, "percent-encode"),
         ({"NATS_CA": os.devnull}, "NATS_CA"),
         ({"NATS_CREDS": os.devnull}, "NATS_CREDS must name"),
         ({"NATS_NKEY": "SUSecret"}, "NATS_NKEY must name"),
@@ -56,6 +58,14 @@ def test_a_broker_without_streams_is_explained(rig, key):
     rig.start_broker()
     with pytest.raises(UnavailableError, match="sinkworker init"):
         create_raw_sink(rig.env("extractor"), timeout=0.1).write_partition(key, RUN).finalize(METADATA)
+
+
+def test_connecting_and_retrying_leave_a_seeded_program_its_random_numbers(rig, key):
+    rig.start_broker()
+    state = random.getstate()
+    with pytest.raises(UnavailableError):
+        create_raw_sink(rig.env("extractor"), timeout=0.1).write_partition(key, RUN).finalize(METADATA)
+    assert random.getstate() == state
 
 
 def test_batches_fit_a_small_max_payload(rig, key):

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import dataclasses
 import datetime
+import enum
 import json
 import queue
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -71,6 +73,49 @@ def test_a_name_gets_its_partitions_once_and_remembers_them(shipped, extractor, 
         assert next_event().key == on(key, 1)
     with pytest.raises(SettingsError, match="use a new name"):
         loader.subscribe(Subscription(subscription.name), print)
+
+
+def test_members_of_an_enum_name_a_subscription_and_its_pipeline_by_their_values(key):
+    name = enum.Enum("Name", {"NIGHTLY": f"nightly-{key.customer_id}"}, type=str).NIGHTLY
+    subscription = Subscription(name, pipeline=name)
+    assert f"{subscription.name} {subscription.pipeline}" == f"{name.value} {name.value}"
+
+
+@contextlib.contextmanager
+def slow_for_one_event(address, seconds):
+    """Yield the address of a proxy for one connection, through which the first event takes that long."""
+
+    def carry(source, target):
+        pause = seconds / 20
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if b"partition.finalized" in data and b"payload_sha256" in data and pause:
+                    for _ in range(20):
+                        target.sendall(data[:1])
+                        data = data[1:]
+                        time.sleep(pause)
+                    pause = 0
+                target.sendall(data)
+
+    def serve():
+        host, port = address.split(":")
+        with listener.accept()[0] as client, socket.create_connection((host, port)) as server:
+            threading.Thread(target=carry, args=(server, client), daemon=True).start()
+            carry(client, server)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_an_event_that_is_slow_to_arrive_keeps_its_only_try(shipped, extractor, key, subscription):
+    store(extractor, key, [])
+    with (
+        slow_for_one_event(shipped.address, 6) as address,
+        create_raw_sink(shipped.env("loader", NATS_URL=address)) as sink,
+        loading(sink, dataclasses.replace(subscription, max_tries=1)) as next_event,
+    ):
+        assert next_event().deliveries == 1
 
 
 def test_slow_handlers_run_side_by_side_and_keep_their_events(shipped, extractor, loader, key, subscription):

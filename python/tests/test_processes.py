@@ -41,12 +41,36 @@ with sink.write_partition(key("parent"), RUN) as inherited:
 """
 
 
-def test_a_forked_child_writes_its_own_partitions_and_leaves_its_parent_alone(shipped, extractor, key):
-    program = f"RUN, METADATA = {RUN!r}, {METADATA!r}\n{FORKING_PROGRAM}"
-    env = shipped.env("extractor", PYTHONPATH=str(CLONE / "python/src"))
+FORKING_LOADER = """
+import os, signal, sys, threading
+from sinkworker import *
+
+def handle(event):
+    if os.fork() == 0:
+        signal.alarm(30)
+        sys.exit()
+    print(os.wait()[1] or "", end="", file=sys.stderr)
+    stop.set()
+
+stop = threading.Event()
+create_raw_sink().subscribe(Subscription(f"forks-{sys.argv[1]}", customer_id=sys.argv[1]), handle, stop=stop)
+"""
+
+
+def run_forking(program, rig, user, key):
+    env = rig.env(user, PYTHONPATH=str(CLONE / "python/src"))
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", program, key.customer_id]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_child_that_a_handler_forks_can_exit(shipped, extractor, key):
+    store(extractor, key, [])
+    run_forking(FORKING_LOADER, shipped, "loader", key)
+
+
+def test_a_forked_child_writes_its_own_partitions_and_leaves_its_parent_alone(shipped, extractor, key):
+    run_forking(f"RUN, METADATA = {RUN!r}, {METADATA!r}\n{FORKING_PROGRAM}", shipped, "extractor", key)
     assert rows_of(extractor, dataclasses.replace(key, query_name="parent")) == [{"n": 0}, {"n": 1}]
     assert rows_of(extractor, dataclasses.replace(key, query_name="child")) == []
 

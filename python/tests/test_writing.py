@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opentelemetry import propagate
 from rig import METADATA, PATIENCE, RUN, eventually, rows_of, store
 
 from sinkworker import NoVerdictError, RejectedError, UnavailableError, aio, create_raw_sink
@@ -66,6 +67,11 @@ def test_attempts_keep_to_the_clock_however_many_writers_are_opened(shipped, ext
     asyncio.run(open_many())
     by_another_process = time.time_ns() // 1_000_000 + 1
     assert store(extractor, key, [], attempt=by_another_process).attempt == by_another_process
+
+
+def test_a_line_break_in_a_traces_baggage_begins_no_header(extractor, key, monkeypatch):
+    monkeypatch.setattr(propagate, "inject", lambda carrier, _: carrier.update(baggage="a\r\nRaw-Attempt: 99"))
+    assert store(extractor, key, [{"n": 1}], attempt=1).attempt == 1
 
 
 def test_a_rerun_of_a_deleted_partition_is_rejected(shipped, extractor, key):

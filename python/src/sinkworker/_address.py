@@ -41,11 +41,16 @@ def parse_addresses(urls: list[str]) -> list[Address]:
         first = _parse(urls[0], "nats")
         return [_parse(url, first.scheme if first.is_websocket else "nats") for url in urls]
     except ValueError:  # Its text may repeat a password.
-        raise SettingsError("NATS_URL is not a list of URLs such as nats://host:4222, separated by commas") from None
+        raise SettingsError(
+            "NATS_URL is not a list of URLs such as nats://host:4222, separated by commas; "
+            "percent-encode any , / ? or # of a password or token"
+        ) from None
 
 
 def _parse(text: str, default_scheme: str) -> Address:
     url = urlsplit(text if "://" in text else f"{default_scheme}://{text}")
+    if "@" in url.path + url.query + url.fragment and url.scheme not in _PORTS:
+        raise ValueError("part of a secret with / ? or # in it would be taken for the host, looked up and shown")
     login = {}
     if url.password is not None:
         login = {"user": unquote(url.username or ""), "pass": unquote(url.password)}

@@ -30,7 +30,7 @@ class Background:
         self.inherited = False
         """Whether this is a forked child's copy, which has no thread."""
         self._calls: collections.deque[Callable[[], object]] = collections.deque()
-        self._callers = itertools.count()
+        self._threads = itertools.count()
         self._selector: selectors.BaseSelector | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -40,16 +40,22 @@ class Background:
 
     def submit(self, job: Coroutine[object, None, T]) -> Callable[[], None]:
         """Start a job whose outcome nobody needs, and return a function that cancels it."""
-        return _Job(self, job, lambda: None).cancel
+        running = _Job(job, lambda: None)
+        self.call(running.begin)
+        return functools.partial(self.call, running.cancel)
 
     def run(self, job: Coroutine[object, None, T]) -> T:
         """Return a job's result. If the caller is interrupted, as by Ctrl-C, the job is cancelled and awaited."""
+        if self.inherited:
+            job.close()
+            raise RuntimeError("this call was begun by the parent of a forked process, which alone can go on with it")
         with _signal() as (wake, sleep):
-            running = _Job(self, job, wake)
+            running = _Job(job, wake)
             try:
+                self.call(running.begin)
                 sleep()
             except BaseException:
-                running.cancel()
+                self.call(running.cancel)
                 if not running.is_done:
                     sleep()
                 raise
@@ -57,16 +63,11 @@ class Background:
 
     def call(self, function: Callable[[], object]) -> None:
         """Have the thread call a function, after those that it was given before, with the caller's context variables."""
+        if self._loop is None:
+            _start_system_thread(self._serve)
         self._calls.append(functools.partial(contextvars.copy_context().run, function))
         if self._loop is not None:
             self._loop.call_soon_threadsafe(self._make_calls)
-        elif next(self._callers) == 0:
-            try:
-                _start_system_thread(self._serve)
-            except RuntimeError:  # The next caller tries again.
-                self._calls.clear()
-                self._callers = itertools.count()
-                raise
 
     def disown(self) -> None:
         """In a child, replace the parent's sockets, so that no finalizer can write to one or unregister it."""
@@ -77,6 +78,8 @@ class Background:
                     os.dup2(nothing.fileno(), key.fd, inheritable=False)
 
     def _serve(self) -> None:
+        if next(self._threads) > 0:  # Each early caller starts one, since any of them may be interrupted.
+            return
         while self._loop is None:
             try:
                 self._selector = selectors.DefaultSelector()  # That of gevent belongs to the thread that makes it.
@@ -93,24 +96,27 @@ class Background:
 
 
 class _Job(Generic[T]):
-    def __init__(self, background: Background, job: Coroutine[object, None, T], wake: Callable[[], object]) -> None:
+    """`begin` and `cancel` are for the background thread."""
+
+    def __init__(self, job: Coroutine[object, None, T], wake: Callable[[], object]) -> None:
         self.is_done = False
-        self._background = background
+        self._job: Coroutine[object, None, T] | None = job
         self._wake = wake
-        background.call(functools.partial(self._begin, job))
+
+    def begin(self) -> None:
+        if self._job:
+            self._task, self._job = asyncio.create_task(self._job), None
+            self._task.add_done_callback(self._end)
 
     def cancel(self) -> None:
-        self._background.call(lambda: self._task.cancel())
+        self.begin()  # Its caller may have been interrupted before that. It then ends without taking a step.
+        self._task.cancel()
 
     def result(self) -> T:
         try:
             return self._task.result()
         finally:
             del self._task  # An exception refers to the frames that refer to this.
-
-    def _begin(self, job: Coroutine[object, None, T]) -> None:
-        self._task = asyncio.create_task(job)
-        self._task.add_done_callback(self._end)
 
     def _end(self, task: "asyncio.Task[T]") -> None:
         if not task.cancelled():

@@ -3,10 +3,11 @@
 import asyncio
 import collections
 import contextlib
-import json
 import logging
 from collections.abc import Callable
 from typing import Any
+
+import msgspec
 
 from ._dial import Dialer
 from ._errors import Error, UnavailableError
@@ -16,7 +17,6 @@ from ._settings import BrokerSettings
 
 log = logging.getLogger("sinkworker")
 
-REQUEST_TIMEOUT = 5.0
 DEFAULT_MAX_PAYLOAD = 1 << 20
 # A leaf node adds a header that names the account. Its hub closes the link if that passes max_payload.
 _LEAF_HEADER = 256
@@ -101,15 +101,15 @@ class Broker:
         """Make a request that JetStream answers."""
         reply = await self.request(subject, body, headers)
         try:
-            answer: dict[str, Any] = json.loads(reply)
-        except ValueError:
+            answer: dict[str, Any] = msgspec.json.decode(reply)
+        except (msgspec.DecodeError, ValueError):
             raise UnavailableError(f"something other than JetStream answers on {subject}") from None
         if error := answer.get("error"):
             raise RefusedError(error.get("err_code", 0), error.get("description", ""))
         return answer
 
     async def api(self, endpoint: str, request: dict[str, object] | None = None) -> dict[str, Any]:
-        return await self.ask(self.api_subject(endpoint), json.dumps(request).encode() if request else b"")
+        return await self.ask(self.api_subject(endpoint), msgspec.json.encode(request) if request else b"")
 
     def api_subject(self, endpoint: str) -> str:
         domain = self._settings.domain
@@ -144,12 +144,13 @@ class Listener:
         self._link: Link | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
 
-    async def listen(self) -> None:
-        """Subscribe, unless this connection already has."""
+    async def listen(self) -> Link:
+        """Subscribe, unless this connection already has, and return it."""
         link = await self._broker.connected()
         if link is not self._link:
             self._unsubscribe = link.subscribe(self.subject, self._deliver)
             self._link = link
+        return link
 
     async def next(self, deadline: Deadline) -> Msg | None:
         """Return None if no message has come by the deadline. Meanwhile it restores a lost connection."""

@@ -1,7 +1,6 @@
 """Opens a connection to one of the broker's servers."""
 
 import asyncio
-import random
 import socket
 import ssl
 
@@ -10,6 +9,7 @@ from ._background import in_thread
 from ._credentials import Credentials
 from ._errors import Error, SettingsError, UnavailableError
 from ._link import PATIENCE, Link
+from ._retry import chance
 from ._settings import BrokerSettings
 
 _CONNECT_TIMEOUT = 2
@@ -41,7 +41,7 @@ class Dialer:
         """Try each server of the settings, and each that the last one named. That one has its turn last."""
         named = parse_addresses(self._settings.urls)
         credentials = Credentials(self._settings)
-        addresses, patience = random.sample(named, len(named)), PATIENCE
+        addresses, patience = chance.sample(named, len(named)), PATIENCE
         if self._last:
             last, link = self._last
             addresses += map(last.peer, link.info.get("connect_urls", ()))

@@ -32,7 +32,7 @@ _MAX_IN_FLIGHT = 2 << 20
 _MAX_UNSENT = 32 << 10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Msg:
     subject: str
     reply: str
@@ -41,7 +41,7 @@ class Msg:
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Request:
     subject: str
     size: int
@@ -58,7 +58,7 @@ def encode_headers(headers: Mapping[str, str]) -> bytes:
     return f"NATS/1.0\r\n{lines}\r\n".encode()
 
 
-class Link(asyncio.Protocol):
+class Link(asyncio.BufferedProtocol):
     """`patience` takes the place of PATIENCE while requests are in flight."""
 
     _socket: asyncio.Transport
@@ -73,7 +73,9 @@ class Link(asyncio.Protocol):
         self.patience = patience
         self.websocket: WebSocket | None = None
         self._loop = asyncio.get_running_loop()
+        self._buffer = memoryview(bytearray(64 << 10))  # Or asyncio would allocate 256 KiB for each read.
         self._received = bytearray()
+        self._held_back = b""
         self._news = asyncio.Event()  # Of the server, or of room for a request.
         self._numbers = itertools.count()
         self._subscribers: dict[bytes, Callable[[Msg], object]] = {}
@@ -99,9 +101,9 @@ class Link(asyncio.Protocol):
 
     async def log_in(self, options: Mapping[str, object]) -> None:
         self._write(b"CONNECT %b\r\n" % json.dumps(options).encode())
-        await self._round_trip()
+        await self.round_trip()
         self.subscribe(f"{self._inbox}.*", lambda msg: self._answer(msg.subject, msg))
-        await self._round_trip()  # The account's limits follow the first pong.
+        await self.round_trip()  # The account's limits follow the first pong.
         self._watching = self._loop.call_later(1, self._watch)
 
     def publish(self, subject: str, body: bytes, headers: Mapping[str, str] | None = None, reply: str = "") -> None:
@@ -113,6 +115,11 @@ class Link(asyncio.Protocol):
             self._write(b"HPUB %b %d %d\r\n%b%b\r\n" % (route, len(head), len(head) + len(body), head, body))
         else:
             self._write(b"PUB %b %d\r\n%b\r\n" % (route, len(body), body))
+
+    def publish_with_next(self, subject: str, body: bytes) -> None:
+        """Save a system call, and the server a turn. The message leaves with the next, or with a ping in a second."""
+        self._check()
+        self._held_back += b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(body), body)
 
     async def request(self, subject: str, body: bytes, headers: Mapping[str, str] | None = None) -> Msg:
         """Requests take turns, and wait here while too many bytes are in flight."""
@@ -142,6 +149,12 @@ class Link(asyncio.Protocol):
 
         return unsubscribe
 
+    async def round_trip(self) -> None:
+        """Return once the server has read all that was sent, and all that it had sent by then is here."""
+        self._ping()
+        ping = self._pings
+        await self._until(lambda: self._pongs >= ping)
+
     def check_permitted(self, subject: str) -> None:
         """Raise if the server has refused the last message to a subject, which it reports apart from any reply."""
         if subject in self._forbidden:
@@ -166,8 +179,12 @@ class Link(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self.drop(error or ConnectionError("the server hung up"))
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         self._still_for = 0
+        data = bytes(self._buffer[:nbytes])
         try:
             if self.websocket:
                 data = self.websocket.unwrap(data)
@@ -251,10 +268,6 @@ class Link(asyncio.Protocol):
         self._pings += 1
         self._write(b"PING\r\n")
 
-    async def _round_trip(self) -> None:
-        self._ping()
-        await self._until(lambda: self._pongs >= self._pings)
-
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             self._check()
@@ -263,6 +276,7 @@ class Link(asyncio.Protocol):
 
     def _write(self, data: bytes) -> None:
         if not self.lost:
+            data, self._held_back = self._held_back + data, b""
             data = self.websocket.wrap(data) if self.websocket else data
             self._written += len(data)
             self._transport.write(data)

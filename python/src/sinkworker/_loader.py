@@ -7,16 +7,17 @@ import logging
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from ._broker import REQUEST_TIMEOUT, Listener
+from ._broker import Listener
 from ._consumer import NANOSECONDS, Consumer
 from ._errors import PermanentError, SettingsError, UnavailableError
 from ._events import STREAM, Delivery, Event, name_of, parse_delivery, partition_of
-from ._link import Msg, new_inbox
+from ._link import Link, Msg, new_inbox
 from ._retry import Deadline, retry
 
 log = logging.getLogger("sinkworker")
 
 _PULL = json.dumps({"batch": 1, "expires": NANOSECONDS}).encode()
+_PULL_PATIENCE = 2
 _LONGEST_RETRY_DELAY = 300
 
 
@@ -87,9 +88,9 @@ class Loader:
         if self._consumer.ack_wait is None:
             await self._consumer.attach()
         subject = self._broker.api_subject(f"CONSUMER.MSG.NEXT.{STREAM}.{self._subscription.name}")
-        await self._replies.listen()
-        await self._broker.tell(subject, _PULL, reply=self._replies.subject)
-        msg = await self._replies.next(Deadline(REQUEST_TIMEOUT))
+        link = await self._replies.listen()
+        link.publish(subject, _PULL, reply=self._replies.subject)
+        msg = await self._replies.next(Deadline(_PULL_PATIENCE)) or await self._late_reply(link)
         if msg and msg.reply:
             return msg
         status = msg.headers if msg else {}
@@ -100,6 +101,15 @@ class Loader:
         self._replies = Listener(self._broker, new_inbox())
         self._broker.check_permitted(subject)
         raise UnavailableError(f"its consumer gave no event: {status.get('Description', 'it does not answer')}")
+
+    async def _late_reply(self, link: Link) -> Msg | None:
+        """On a slow connection the pull or its event may still be on its way, and giving up would use one of its tries."""
+        with contextlib.suppress(UnavailableError):
+            await link.round_trip()
+            if msg := await self._replies.next(Deadline(_PULL_PATIENCE)):
+                return msg
+            await link.round_trip()
+        return await self._replies.next(Deadline(0))
 
     async def _is_idle(self) -> bool:
         try:
@@ -172,8 +182,11 @@ class Loader:
         if held.keep_alive:
             held.keep_alive.cancel()
         with contextlib.suppress(UnavailableError):
-            # Unless it is the last, the pull that follows shows that it has gone out.
-            await (self._broker.request if self.stopping else self._broker.tell)(held.reply, answer.encode())
+            link = await self._broker.connected()
+            if self.stopping:
+                await link.request(held.reply, answer.encode())
+            else:  # A pull follows, or the end of the subscription to its replies.
+                link.publish_with_next(held.reply, answer.encode())
 
     async def _is_moot(self, event: Event | None) -> bool:
         """Tell whether a partition has been deleted. In doubt it is loaded, and if that fails this is asked again."""

@@ -16,6 +16,9 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 300.0
 
+chance = random.SystemRandom()
+"""A program may have seeded `random`, and rely on what that gives next."""
+
 
 class Deadline:
     """The moment at which a call gives up. A timeout of None never comes."""
@@ -45,5 +48,5 @@ async def retry(activity: str, deadline: Deadline, call: Callable[[], Awaitable[
             if next_warning.passed:
                 log.warning("%s is held up; retrying: %s", activity, error)
                 next_warning = Deadline(10)
-        await asyncio.sleep(deadline.cap(pause * random.uniform(0.67, 1)))
+        await asyncio.sleep(deadline.cap(pause * chance.uniform(0.67, 1)))
         pause = min(2 * pause, 1)

@@ -5,7 +5,6 @@ import functools
 import html
 import ipaddress
 import os
-import random
 import re
 import ssl
 import urllib.request
@@ -21,6 +20,7 @@ from botocore.config import Config
 from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
+from ._retry import chance
 from ._settings import BucketSettings
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def _pause(response: tuple[AWSResponse, object] | None, attempts: int, **_: obje
         tries = _BUSY_TRIES
     else:
         tries = _TRIES if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.REQUEST_TIMEOUT else 1
-    return min(attempts / 10, 1.0) * random.uniform(0.5, 1.5) if attempts < tries else None
+    return min(attempts / 10, 1.0) * chance.uniform(0.5, 1.5) if attempts < tries else None
 
 
 def _quote_foreign_refusal(

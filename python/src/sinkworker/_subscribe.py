@@ -92,12 +92,12 @@ async def serve_async(loaders: list[Loader], handlers: Handlers[Awaitable[object
 
 def serve_blocking(loaders: list[Loader], handlers: Handlers[object], stop: threading.Event) -> None:
     """Run the first loader on this thread, and each other on its own, until `stop` is set or one fails or ends."""
-    run = background().run
+    thread = background()
 
     def serve(loader: Loader) -> None:
         try:
             failure = None
-            while taken := run(loader.next(failure)):
+            while taken := thread.run(loader.next(failure)):
                 failure = None
                 try:
                     with process_span(*taken):
@@ -108,7 +108,8 @@ def serve_blocking(loaders: list[Loader], handlers: Handlers[object], stop: thre
                     _stop(loaders)
         finally:
             _stop(loaders)
-            run(loader.aclose())
+            if not thread.inherited:  # A child that a handler has forked leaves the event to its parent.
+                thread.run(loader.aclose())
 
     async def watch_stop() -> None:
         while not stop.is_set():
@@ -128,7 +129,7 @@ def serve_blocking(loaders: list[Loader], handlers: Handlers[object], stop: thre
         threading.Thread(target=contextvars.copy_context().run, args=(serve_aside, loader), name="sinkworker-loader")
         for loader in loaders[1:]
     ]
-    stop_watching = background().submit(watch_stop())
+    stop_watching = thread.submit(watch_stop())
     try:
         for other in others:
             other.start()
@@ -144,6 +145,8 @@ def serve_blocking(loaders: list[Loader], handlers: Handlers[object], stop: thre
 
 def _check_ran(result: object) -> None:
     """Raise if a handler has only returned its work, for its event must not be acknowledged."""
+    if result is None:
+        return
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(_YIELDS)
     if inspect.iscoroutine(result):

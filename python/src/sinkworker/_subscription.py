@@ -49,6 +49,9 @@ class Subscription:
         if self.pipeline is not None and not is_token(self.pipeline):
             raise ValueError(f"the pipeline {self.pipeline!r} is empty, or holds white space or one of . * > / \\")
         partition_filter(self, "finalized")
+        for setting in ("name", "pipeline"):
+            if text := getattr(self, setting):
+                object.__setattr__(self, setting, str.__str__(text))  # An enum's member would be formatted as its name.
 
 
 def partition_filter(subscription: Subscription, kind: str) -> str:
