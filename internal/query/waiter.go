@@ -67,7 +67,8 @@ func (w *waiter) look(ctx context.Context, d depth) (met bool, err error) {
 	if d == glance && w.goal.lacking > 0 && !w.lookUpFew(ctx) {
 		err = w.ask(ctx, glance)
 	}
-	if err == nil && (d == survey || w.goal.lacking == 0 && w.goal.model != nil) {
+	// A model does not name the run's partitions, so only a survey finds those that a later run may have repaired.
+	if err == nil && (d == survey || w.goal.model != nil && (w.goal.lacking == 0 || w.orLater)) {
 		err = w.ask(ctx, survey)
 	}
 	if err == nil && w.goal.met() {
