@@ -103,6 +103,16 @@ def test_a_rerun_an_empty_rerun_and_deletions_leave_each_keys_latest_run(laid, w
     assert mirror(laid, warehouse) == {A: (RUNS[0], ONE), B: (RUNS[1], [])}
 
 
+def test_a_key_whose_run_id_is_blanked_is_loaded_again_or_removed_if_it_was_deleted(laid, database):
+    for key in (A, B):
+        laid.lay(key, RUNS[0], ONE)
+    mirror(laid, database)
+    database.sql("UPDATE sinkworker_rows SET data = '{}'")
+    database.sql("UPDATE sinkworker_partitions SET run_id = ''")
+    laid.delete(B, RUNS[0])
+    assert mirror(laid, database) == {A: (RUNS[0], ONE)}
+
+
 def test_a_key_that_has_not_changed_is_not_read(laid, warehouse):
     laid.lay(A, RUNS[0], ONE)
     mirror(laid, warehouse)
