@@ -60,7 +60,10 @@ func (p Policy) Judge(runs []Candidate, now time.Time) []Why {
 	reasons := p.judgeInOrder(runs, now)
 	byTime := slices.SortedStableFunc(slices.Values(runs), func(a, b Candidate) int { return cmp.Compare(a.began(), b.began()) })
 	for i, why := range p.judgeInOrder(byTime, now) {
-		if at := slices.Index(runs, byTime[i]); why.isReliedOn() && !reasons[at].isReliedOn() {
+		if !why.isReliedOn() {
+			continue
+		}
+		if at := slices.Index(runs, byTime[i]); !reasons[at].isReliedOn() {
 			reasons[at] = LatestByTime
 		}
 	}
