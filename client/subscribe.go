@@ -178,12 +178,12 @@ func (l *loader) run(ctx context.Context) error {
 }
 
 func (l *loader) checkIdle(ctx context.Context) {
-	standings, err := loaders.Check(ctx, l.broker)
+	idle, err := loaders.IsIdle(ctx, l.broker, l.sub.Name)
 	if err != nil && ctx.Err() == nil && time.Since(l.warned) > 10*time.Second {
 		l.warned = time.Now()
 		l.log.WarnContext(ctx, "waiting for a worker to say that nothing is owed", "error", err)
 	}
-	l.idle.Store(standings[l.sub.Name].Idle)
+	l.idle.Store(idle)
 }
 
 // next returns nil if no event came for a while. It lets a pull run out even after ctx has ended,
@@ -255,7 +255,7 @@ func (l *loader) create(ctx context.Context) (jetstream.Consumer, error) {
 func (l *loader) adopt(ctx context.Context, known loaders.Consumer) error {
 	for _, filter := range known.OwnFilters() {
 		if !slices.Contains(l.filters, filter) {
-			return retry.Final(fmt.Errorf("it exists with the filter %s, and dropping that would skip events; subscribe as before, or use a new name", filter))
+			return retry.Final(fmt.Errorf("it exists with the filter %s, and dropping that would skip events; give it the handlers and the selection that it had, or use a new name", filter))
 		}
 	}
 	cfg, changed := known.With(append(slices.Clip(l.filters), events.DirectSubject(l.sub.Name))...)

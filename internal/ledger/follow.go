@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/maphash"
@@ -18,23 +19,23 @@ func (v *View) SHA256() string { return v.tip.SHA256 }
 // Unread returns the finalized partitions that cannot be recorded yet.
 func (v *View) Unread() []Entry { return v.tip.Unread }
 
-// Has reports whether the chain still has a file as it was.
+// Has reports whether the chain still has a file, and no other in its place.
 func Has(ctx context.Context, s store.Store, number uint64, sha256 string) (bool, error) {
 	f, err := readFile(ctx, s, number)
 	if errors.Is(err, store.ErrNotFound) {
 		return number == 0, nil
 	}
-	return f.SHA256 == sha256, err
+	return f.SHA256 == sha256 || f.Damage != nil, err
 }
 
-// File returns a file of the chain. For one that is damaged or missing it returns all that only
-// the index still knows.
+// File returns a file of the chain. One that is damaged or missing has a Damage, and all that only
+// the index still knows, in another order.
 func (v *View) File(ctx context.Context, number uint64) (File, error) {
 	f, err := readFile(ctx, v.store, number)
 	if !errors.Is(err, store.ErrNotFound) && (err != nil || f.Damage == nil) {
 		return f, err
 	}
-	f.Entries = nil
+	f.Entries, f.Damage = nil, cmp.Or(f.Damage, err)
 	type line struct {
 		key    string
 		action Action
@@ -61,13 +62,29 @@ func (v *View) File(ctx context.Context, number uint64) (File, error) {
 }
 
 // LastWrittenBefore returns the number of the last file from before a time, or 0.
-func (v *View) LastWrittenBefore(ctx context.Context, t time.Time) (number uint64, failure error) {
-	number = uint64(sort.Search(int(v.Last()), func(i int) bool {
+func (v *View) LastWrittenBefore(ctx context.Context, t time.Time) (uint64, error) {
+	f, err := v.lastWith(ctx, func(h header) bool { return h.Written.Before(t) })
+	return f.Number, err
+}
+
+// EndOfVersion1 returns when the last file of that format was written, or the zero time.
+func (v *View) EndOfVersion1(ctx context.Context) (time.Time, error) {
+	f, err := v.lastWith(ctx, func(h header) bool { return h.Version == 1 })
+	return f.Written(), err
+}
+
+// lastWith finds the end of the files at the chain's start that pass a test. Damage makes it an earlier one.
+func (v *View) lastWith(ctx context.Context, test func(header) bool) (last File, failure error) {
+	sort.Search(int(v.Last()), func(i int) bool {
 		f, err := readFile(ctx, v.store, uint64(i+1))
 		if !errors.Is(err, store.ErrNotFound) {
 			failure = errors.Join(failure, err)
 		}
-		return f.Written().IsZero() || !f.Written().Before(t)
-	}))
-	return number, failure
+		if f.Written().IsZero() || !test(f.header) {
+			return true
+		}
+		last = f
+		return false
+	})
+	return last, failure
 }

@@ -31,9 +31,10 @@ var errNewer = retry.Final(errors.New("was written by a newer release; upgrade t
 type accounts struct {
 	Version int `json:"version"`
 	// Stream is the history that all sequences below belong to, and Holes how many messages had
-	// been removed from its middle.
+	// been removed from its middle. Holed is its last sequence when they last became more.
 	Stream mark   `json:"events"`
 	Holes  uint64 `json:"holes"`
+	Holed  uint64 `json:"holed,omitempty"`
 	// Ledger is the last file that was entered, by which a new ledger is told from the old.
 	Ledger struct {
 		Number uint64 `json:"number"`
@@ -61,15 +62,6 @@ type account struct {
 	SetAside bool `json:"set_aside,omitempty"`
 	// Books has one for each of its filters, since it may gain one later.
 	Books []*book `json:"books"`
-}
-
-func newAccount(l Consumer) *account {
-	a := &account{Config: l.Config, Opened: l.TimeStamp, Term: termOf(l.Cluster)}
-	a.Start, a.Since = l.start()
-	for _, filter := range l.OwnFilters() {
-		a.Books = append(a.Books, &book{Filter: filter})
-	}
-	return a
 }
 
 // follow brings the account in line with the consumer's settings and its floor. last is the stream's

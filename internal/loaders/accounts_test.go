@@ -1,6 +1,8 @@
 package loaders
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"os"
 	"testing"
@@ -40,5 +42,17 @@ func TestTheFirstFormatOfTheAccountsOpensPastADamagedSuccessorAndANewerOneIsRefu
 	}
 	if _, err := file.load(t.Context()); !errors.Is(err, errNewer) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheFirstFormatOfARetrysReceiptOpensWhole(t *testing.T) {
+	t.Parallel()
+	sample, err := os.ReadFile("testdata/retry.v1.json")
+	var note receipt
+	if err := errors.Join(err, json.Unmarshal(sample, &note)); err != nil {
+		t.Fatal(err)
+	}
+	if again, err := json.Marshal(note); err != nil || !bytes.Equal(again, bytes.TrimSpace(sample)) {
+		t.Errorf("it reads as %s, %v", again, err)
 	}
 }

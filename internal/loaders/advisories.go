@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"strings"
 	"time"
 
@@ -37,6 +38,9 @@ type SetAsideStream struct {
 	Created time.Time `json:"stream_created_at"`
 	// Full means that it may not take another entry.
 	Full bool `json:"full,omitempty"`
+	// Last is its last sequence. By FullAt it may have been full, whatever has been removed since.
+	Last   uint64 `json:"last,omitempty"`
+	FullAt uint64 `json:"full_at,omitempty"`
 	// Route changes whenever an advisory may have been lost on its way there, with a server or a leader.
 	Route string `json:"route,omitempty"`
 	// Counts has the number of entries of each loader that has any.
@@ -70,12 +74,17 @@ func describeSetAside(ctx context.Context, b *broker.Broker) (SetAsideStream, er
 	if err != nil {
 		return SetAsideStream{}, fmt.Errorf("stream %s: %w", broker.SetAsideStream, broker.Explain(err))
 	}
-	reaches := func(used uint64, limit int64) bool { return limit > 0 && used > 0 && int64(used) >= limit }
+	left := func(used uint64, limit int64) uint64 {
+		if limit <= 0 {
+			limit = math.MaxInt64
+		}
+		return uint64(limit) - min(used, uint64(limit))
+	}
+	room := min(left(info.State.Msgs, info.Config.MaxMsgs), left(info.State.Bytes, info.Config.MaxBytes)/entryBytes)
 	state := SetAsideStream{Created: info.Created.UTC(), Route: b.Conn().ConnectedServerId() + termOf(info.Cluster), Counts: map[string]uint64{}}
-	state.Full = reaches(info.State.Msgs, info.Config.MaxMsgs) || info.State.Msgs > 0 && reaches(info.State.Bytes+entryBytes, info.Config.MaxBytes)
+	state.Full, state.Last, state.FullAt = room == 0, info.State.LastSeq, info.State.LastSeq+room
 	for subject, n := range info.State.Subjects {
 		state.Counts[loaderOf(subject)] += n
-		state.Full = state.Full || reaches(n, info.Config.MaxMsgsPerSubject)
 	}
 	return state, nil
 }
@@ -126,14 +135,15 @@ func putAdvisory(ctx context.Context, b *broker.Broker, entry advisory, opts ...
 }
 
 // StoreSetAside returns once there is an entry for a delivery. The loader may then acknowledge it.
-// The event is zero if the message is none.
+// The event is zero if the message is none. The entry has no ID, or the broker would drop it as the
+// repeat of one that has been removed.
 func StoreSetAside(ctx context.Context, b *broker.Broker, delivery *jetstream.MsgMetadata, event events.Event, cause error) error {
 	const longest = 500
 	text := strings.Join(strings.Fields(cause.Error()), " ")
 	return putAdvisory(ctx, b, advisory{
 		Time: time.Now().UTC(), Sequence: delivery.Sequence.Stream, Deliveries: delivery.NumDelivered, loader: delivery.Consumer,
 		Reason: nameOf(event).before(strings.ToValidUTF8(text[:min(len(text), longest)], "")),
-	}, jetstream.WithMsgID(fmt.Sprint(delivery.Consumer, ".", delivery.Sequence.Stream, ".", delivery.Timestamp.UnixNano())))
+	})
 }
 
 // name says what an event was about. A reason starts with it, since the entry outlives the event.
@@ -206,7 +216,7 @@ func (w *wire) tidyAdvisories(ctx context.Context, stream SetAsideStream) error 
 		replaced := entry.byStream()
 		if named := about.before(cause); !replaced && named != entry.Reason {
 			entry.Reason = named
-			if putAdvisory(ctx, w.Broker, entry, jetstream.WithMsgID(entry.at.Time.Format(time.RFC3339Nano))) != nil {
+			if putAdvisory(ctx, w.Broker, entry, jetstream.WithMsgID(fmt.Sprint(entry.at.Sequence, ".", entry.at.Time.UnixNano()))) != nil {
 				return nil // The stream is full, and the loader is in doubt for that. The next round tries again.
 			}
 			replaced = true

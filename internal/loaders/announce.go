@@ -73,7 +73,7 @@ func announce(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, 
 	if dryRun {
 		return prepared
 	}
-	return iterate.Flatten(iterate.OneByOne(chunks(prepared), func(next []Announcement) ([]Announcement, error) {
+	return iterate.Flatten(iterate.OneByOne(iterate.Batches(prepared, chunk), func(next []Announcement) ([]Announcement, error) {
 		if err := store.Sound(s.Store); err != nil {
 			return nil, err // The files that were read may not be on the disk.
 		}

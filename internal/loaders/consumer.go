@@ -134,16 +134,24 @@ func (l Consumer) recipient() string {
 // pending counts the events that the loader has yet to acknowledge, delivered or not.
 func (l Consumer) pending() uint64 { return l.NumPending + uint64(l.NumAckPending) }
 
+// timeStep is what the ledger's times are multiples of.
+const timeStep = time.Millisecond
+
+// deliversAll reports whether the consumer began with an event of each subject that the stream held.
+func (l Consumer) deliversAll() bool {
+	return l.Config.DeliverPolicy == jetstream.DeliverAllPolicy || l.Config.DeliverPolicy == jetstream.DeliverLastPerSubjectPolicy
+}
+
 // start returns where the loader begins, and the moment that "now" stands for.
 func (l Consumer) start() (Start, time.Time) {
-	since := l.Created.Truncate(time.Millisecond) // As the ledger's times are.
+	since := l.Created.Truncate(timeStep)
 	if l.Config.OptStartTime != nil {
 		since = *l.Config.OptStartTime
 	}
 	switch declared := Start(l.Config.Metadata[StartKey]); {
 	case declared.Known():
 		return declared, since
-	case l.Config.DeliverPolicy == jetstream.DeliverAllPolicy, l.Config.DeliverPolicy == jetstream.DeliverLastPerSubjectPolicy:
+	case l.deliversAll():
 		return StartAll, since
 	default:
 		return StartNow, since

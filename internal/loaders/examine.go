@@ -28,32 +28,50 @@ const roundEntries, fileCost = 16384, 256
 // leeway allows for clocks that differ, and for the time from an entry to its event.
 const leeway = time.Hour
 
-// read returns the entries of a stretch within one file that a filter takes, and what reading it costs.
-func (r *round) read(ctx context.Context, s stretch, filter string) (taken []entry, cost int, err error) {
-	all, cached := r.files[s.From.File]
+// ledgerFile is the entries of a file. Those of a damaged one come from the index in another order, so
+// they are numbered from rebuiltFrom on.
+type ledgerFile struct {
+	entries []entry
+	rebuilt bool
+}
+
+const rebuiltFrom = 1 << 30
+
+// read returns the entries of a stretch within one file that a loader may be owed by a book, and what reading
+// it costs. If the file has been damaged or restored since the stretch was cut, it opens the whole file instead.
+func (r *round) read(ctx context.Context, l *attended, b *book, s stretch) (taken []entry, cost int, err error) {
+	number := s.From.File
+	file, cached := r.files[number]
 	if !cached {
-		f, err := r.view.File(ctx, s.From.File)
+		f, err := r.view.File(ctx, number)
 		if err != nil {
 			return nil, 0, err
 		}
-		all = entriesOf(f)
-		if r.cached += len(all) + fileCost; r.cached > 2*roundEntries {
-			r.files, r.cached = map[uint64][]entry{}, len(all)
+		file = ledgerFile{entriesOf(f), f.Damage != nil}
+		if r.cached += len(file.entries) + fileCost; r.cached > 2*roundEntries {
+			r.files, r.cached = map[uint64]ledgerFile{}, len(file.entries)
 		}
-		r.files[f.Number] = all
+		r.files[number] = file
 	}
-	for _, e := range all {
-		if !e.at.before(s.From) && e.at.before(s.To) && events.FilterMatches(filter, e.subject) {
+	if stale := func(p place) bool { return p.Entry > 0 && (p.Entry >= rebuiltFrom) != file.rebuilt }; stale(s.From) || stale(s.To) {
+		b.Open = append(b.Open, stretch{place{File: number}, place{File: number + 1}})
+		return nil, fileCost, nil
+	}
+	for _, e := range file.entries {
+		if !e.at.before(s.From) && e.at.before(s.To) && events.FilterMatches(b.Filter, e.subject) && l.wants(e) {
 			taken = append(taken, e)
 		}
 	}
-	return taken, len(all) + fileCost, nil
+	return taken, len(file.entries) + fileCost, nil
 }
 
-func entriesOf(f ledger.File) []entry {
-	var all []entry
+func entriesOf(f ledger.File) (all []entry) {
+	first := 0
+	if f.Damage != nil {
+		first = rebuiltFrom
+	}
 	add := func(e entry) {
-		e.at = place{f.Number, len(all)}
+		e.at = place{f.Number, first + len(all)}
 		all = append(all, e)
 	}
 	for _, e := range f.Entries {
@@ -87,12 +105,12 @@ func (r *round) examine(ctx context.Context, l *attended, b *book) error {
 	b.enter(r.view.Last())
 	for spent := 0; len(b.Open) > 0 && spent < roundEntries; {
 		next := b.Open[0].firstFile()
-		taken, cost, err := r.read(ctx, next, b.Filter)
+		taken, cost, err := r.read(ctx, l, b, next)
 		if err != nil {
 			return err
 		}
 		spent += cost
-		if next, err = r.examineSome(ctx, l, b, next, slices.DeleteFunc(taken, func(e entry) bool { return !l.wants(e) })); err != nil {
+		if next, err = r.examineSome(ctx, l, b, next, taken); err != nil {
 			return err
 		}
 		if b.Open[0].From = next.To; next.To == b.Open[0].To {
@@ -118,7 +136,7 @@ func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch
 			return s, nil
 		}
 	}
-	if err := r.lookUp(ctx, taken); err != nil {
+	if err := r.lookUp(ctx, l, taken); err != nil {
 		return s, err
 	}
 	findings := make([]finding, len(taken))
@@ -148,12 +166,12 @@ func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch
 	return s, nil
 }
 
-// lookUp notes the sequence of each entry's last event, or 0. It asks once for all loaders, and not
-// about an entry from long before the stream's first event.
-func (r *round) lookUp(ctx context.Context, entries []entry) error {
+// lookUp notes the sequence of each entry's last event, or 0. It asks once for all loaders. An entry from
+// long before the stream's first event seldom has one, and is not worth asking about if no other loader would hear the repeat.
+func (r *round) lookUp(ctx context.Context, l *attended, entries []entry) error {
 	unknown := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool {
 		_, known := r.sequences[e.subject]
-		return known || r.stream.Messages == 0 || e.Time.Before(r.stream.FirstStored.Add(-leeway))
+		return known || r.stream.Messages == 0 || l.consumer.direct() && e.Time.Before(r.stream.FirstStored.Add(-leeway))
 	})
 	found := make([]uint64, len(unknown))
 	err := inParallel(ctx, r.scheduler, len(unknown), func(ctx context.Context, i int) (err error) {

@@ -54,9 +54,9 @@ type Keeper struct {
 	interval  time.Duration
 	log       *slog.Logger
 
-	mu     sync.Mutex
-	askers []func(map[string]Standing)
-	asked  sched.Signal
+	mu        sync.Mutex
+	questions []question
+	asked     sched.Signal
 	// deleted means that RAW_EVENTS has been since the last round.
 	deleted atomic.Bool
 
@@ -65,7 +65,7 @@ type Keeper struct {
 	accounts *accounts
 	habits   map[string]*habits
 	// files has the ledger's files that were read last, which cost cached.
-	files  map[uint64][]entry
+	files  map[uint64]ledgerFile
 	cached int
 }
 
@@ -86,26 +86,32 @@ func (h *habits) asks(l Consumer) bool {
 func NewKeeper(b Broker, s *sink.Site, recorder *ledger.Recorder, scheduler sched.Scheduler, interval time.Duration, log *slog.Logger) *Keeper {
 	return &Keeper{
 		broker: b, sink: s, recorder: recorder, scheduler: scheduler, interval: interval, log: log,
-		asked: sched.NewSignal(), file: accountsFile{store: s.Store}, files: map[uint64][]entry{},
+		asked: sched.NewSignal(), file: accountsFile{store: s.Store}, files: map[uint64]ledgerFile{},
 	}
 }
 
-// Ask has answer called after a round that begins later, with nil if that fails.
-func (k *Keeper) Ask(answer func(map[string]Standing)) {
+type question struct {
+	loader string
+	answer func(map[string]Standing)
+}
+
+// Ask has answer called after a round that begins later, with nil if that fails. If a loader asks, it
+// gives its name and is sent what it is owed, for it may never be seen waiting for an event.
+func (k *Keeper) Ask(loader string, answer func(map[string]Standing)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.askers = append(k.askers, answer)
+	k.questions = append(k.questions, question{loader, answer})
 	k.asked.Send()
 }
 
 // Doubt says that RAW_EVENTS has been deleted. A backup that takes its place may look just like it.
 func (k *Keeper) Doubt() { k.deleted.Store(true) }
 
-func (k *Keeper) takeAskers() (askers []func(map[string]Standing)) {
+func (k *Keeper) takeQuestions() (questions []question) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	askers, k.askers = k.askers, nil
-	return askers
+	questions, k.questions = k.questions, nil
+	return questions
 }
 
 // Run keeps the accounts until ctx ends, and outlasts any failure. It may then be called again.
@@ -114,18 +120,21 @@ func (k *Keeper) Run(ctx context.Context) {
 	k.accounts, k.habits = nil, map[string]*habits{}
 	var logged time.Time
 	for pause := shortestPause; ; pause = min(2*pause, k.interval) {
-		askers := k.takeAskers()
+		questions := k.takeQuestions()
 		r := &round{Keeper: k, sequences: map[string]uint64{}}
+		for _, q := range questions {
+			r.askers = append(r.askers, q.loader)
+		}
 		standings, err := r.reckon(ctx)
-		for _, answer := range askers {
-			answer(standings)
+		for _, q := range questions {
+			q.answer(standings)
 		}
 		if err != nil {
 			k.accounts = nil // They may have taken in something that was never confirmed.
 		} else {
 			err = r.serve(ctx)
 		}
-		if err = errors.Join(err, r.trouble); err != nil && ctx.Err() == nil && k.scheduler.Now().Sub(logged) >= time.Minute {
+		if err := errors.Join(err, r.trouble); err != nil && ctx.Err() == nil && k.scheduler.Now().Sub(logged) >= time.Minute {
 			logged = k.scheduler.Now()
 			k.log.WarnContext(ctx, "could not tend the loaders; trying again", "error", err)
 		}
@@ -133,7 +142,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			pause = shortestPause / 2
 			continue
 		}
-		k.files, k.cached = map[uint64][]entry{}, 0
+		k.files, k.cached = map[uint64]ledgerFile{}, 0
 		if k.rest(ctx, pause, r.absentDebtors()); ctx.Err() != nil {
 			return
 		}

@@ -3,7 +3,6 @@ package loaders
 import (
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -98,27 +97,5 @@ func (l *line) measure(ctx context.Context) (slowest string, _ error) {
 func (l *line) note(format string, args ...any) {
 	if l.to.Note != nil {
 		l.to.Note(fmt.Sprintf(format, args...))
-	}
-}
-
-// chunks yields items a chunk at a time. Those before an error come first.
-func chunks[Item any](items iter.Seq2[Item, error]) iter.Seq2[[]Item, error] {
-	return func(yield func([]Item, error) bool) {
-		var next []Item
-		flush := func() bool {
-			full := next
-			next = nil
-			return len(full) == 0 || yield(full, nil)
-		}
-		for item, err := range items {
-			if err != nil {
-				_ = flush() && yield(nil, err)
-				return
-			}
-			if next = append(next, item); len(next) == chunk && !flush() {
-				return
-			}
-		}
-		flush()
 	}
 }

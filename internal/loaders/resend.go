@@ -43,8 +43,9 @@ func (r *round) serve(ctx context.Context) error {
 		switch {
 		case l.consumer.awaitsDirect():
 			cfg, _ := l.consumer.With(events.DirectSubject(l.consumer.Name))
-			r.troubled(l.consumer.Name, r.broker.UpdateConsumer(ctx, cfg))
-			r.busy = true
+			err := r.broker.UpdateConsumer(ctx, cfg)
+			r.troubled(l.consumer.Name, err)
+			r.busy = r.busy || err == nil
 		case !l.asking || !l.isOwed() || l.consumer.NumPending > window/2:
 		case r.accounts.SetAside.Full && !l.consumer.declares(StoresKey):
 			// It would be in doubt again at once.
@@ -86,11 +87,10 @@ func (r *round) needed() uint64 {
 func (r *round) pay(ctx context.Context, l *attended, b *book, space *room) error {
 	for allowed, spent := window-int(l.consumer.NumPending), 0; len(b.Owed) > 0 && allowed > 0 && spent < roundEntries && space.left(); {
 		sent := batch{stretch: b.Owed[0].firstFile(), First: r.stream.Last + 1, Resent: true, Direct: l.consumer.direct()}
-		taken, cost, err := r.read(ctx, sent.stretch, b.Filter)
+		taken, cost, err := r.read(ctx, l, b, sent.stretch)
 		if err != nil {
 			return err
 		}
-		taken = slices.DeleteFunc(taken, func(e entry) bool { return !l.wants(e) })
 		done, count, err := r.send(ctx, l, taken[:min(len(taken), allowed)], space)
 		if err != nil {
 			return err

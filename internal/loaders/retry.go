@@ -69,7 +69,7 @@ func Retry(ctx context.Context, b *broker.Broker, s *sink.Site, to Recipient, se
 			return
 		}
 		defer Wake(b)
-		iterate.Flatten(iterate.OneByOne(chunks(ListSetAside(ctx, b, to.Name, sel)), func(entries []SetAside) ([]Retried, error) {
+		iterate.Flatten(iterate.OneByOne(iterate.Batches(ListSetAside(ctx, b, to.Name, sel), chunk), func(entries []SetAside) ([]Retried, error) {
 			return line.retry(ctx, s, entries)
 		}))(yield)
 	})

@@ -19,10 +19,12 @@ type round struct {
 	// stream is the state that was read last.
 	stream events.Stream
 	view   *ledger.View
+	// askers names the loaders that have asked how they stand, and so are asking for events too.
+	askers []string
 	// sequences has the answers of Broker.LastEvent, and deleting that of deletions.
 	sequences map[string]uint64
 	deleting  map[partition.ID]bool
-	// busy means that another round should follow at once.
+	// busy means that it has got further, and that another round should follow at once.
 	busy bool
 	// trouble is what has failed for some loaders only.
 	trouble error
@@ -35,6 +37,8 @@ type attended struct {
 	consumer Consumer
 	floor    uint64
 	asking   bool
+	// fresh means that this round has opened its account.
+	fresh bool
 	// stalled means that it has settled nothing since the last round.
 	stalled bool
 }
@@ -42,9 +46,9 @@ type attended struct {
 var errReplaced = errors.New("RAW_EVENTS was replaced meanwhile")
 
 // reckon brings the accounts up to date, and saves them.
-func (r *round) reckon(ctx context.Context) (map[string]Standing, error) {
+func (r *round) reckon(ctx context.Context) (_ map[string]Standing, err error) {
 	if r.accounts == nil {
-		if err := r.load(ctx); err != nil {
+		if r.accounts, err = r.file.load(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -72,32 +76,12 @@ func (r *round) reckon(ctx context.Context) (map[string]Standing, error) {
 	return standings, nil
 }
 
-// load reads the accounts, and has them start over if they are of another ledger.
-func (r *round) load(ctx context.Context) error {
-	all, err := r.file.load(ctx)
-	if err != nil {
-		return err
-	}
-	if len(all.Loaders) > 0 {
-		same, err := ledger.Has(ctx, r.sink.Store, all.Ledger.Number, all.Ledger.SHA256)
-		if err != nil {
-			return err
-		}
-		for _, a := range all.Loaders {
-			if !same {
-				a.startOver()
-			}
-		}
-	}
-	r.accounts = all
-	return nil
-}
-
 // firstLook is look, but accepts another history.
 func (r *round) firstLook(ctx context.Context) error {
 	deleted := r.deleted.Swap(false)
 	err := r.look(ctx)
 	if errors.Is(err, errReplaced) || err == nil && deleted {
+		r.accounts.Holed = 0
 		for _, a := range r.accounts.Loaders {
 			a.loseHistory()
 		}
@@ -120,7 +104,7 @@ func (r *round) look(ctx context.Context) (err error) {
 	}
 	// Nothing says which events have gone from the middle.
 	if r.stream.Holes() > r.accounts.Holes {
-		r.busy = true
+		r.accounts.Holed, r.busy = r.stream.Last, true
 		clear(r.sequences)
 		for _, a := range r.accounts.Loaders {
 			for _, b := range a.Books {
@@ -152,12 +136,13 @@ func (r *round) attend(ctx context.Context) error {
 			return err
 		}
 		a := r.accounts.Loaders[consumer.Name]
-		if a == nil || !a.Lost && consumer.Created.After(a.Opened) {
+		fresh := a == nil || !a.Lost && consumer.Created.After(a.Opened)
+		if fresh {
 			a = newAccount(consumer)
 			r.accounts.Loaders[consumer.Name] = a
 			delete(r.habits, consumer.Name)
 		}
-		r.loaders = append(r.loaders, r.observe(&attended{account: a, consumer: consumer, floor: floor}))
+		r.loaders = append(r.loaders, r.observe(&attended{account: a, consumer: consumer, floor: floor, fresh: fresh}))
 	}
 	setAside, err := r.broker.Tidy(ctx, listed)
 	if err == nil {
@@ -198,7 +183,8 @@ func (r *round) observe(l *attended) *attended {
 		l.habits = &habits{previous: consumer, working: now}
 		r.habits[consumer.Name] = l.habits
 	}
-	l.asking, l.stalled = l.asks(consumer), consumer.AckFloor.Consumer == l.previous.AckFloor.Consumer
+	l.asking = l.asks(consumer) || slices.Contains(r.askers, consumer.Name)
+	l.stalled = consumer.AckFloor.Consumer == l.previous.AckFloor.Consumer
 	if !l.stalled || l.asking && consumer.pending() == 0 {
 		l.working = now
 	}
@@ -210,7 +196,8 @@ func (r *round) observe(l *attended) *attended {
 func (all *accounts) noteSetAside(now SetAsideStream) {
 	before := all.SetAside
 	replaced := !before.Created.IsZero() && !before.Created.Equal(now.Created)
-	unsafe := before.Full || now.Full || before.Route != "" && before.Route != now.Route
+	filled := before.Full || now.Full || before.FullAt > 0 && now.Last >= before.FullAt
+	unsafe := filled || before.Route != "" && before.Route != now.Route
 	for name, a := range all.Loaders {
 		if replaced && a.SetAside {
 			a.startOver()
@@ -221,7 +208,8 @@ func (all *accounts) noteSetAside(now SetAsideStream) {
 	all.SetAside = now
 }
 
-// readLedger first has the ledger catch up, if a loader may be owed what it lacks.
+// readLedger first has the ledger catch up, if a loader may be owed what it lacks. The accounts
+// start over if they are of another ledger.
 func (r *round) readLedger(ctx context.Context) (err error) {
 	if r.view, err = r.recorder.View(ctx); err != nil {
 		return err
@@ -234,6 +222,17 @@ func (r *round) readLedger(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if known := r.accounts.Ledger; known.SHA256 != r.view.SHA256() {
+		same, err := ledger.Has(ctx, r.sink.Store, known.Number, known.SHA256)
+		if err != nil {
+			return err
+		}
+		for _, a := range r.accounts.Loaders {
+			if !same {
+				a.startOver()
+			}
+		}
+	}
 	r.accounts.Ledger.Number, r.accounts.Ledger.SHA256 = r.view.Last(), r.view.SHA256()
 	return nil
 }
@@ -241,21 +240,27 @@ func (r *round) readLedger(ctx context.Context) (err error) {
 // copied reports whether each event that the ledger has yet to copy is still there for the loader.
 func (r *round) copied(l *attended) bool {
 	last, unbroken := r.view.LastEvent(r.stream)
-	return unbroken && last >= min(l.consumer.skipped(), r.stream.Last) &&
+	return unbroken && last >= min(max(l.consumer.skipped(), r.accounts.Holed), r.stream.Last) &&
 		!slices.ContainsFunc(l.Books, func(b *book) bool { return last < min(b.Skipped, r.stream.Last) })
 }
 
 // settle does the books.
 func (r *round) settle(ctx context.Context) error {
 	for _, l := range r.loaders {
+		if l.fresh {
+			if err := r.open(ctx, l); err != nil {
+				return err
+			}
+		}
 		l.follow(l.consumer, l.floor, r.stream.Last)
 		r.troubled(l.consumer.Name, r.resumeDeferred(ctx, l))
 		for _, b := range l.Books {
 			b.settle(l.floor, r.stream)
 			// What it has settled of a batch would otherwise be owed again with the rest.
 			b.reopen(func(awaited batch) bool { return l.stalled && !awaited.Resent && awaited.First <= l.floor })
-			r.troubled(l.consumer.Name, r.examine(ctx, l, b))
-			r.busy = r.busy || len(b.Open) > 0
+			err := r.examine(ctx, l, b)
+			r.troubled(l.consumer.Name, err)
+			r.busy = r.busy || err == nil && len(b.Open) > 0
 		}
 	}
 	return r.finishRetries(ctx)

@@ -66,8 +66,17 @@ func checkSetAside(ctx context.Context, b *broker.Broker, loader string, sel par
 
 // DropSetAside forgets what a loader has set aside of a selection, and says how many
 // entries that was.
-func DropSetAside(ctx context.Context, b *broker.Broker, loader string, sel partition.Selection) (int, error) {
-	return drop(ctx, b, ListSetAside(ctx, b, loader, sel))
+func DropSetAside(ctx context.Context, b *broker.Broker, loader string, sel partition.Selection) (dropped int, _ error) {
+	for entry, err := range ListSetAside(ctx, b, loader, sel) {
+		if err == nil {
+			err = removeAdvisory(ctx, b, entry.at)
+		}
+		if err != nil {
+			return dropped, err
+		}
+		dropped++
+	}
+	return dropped, nil
 }
 
 // EraseSetAside removes every loader's entries about some partitions, since a reason may quote their
@@ -101,17 +110,4 @@ func (a advisory) erase(ctx context.Context, b *broker.Broker, erased func(parti
 		}
 	}
 	return removeAdvisory(ctx, b, a.at)
-}
-
-func drop(ctx context.Context, b *broker.Broker, entries iter.Seq2[SetAside, error]) (dropped int, _ error) {
-	for entry, err := range entries {
-		if err == nil {
-			err = removeAdvisory(ctx, b, entry.at)
-		}
-		if err != nil {
-			return dropped, err
-		}
-		dropped++
-	}
-	return dropped, nil
 }

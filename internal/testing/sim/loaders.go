@@ -218,7 +218,7 @@ func (l *loader) askIfIdle(w *world) {
 	}
 	announced := slices.DeleteFunc(slices.Clone(w.checker.partitions), func(e *expected) bool { return !e.announced || e.recorded == "" })
 	if n := pick(w.roll, w.nodes...); n.keeper != nil {
-		n.keeper.Ask(func(standings map[string]loaders.Standing) {
+		n.keeper.Ask(l.config.Durable, func(standings map[string]loaders.Standing) {
 			for _, e := range announced {
 				if standings[l.config.Durable].Idle && !n.toBroker.dead && !e.doomed && !l.done[events.TypeFinalized.Subject(e.id)] {
 					w.journal.fail("invariant 8: %s is said to be idle, and lacks %s", l.config.Durable, e)

@@ -36,7 +36,7 @@ class Consumer:
             if subject not in self._filters and not subject.endswith(f".for.{name}"):
                 raise SettingsError(
                     f"the subscription {name} exists with the filter {subject}, and dropping that would skip events; "
-                    "subscribe as before, or use a new name"
+                    "give it the handlers and the selection that it had, or use a new name"
                 )
         lacking = [subject for subject in self._filters if subject not in existing]
         metadata = config.get("metadata") or {}
@@ -48,7 +48,7 @@ class Consumer:
 
     async def is_idle(self) -> bool:
         """Ask a worker whether nothing is pending or owed, which only one can tell."""
-        reply = await (await self.broker.connected()).request(_CHECK, b"")
+        reply = await (await self.broker.connected()).request(_CHECK, self.subscription.name.encode())
         if not reply.data:
             raise UnavailableError("no worker answers")
         standings = json.loads(reply.data) or {}

@@ -1,0 +1,71 @@
+package loaders
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+)
+
+// This file is where in the ledger a loader's account begins.
+
+func newAccount(l Consumer) *account {
+	a := &account{Config: l.Config, Opened: l.TimeStamp, Term: termOf(l.Cluster)}
+	a.Start, a.Since = l.start()
+	// It wants what the stream held, and has passed over some of that without saying how much.
+	a.Doubt = a.Start != StartNow && !l.deliversAll() && l.Config.OptStartSeq == 0
+	for _, filter := range l.OwnFilters() {
+		a.Books = append(a.Books, &book{Filter: filter})
+	}
+	return a
+}
+
+// open finds the beginning of a loader that declares none.
+func (r *round) open(ctx context.Context, l *attended) error {
+	switch {
+	case l.consumer.declares(StartKey):
+	case l.Start == StartAll:
+		return r.inherit(ctx, l)
+	case l.Config.DeliverPolicy == jetstream.DeliverByStartSequencePolicy:
+		for first, err := range r.broker.Events(ctx, ">", l.Config.OptStartSeq, broker.End) {
+			if event, _ := events.ParseEvent(first.Body); !event.Time.IsZero() && event.Time.Before(l.Since) {
+				l.Since = event.Time.Truncate(timeStep)
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+// inherit spares a loader the events that expired before workers kept accounts, which began with
+// version 2 of the ledger. It spares none to one that has had fewer deliveries than there were events.
+func (r *round) inherit(ctx context.Context, l *attended) error {
+	end, err := r.view.EndOfVersion1(ctx)
+	if err != nil || end.Before(l.consumer.Created) || len(l.Books) == 0 {
+		return err
+	}
+	for _, b := range l.Books[1:] {
+		b.Skipped = r.stream.Last // Its client may have added this filter at any time.
+	}
+	b, due := l.Books[0], uint64(0)
+	for e, err := range r.view.Entries(ctx, "") {
+		if err != nil {
+			return err
+		}
+		hadEvent := e.Action == ledger.Finalized || e.PayloadSHA256 != "" && e.Time.After(l.consumer.Created)
+		if hadEvent && !e.Time.After(end) && events.FilterMatches(b.Filter, events.TypeFinalized.Subject(e.ID)) {
+			due++
+		}
+	}
+	if l.consumer.Delivered.Consumer+l.consumer.NumPending < due {
+		return nil
+	}
+	if end = end.Add(timeStep); r.stream.Messages > 0 && r.stream.FirstStored.Before(end) {
+		end = r.stream.FirstStored.Truncate(timeStep)
+	}
+	b.Entered, err = r.view.LastWrittenBefore(ctx, end)
+	return err
+}
