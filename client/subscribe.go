@@ -255,7 +255,7 @@ func (l *loader) create(ctx context.Context) (jetstream.Consumer, error) {
 func (l *loader) adopt(ctx context.Context, known loaders.Consumer) error {
 	for _, filter := range known.OwnFilters() {
 		if !slices.Contains(l.filters, filter) {
-			return retry.Final(fmt.Errorf("it exists with the filter %s, and dropping that would skip events; give it the handlers and the selection that it had, or use a new name", filter))
+			return retry.Final(fmt.Errorf("it exists with the filter %s, and dropping that would skip events; subscribe as before, with the same handlers and selection, or use a new name", filter))
 		}
 	}
 	cfg, changed := known.With(append(slices.Clip(l.filters), events.DirectSubject(l.sub.Name))...)

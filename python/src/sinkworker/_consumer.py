@@ -36,7 +36,7 @@ class Consumer:
             if subject not in self._filters and not subject.endswith(f".for.{name}"):
                 raise SettingsError(
                     f"the subscription {name} exists with the filter {subject}, and dropping that would skip events; "
-                    "give it the handlers and the selection that it had, or use a new name"
+                    "subscribe as before, with the same handlers and selection, or use a new name"
                 )
         lacking = [subject for subject in self._filters if subject not in existing]
         metadata = config.get("metadata") or {}
