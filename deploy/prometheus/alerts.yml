@@ -112,6 +112,14 @@ groups:
           summary: "The loader {{ $labels.loader }} is owed {{ $value }} events that the broker no longer has."
           runbook_url: docs/6-be-on-call.md#sinkworkerloadermissed
 
+      - alert: SinkworkerLoaderUnchecked
+        expr: min by (job, loader) (sinkworker_loader_unchecked) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "No worker can say whether the loader {{ $labels.loader }} has missed events."
+          runbook_url: docs/6-be-on-call.md#sinkworkerloaderunchecked
+
       - alert: SinkworkerLoaderSetAside
         expr: max by (job, loader) (sinkworker_loader_set_aside) > 0
         for: 5m

@@ -36,6 +36,16 @@ tests:
         eval_time: 3m
         exp_samples: [{labels: '{alertname="SinkworkerAbsent"}', value: 1}]
 
+  - name: a loader that stays unchecked
+    interval: 1m
+    input_series:
+      - {series: 'sinkworker_loader_unchecked{job="j", instance="a", loader="unknown"}', values: 1+0x70}
+      - {series: 'sinkworker_loader_unchecked{job="j", instance="a", loader="scanned"}', values: 1+0x40 0+0x29}
+    promql_expr_test:
+      - expr: count by (loader) (ALERTS{alertname="SinkworkerLoaderUnchecked", alertstate="firing"})
+        eval_time: 65m
+        exp_samples: [{labels: '{loader="unknown"}', value: 1}]
+
   - name: everything else at once
     interval: 1m
     input_series:

@@ -50,6 +50,12 @@ func (d *Daemon) watchLoaders(ctx context.Context) error {
 		g.add("sinkworker.loader.pending.age", "s", "Age of a loader's oldest pending event.", func(l loaders.Loader) float64 { return float64(l.OldestAge) }),
 		g.add("sinkworker.loader.set_aside", "{event}", "Events that a loader has given up on.", func(l loaders.Loader) float64 { return float64(l.SetAside) }),
 		g.add("sinkworker.loader.missed", "{event}", "Events that a loader is owed, and that the stream has lost.", func(l loaders.Loader) float64 { return float64(l.Missed) }),
+		g.add("sinkworker.loader.unchecked", "{finding}", "1 while no worker can say how many events a loader is owed.", func(l loaders.Loader) float64 {
+			if l.Unchecked {
+				return 1
+			}
+			return 0
+		}),
 	); err != nil {
 		return err
 	}

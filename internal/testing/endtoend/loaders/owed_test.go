@@ -181,6 +181,17 @@ func TestADamagedPartitionOrAccountHidesNothing(t *testing.T) {
 	s.wantDrained(client.Subscription{Name: "first"}, "1 2")
 }
 
+func TestWorkersThatCannotKeepTheAccountsSaySoInTheirMetrics(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	mend, err := s.Store.Refuse("_sinkworker/loaders")
+	rig.Check(t, err)
+	s.leave(client.Subscription{Name: "away"})
+	s.worker.AwaitRoute("/metrics", http.StatusOK, `sinkworker_loader_unchecked{loader="away"} 1`)
+	rig.Check(t, mend())
+	s.worker.AwaitRoute("/metrics", http.StatusOK, `sinkworker_loader_unchecked{loader="away"} 0`)
+}
+
 func TestTheLoaderUserSeesItsOwnLine(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})
