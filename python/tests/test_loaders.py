@@ -299,6 +299,13 @@ def test_a_cancelled_asyncio_loader_gives_its_event_back(shipped, extractor, key
     assert asyncio.run(main()) == [1, 2]
 
 
+def test_a_bare_name_or_an_async_handler_is_refused_at_once(loader, subscription):
+    with pytest.raises(TypeError, match=r"pass Subscription\(name\)"):
+        loader.subscribe("warehouse", print)
+    with pytest.raises(TypeError, match=r"aio\.Client"):
+        loader.subscribe(subscription, None, on_deleted=asyncio.sleep)
+
+
 def test_a_coroutine_given_to_the_blocking_subscribe_is_never_taken_for_loaded(extractor, loader, key, subscription):
     stop, deliveries = threading.Event(), []
 

@@ -121,5 +121,7 @@ def _explain(where: str, failures: list[Exception]) -> Error:
         for complaint, remedy in _REMEDIES.items():
             if complaint in text:
                 return UnavailableError(f"the broker at {where} refuses the connection ({failure}); {remedy}")
-    cause = str(failures[-1]) or "it is silent; if it expects TLS before its greeting, set NATS_TLS_FIRST=true"
+    cause = "it is silent; if it expects TLS before its greeting, set NATS_TLS_FIRST=true"
+    if str(failures[-1]):
+        cause = f"{failures[-1]}; start a worker with `sinkworker run`, or check NATS_URL"
     return UnavailableError(f"no NATS server answers at {where}: {cause}")

@@ -29,7 +29,6 @@ class _Held:
     event: Event | None
     deliveries: int
     sequence: int
-    stored: str
     keep_alive: asyncio.TimerHandle | None = None
 
 
@@ -123,9 +122,9 @@ class Loader:
     def _hold(self, msg: Msg) -> _Held:
         # The longer form of an acknowledgement's subject also names a domain and an account.
         tokens = msg.reply.split(".")
-        deliveries, sequence, _, stored = tokens[4:8] if len(tokens) == 9 else tokens[6:10]
+        deliveries, sequence = tokens[4:6] if len(tokens) == 9 else tokens[6:8]
         event = parse_delivery(msg.data, int(deliveries))
-        self._held = _Held(msg.reply, event, int(deliveries), int(sequence), stored)
+        self._held = _Held(msg.reply, event, int(deliveries), int(sequence))
         self._keep_alive(self._held)
         return self._held
 
@@ -167,9 +166,8 @@ class Loader:
         now = datetime.now(timezone.utc).isoformat()
         entry = {"timestamp": now, "stream_seq": held.sequence, "deliveries": held.deliveries, "reason": reason}
         subject = f"$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.{STREAM}.{name}"
-        headers = {"Nats-Msg-Id": f"{name}.{held.sequence}.{held.stored}"}
         try:
-            await self._broker.ask(subject, json.dumps(entry).encode(), headers)
+            await self._broker.ask(subject, json.dumps(entry).encode())
         except (UnavailableError, SettingsError) as refusal:
             log.warning("RAW_SET_ASIDE does not take an entry of %s: %s", name, refusal)
             return False

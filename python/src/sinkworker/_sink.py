@@ -118,6 +118,7 @@ class NatsRawSink(RawSink):
         pending or owed. If `stop` is set already, it only makes the name.
         """
         handlers, stop = Handlers(handler, on_deleted, on_completed), stop or threading.Event()
+        handlers.check_blocking()
         stopped, filters = stop.is_set(), handlers.filters(subscription)
         consumer = background().run(self._clients.get()._consumer(subscription, filters, create=stopped))
         if not stopped:

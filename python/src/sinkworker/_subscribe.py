@@ -35,7 +35,13 @@ class Handlers(Generic[R]):
         if any(inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler) for handler in handlers):
             raise TypeError(_YIELDS)
 
+    def check_blocking(self) -> None:
+        if any(map(inspect.iscoroutinefunction, (self.finalized, self.deleted, self.completed))):
+            raise TypeError(_AWAITS)
+
     def filters(self, subscription: Subscription) -> list[str]:
+        if not isinstance(subscription, Subscription):
+            raise TypeError(f"the subscription is of type {type(subscription).__name__}; pass Subscription(name)")
         if subscription.pipeline and self.completed is None:
             raise ValueError("a pipeline picks completions and no partitions, so it needs on_completed")
         subjects = [
@@ -56,6 +62,7 @@ class Handlers(Generic[R]):
 
 
 _YIELDS = "the handler contains yield, so calling it does not run it"
+_AWAITS = "the handler returns a coroutine; only sinkworker.aio.Client.subscribe awaits one"
 
 
 def loaders_of(consumer: Consumer, *, until_idle: bool) -> list[Loader]:
@@ -151,7 +158,7 @@ def _check_ran(result: object) -> None:
         raise TypeError(_YIELDS)
     if inspect.iscoroutine(result):
         result.close()
-        raise TypeError("the handler returned a coroutine; only sinkworker.aio.Client.subscribe awaits one")
+        raise TypeError(_AWAITS)
 
 
 def _stop(loaders: list[Loader]) -> None:
