@@ -186,12 +186,16 @@ func (a advisory) explain(ctx context.Context, b *broker.Broker) (about name, ca
 		return name{completion: head}, cause, nil
 	}
 	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
-	// An event that is younger than its advisory belongs to a stream that was made anew.
-	if errors.Is(err, broker.ErrNoMessage) || a.Sequence == 0 || msg.Time.After(a.Time.Add(time.Minute)) {
+	if errors.Is(err, broker.ErrNoMessage) || !a.mayBeAbout(msg) {
 		return name{}, a.Reason, nil
 	}
 	event, _ := events.ParseEvent(msg.Body)
 	return nameOf(event), a.Reason, err
+}
+
+// mayBeAbout is false for an event that is younger than its advisory, and so of a stream that was made anew.
+func (a advisory) mayBeAbout(msg events.Stored) bool {
+	return a.Sequence != 0 && !msg.Time.After(a.Time.Add(time.Minute))
 }
 
 // byStream reports whether the entry is the broker's word that it dropped an event which the loader had in hand.

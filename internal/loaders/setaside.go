@@ -96,14 +96,20 @@ func EraseSetAside(ctx context.Context, b *broker.Broker, erased func(partition.
 func (a advisory) erase(ctx context.Context, b *broker.Broker, erased func(partition.ID) bool) error {
 	const noCause = "its reason was erased with the partition"
 	about, cause, err := a.explain(ctx, b)
-	if err != nil || about.id == (partition.ID{}) || !erased(about.id) || cause == noCause || a.byStream() {
+	named := about.id != partition.ID{}
+	if err != nil || named && !erased(about.id) || cause == noCause || a.byStream() {
 		return err
 	}
 	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
 	if err != nil && !errors.Is(err, broker.ErrNoMessage) {
 		return err
 	}
-	if event, _ := events.ParseEvent(msg.Body); event.Finalized == nil || event.Finalized.ID != about.id {
+	switch event, _ := events.ParseEvent(msg.Body); {
+	case !named: // As the entry of a rejection is, which cannot be sent again.
+		if event.Rejected == nil || !a.mayBeAbout(msg) || !erased(event.Rejected.AsMeant()) {
+			return nil
+		}
+	case event.Finalized == nil || event.Finalized.ID != about.id:
 		a.Reason = about.before(noCause)
 		if err := putAdvisory(ctx, b, a); err != nil {
 			return err

@@ -39,7 +39,8 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 		return fmt.Errorf("erasing from %s: %w", broker.RawStream, err)
 	}
 	deleted := setOf(ids)
-	isErased := func(id partition.ID) bool { return deleted[id] }
+	// A rejected subject may be no partition's, and still be the customer's.
+	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
 	// An entry that a loader has set aside may name its partition only through its event.
 	if err := loaders.EraseSetAside(ctx, d.Broker, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)

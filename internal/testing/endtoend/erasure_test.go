@@ -215,3 +215,22 @@ func TestAnErasureKeepsTheEntryOfADeletionThatALoaderHasSetAside(t *testing.T) {
 		t.Errorf("the loader has set aside:\n%s", shown)
 	}
 }
+
+func TestAnErasureTakesWhatALoaderHasSaidOfARejection(t *testing.T) {
+	r := sceneOn(t, rig.Options{Store: onDisk(t), Shipped: true})
+	r.StartWorker()
+	loader, err := r.Stream("RAW_EVENTS").CreateConsumer(r.deadline(), jetstream.ConsumerConfig{
+		Durable: "pager", FilterSubject: "partition.rejected.>", AckPolicy: jetstream.AckExplicitPolicy,
+	})
+	r.must(err)
+	r.Stream("RAW_SET_ASIDE")
+	for p, text := range map[part]string{"1": marker, "2": bystander} {
+		r.send(p.message("rows", "no row"))
+		event, err := loader.Next(jetstream.FetchContext(r.deadline()))
+		r.must(err)
+		r.must(event.TermWithReason("cannot page about " + text))
+	}
+	r.until(func() error { return wantCount("entries", int(r.Count("RAW_SET_ASIDE")), 2) })
+	r.delete("1")
+	r.must(errors.Join(r.wantFoundIn(marker, t.TempDir(), nil), r.wantFoundIn(bystander, t.TempDir(), []string{"RAW_SET_ASIDE"})))
+}
