@@ -29,6 +29,7 @@ func TestAMessageInAnothersBatchIsNotSentAfterItsCallerHasGivenUp(t *testing.T) 
 		case <-time.After(10 * time.Second):
 			t.Error("the batch holds up a caller that has given up")
 		}
+		time.Sleep(100 * time.Millisecond) // The commit is slow to leave.
 		if gaveUp.Load() {
 			t.Error("a caller returned before the commit of its message")
 		}
