@@ -78,7 +78,7 @@ func TestSettingsThatCouldLoseRowsAreRefused(t *testing.T) {
 		"first_seq":                func(c *jetstream.StreamConfig) { c.FirstSeq = 0 },
 		"retention":                func(c *jetstream.StreamConfig) { c.Retention = jetstream.WorkQueuePolicy },
 		"storage must be file":     func(c *jetstream.StreamConfig) { c.Storage = jetstream.MemoryStorage },
-		"persist_mode":             func(c *jetstream.StreamConfig) { c.PersistMode = jetstream.AsyncPersistMode },
+		"persist_mode":             func(c *jetstream.StreamConfig) { c.PersistMode, c.AllowAtomicPublish = jetstream.AsyncPersistMode, false },
 		"discard":                  func(c *jetstream.StreamConfig) { c.Discard = jetstream.DiscardOld },
 		"max_age":                  func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour },
 		"max_msgs_per_subject":     func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 10 },

@@ -13,7 +13,9 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer/assembler"
 	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
 	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/lease"
+	"github.com/sinkworker/sinkworker/internal/retry"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -151,4 +153,16 @@ func (w *Worker) gauges() instruments.Gauges {
 		g.Unfinished, g.UnfinishedAge = swept.Unfinished, max(w.env.scheduler.Now().Sub(swept.Oldest), 0)
 	}
 	return g
+}
+
+// Publish stores a chore's event, unless the stream refuses it. It tries again as the worker does for
+// its own, so a failure shows in Ready, and has a missing stream restored.
+func (w *Worker) Publish(ctx context.Context, event events.Event) error {
+	return w.env.brokerCalls.Retry(ctx, func() error {
+		err := w.env.broker.Publish(ctx, event)
+		if errors.Is(err, events.ErrRefused) {
+			return retry.Final(err)
+		}
+		return err
+	})
 }

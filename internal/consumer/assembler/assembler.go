@@ -224,3 +224,23 @@ func (a *assembler) finalize(ctx context.Context, msg *events.Message, end *deco
 	}
 	return a.performAll(ctx, a.assembly.Apply(end.input, a.blocked), end)
 }
+
+// withdraw handles the one kind of message that a plan has and a partition has not. It goes past the
+// assembly, since it does nothing to the plan's rows.
+func (a *assembler) withdraw(ctx context.Context, msg *events.Message) error {
+	c := &a.shared.config
+	withdrawal, refusal := events.ParseWithdrawal(msg)
+	var outcome events.Run
+	if refusal == nil {
+		if err := a.guard.write(ctx, func() (err error) {
+			outcome, refusal, err = c.Plans.Withdraw(ctx, a.id.RunID, withdrawal)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	if refusal != nil {
+		return a.reject(ctx, a.id, msg, assembly.Step{Attempt: msg.Parsed.Attempt, Rejection: refusal})
+	}
+	return a.reporter.publish(ctx, events.NewRun(outcome))
+}

@@ -147,3 +147,16 @@ func parkIfRefused(err error) error {
 type refusedEventError struct{ error }
 
 func (refusedEventError) Unwrap() error { return errRefused }
+
+// announcePlan is the verdict on a plan that is stored, now or earlier.
+func (r *reporter) announcePlan(ctx context.Context, stored *events.Finalized) error {
+	run, err := events.PlanIn(*stored)
+	if err != nil {
+		return err
+	}
+	if err := r.publish(ctx, events.NewRun(run)); err != nil {
+		return err
+	}
+	r.shared.config.Log.InfoContext(ctx, "planned", "run", run.RunID, "pipeline", run.Pipeline, "keys", run.Planned)
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/consumer/dependency"
 	"github.com/sinkworker/sinkworker/internal/consumer/instruments"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -44,6 +45,13 @@ type Fence interface {
 	// Secure returns nil once a sequence can be relied on to name one message for good, even if
 	// the stream is restored from a backup.
 	Secure(ctx context.Context, sequence uint64) error
+}
+
+// Plans gives plans up.
+type Plans interface {
+	// Withdraw returns the run's durable outcome, or why it cannot be withdrawn. It comes to the
+	// same whenever it is called again.
+	Withdraw(ctx context.Context, run partition.RunID, w events.Withdrawal) (events.Run, *events.Rejection, error)
 }
 
 // Config is what a worker's assemblers work with.
