@@ -78,14 +78,16 @@ func TestSettingsThatCouldLoseRowsAreRefused(t *testing.T) {
 		"first_seq":                func(c *jetstream.StreamConfig) { c.FirstSeq = 0 },
 		"retention":                func(c *jetstream.StreamConfig) { c.Retention = jetstream.WorkQueuePolicy },
 		"storage must be file":     func(c *jetstream.StreamConfig) { c.Storage = jetstream.MemoryStorage },
-		"persist_mode":             func(c *jetstream.StreamConfig) { c.PersistMode, c.AllowAtomicPublish = jetstream.AsyncPersistMode, false },
-		"discard":                  func(c *jetstream.StreamConfig) { c.Discard = jetstream.DiscardOld },
-		"max_age":                  func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour },
-		"max_msgs_per_subject":     func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 10 },
-		"rollups":                  func(c *jetstream.StreamConfig) { c.AllowRollup = true },
-		"TTLs":                     func(c *jetstream.StreamConfig) { c.AllowMsgTTL = true },
-		"deny_purge":               func(c *jetstream.StreamConfig) { c.DenyPurge = true },
-		"no_ack":                   func(c *jetstream.StreamConfig) { c.NoAck = true },
+		"persist_mode": func(c *jetstream.StreamConfig) {
+			c.PersistMode, c.AllowAtomicPublish = jetstream.AsyncPersistMode, false
+		},
+		"discard":              func(c *jetstream.StreamConfig) { c.Discard = jetstream.DiscardOld },
+		"max_age":              func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour },
+		"max_msgs_per_subject": func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 10 },
+		"rollups":              func(c *jetstream.StreamConfig) { c.AllowRollup = true },
+		"TTLs":                 func(c *jetstream.StreamConfig) { c.AllowMsgTTL = true },
+		"deny_purge":           func(c *jetstream.StreamConfig) { c.DenyPurge = true },
+		"no_ack":               func(c *jetstream.StreamConfig) { c.NoAck = true },
 	} {
 		cfg := testAssets.streams(time.Now())[1].StreamConfig
 		change(&cfg)

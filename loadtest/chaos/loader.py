@@ -11,7 +11,12 @@ def load(event: Delivery | Deletion) -> None:
             raise PermanentError("refused")
         case 1:
             raise OSError("try again")
-    print("done", "deleted" if isinstance(event, Deletion) else "finalized", event.path, flush=True)
+    print(
+        "done",
+        "deleted" if isinstance(event, Deletion) else "finalized",
+        event.path,
+        flush=True,
+    )
 
 
 subscription = Subscription("python", concurrency=2, ack_wait=2, retry_delay=0.05)
