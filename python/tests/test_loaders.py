@@ -145,6 +145,16 @@ def test_an_event_is_set_aside_until_an_operator_retries_it(
         assert next_event().key == key
 
 
+def test_a_name_that_is_removed_and_made_again_sets_the_same_event_aside_again(
+    shipped, extractor, loader, key, subscription
+):
+    store(extractor, key, [])
+    for _ in range(2):
+        loader.subscribe(subscription, fail_with(PermanentError("no such column")), until_idle=True)
+        assert "no such column" in shipped.sinkworker("loaders", "show", subscription.name)
+        shipped.sinkworker("loaders", "rm", subscription.name)
+
+
 def test_an_event_that_keeps_ending_the_program_is_set_aside_unhandled(shipped, extractor, loader, key, subscription):
     subscription = dataclasses.replace(subscription, max_tries=1)
     store(extractor, key, [])
