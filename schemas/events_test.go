@@ -137,7 +137,7 @@ func wantValidEvent(t *testing.T, event events.Event, body []byte) {
 		if dataSchema.Properties[name] == nil {
 			t.Errorf("the schema does not describe data.%s", name)
 		}
-		if optional := slices.Contains([]string{"message", "metadata_sha256", "provenance_sha256", "dropped_rows"}, name); (validate(dataSchema, lacking) == nil) != optional {
+		if optional := slices.Contains([]string{"message", "metadata_sha256", "provenance_sha256", "dropped_rows", "latest_run_id"}, name); (validate(dataSchema, lacking) == nil) != optional {
 			t.Errorf("an event without data.%s is valid: %t, want %t", name, !optional, optional)
 		}
 	}

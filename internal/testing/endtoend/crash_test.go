@@ -136,7 +136,7 @@ func TestAStoppedWorkerStagesAndReleasesAtOnce(t *testing.T) {
 	r.must(w.Stop(r.deadline()))
 	r.must(wantCount("segments", len(r.Files("_staging")), 1))
 	r.must(wantCount("marks", len(r.Files("_sinkworker/history")), 1))
-	r.must(wantCount("files of our own", len(r.Files("_sinkworker"))-len(r.Files("_sinkworker/ledger"))-len(r.Files("_sinkworker/index")), 2))
+	r.must(wantCount("files of our own", len(r.Files("_sinkworker"))-len(r.Files("_sinkworker/ledger"))-len(r.Files("_sinkworker/index")), 3)) // The ID and the reserve too.
 
 	r.StartWorker() // It would wait an hour for a shard that was not released.
 	r.send(p.end(3))

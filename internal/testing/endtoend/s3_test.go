@@ -178,7 +178,9 @@ func TestWorkersAndCommandsThatShareAStoresLimitsOnlySlowDown(t *testing.T) {
 		r.finalized("1")
 		r.delete("1")
 		for i := range partitions {
-			r.finalized(part(fmt.Sprint(i)))
+			if i != 1 { // Its event was erased with it.
+				r.finalized(part(fmt.Sprint(i)))
+			}
 		}
 		r.Sinkworker("verify")
 		r.wantNoRejections()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"strings"
 	"testing"
 	"time"
 
@@ -198,7 +199,17 @@ func TestARetryForALoaderThatDiedWithAnEventInHandEndsAndLosesNothing(t *testing
 	died := s.plainLoader(jetstream.ConsumerConfig{Durable: "died", FilterSubject: "partition.finalized.>", AckWait: time.Hour})
 	rig.Check(t, s.next(died).Term())
 	s.next(died)
-	s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 })
+	// Until the worker has proof that the first was settled, it would count that as missed too. Each look
+	// is a round, and it takes one to book the ledger's entries and one to see the loader stand still.
+	rig.Eventually(t, func() error {
+		if recorded := s.Sinkworker("ledger", "ls", "--json"); strings.Count(recorded, "\n") < 2 {
+			return fmt.Errorf("the ledger has only %s", recorded)
+		}
+		return nil
+	})
+	for range 2 {
+		s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 && !l.Unchecked })
+	}
 	s.wantOutput("Retried 1 event.", "loaders", "retry", "died")
 	s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 && l.Pending == 2 })
 	s.purgeEvents()
