@@ -16,20 +16,21 @@ import (
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
 // deliver runs a handler and answers the broker. If the answer is lost, the event
-// comes again.
-func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
+// comes again. Its error ends the subscription.
+func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) error {
 	meta, err := msg.Metadata()
 	if err != nil {
-		return // It is no delivery.
+		return nil //nolint:nilerr // It is no delivery.
 	}
 	event, err := events.ParseEvent(msg.Data())
 	call := l.handlerOf(event)
 	if call == nil {
 		l.setAside(ctx, msg, meta, event, cmp.Or(err, errors.New("it is no event that this loader handles")))
-		return
+		return nil
 	}
 	ctx, span := l.tracer.Start(events.ExtractTrace(ctx, msg.Headers()), "process "+string(event.Type()),
 		trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(event.SpanAttributes(events.Process)...))
@@ -42,9 +43,10 @@ func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
 	switch {
 	case err == nil:
 		acknowledge(ctx, msg)
-	case ctx.Err() != nil:
+	case ctx.Err() != nil, sink.IsAbsent(err):
 		_ = msg.Nak() // Another replica may have it at once.
 		_ = l.nc.FlushTimeout(time.Second)
+		return err
 	case isPermanent(err), l.sub.MaxTries > 0 && deliveries >= l.sub.MaxTries:
 		events.FailSpan(span, err)
 		l.setAside(ctx, msg, meta, event, err)
@@ -54,6 +56,7 @@ func (l *loader) deliver(ctx context.Context, msg jetstream.Msg) {
 		l.log.WarnContext(ctx, "loading failed", "partition", event.Partition(), "retry_in", delay, "error", err)
 		_ = msg.NakWithDelay(delay)
 	}
+	return nil
 }
 
 // handlerOf returns the call of the event's handler, or nil if it has none.
@@ -101,10 +104,21 @@ func (l *loader) load(ctx context.Context, event events.Event, call func(context
 		// The event may be what makes the program crash.
 		return fmt.Errorf("its %d tries are used up, and the last ended without an answer", l.sub.MaxTries)
 	}
-	if err := call(ctx); err != nil && !moot() {
-		return err
+	for failures := 1; ; failures++ {
+		err := call(ctx)
+		if err == nil || moot() {
+			return nil
+		}
+		if !sink.IsAbsent(err) || l.sub.UntilIdle {
+			return err
+		}
+		// Every event would fail so. This one is kept, which uses up no try.
+		delay := l.delayAfter(failures)
+		l.log.WarnContext(ctx, "waiting for the store", "retry_in", delay, "error", err)
+		if err := sched.Sleep(ctx, sched.System{}, delay); err != nil {
+			return err
+		}
 	}
-	return nil
 }
 
 // passOver reports whether a partition is known to be deleted. In doubt it is loaded, and

@@ -87,6 +87,9 @@ type Handler func(ctx context.Context, event Finalized) error
 // [Permanent] or MaxTries is reached. Subscribe outlasts broker outages; its error is
 // one that needs a change of settings, or that of ctx if UntilIdle was cut short. handle
 // may be nil if the subscription has another handler.
+//
+// If a handler returns a [Sink]'s error that there is no store, that is not the event's failure.
+// Subscribe then waits for the store or, with UntilIdle, returns the error.
 func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler) error {
 	filters, err := sub.filters(handle)
 	if err != nil {
@@ -164,10 +167,12 @@ func (l *loader) run(ctx context.Context) error {
 		case msg != nil && ctx.Err() != nil:
 			// The broker has counted this delivery, so it gets its try.
 			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-			l.deliver(last, msg)
+			_ = l.deliver(last, msg) // The subscription is ending anyway.
 			cancel()
 		case msg != nil:
-			l.deliver(ctx, msg)
+			if err := l.deliver(ctx, msg); err != nil {
+				return err
+			}
 		case err != nil:
 			return err
 		case l.checksIdle:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -124,4 +126,36 @@ func TestReplicasShareEventsAndALongLoadIsNotHandedToAnother(t *testing.T) {
 		}
 	}
 	close(finish)
+}
+
+func TestAMissingStoreEndsABatchAndHoldsUpAFollower(t *testing.T) {
+	ctx, c, key := setUp(t)
+	storeFor(ctx, t, c, key, "1")
+	root := filepath.Join(t.TempDir(), "raw")
+	absent, err := client.OpenFolder(ctx, root)
+	must(t, err)
+	open := func(ctx context.Context, event client.Finalized) error {
+		_, err := absent.OpenPartition(ctx, event.Key, event.RunID)
+		return err
+	}
+	follower := subscription(key)
+	follower.MaxTries, follower.RetryDelay = 1, time.Millisecond
+	batch := follower
+	batch.Name, batch.UntilIdle, batch.Concurrency = follower.Name+"_batch", true, 2
+	if err := c.Subscribe(ctx, batch, open); err == nil || !strings.Contains(err.Error(), "root is missing") {
+		t.Errorf("the batch gives %v", err)
+	}
+
+	must(t, os.Mkdir(root, 0o700))
+	calls, loaded := 0, make(chan int, 1)
+	subscribe(ctx, t, c, follower, func(ctx context.Context, event client.Finalized) error {
+		if calls++; calls < 3 {
+			return open(ctx, event)
+		}
+		loaded <- client.Deliveries(ctx)
+		return nil
+	})
+	if deliveries := receive(ctx, t, loaded); deliveries != 1 {
+		t.Errorf("the event was delivered %d times", deliveries)
+	}
 }

@@ -81,6 +81,9 @@ func (s *Site) MendID(ctx context.Context, id string) error {
 	return store.CreateOnce(ctx, s.store, store.IDFile, file)
 }
 
+// IsAbsent reports whether err says that no store is where one was looked for.
+func IsAbsent(err error) bool { return errors.Is(err, ErrNoStore) || errors.Is(err, store.ErrNoRoot) }
+
 // CheckPresent returns ErrNoStore unless a worker has started on the store, or another tool
 // has put partitions in it. A bare mount point or a wrong prefix would pass for an empty store.
 func (s *Site) CheckPresent(ctx context.Context) error {

@@ -374,3 +374,28 @@ def test_wait_needs_only_the_events_or_only_the_store(shipped, rig, extractor, k
         eventually(lambda: store(extractor, key, []) and waits[0].done())  # Each retry repeats the event.
         for waiting in waits:
             waiting.result()
+
+
+def test_a_loader_in_the_wrong_folder_fails_as_a_batch_and_waits_as_a_follower(shipped, key, subscription, tmp_path):
+    root, stop, deliveries = tmp_path / "raw", threading.Event(), []
+    follower = dataclasses.replace(subscription, max_tries=1)
+    batch = dataclasses.replace(follower, name=f"{follower.name}-batch", concurrency=2)
+    with create_raw_sink(shipped.env("extractor")) as extractor:
+        store(extractor, key, [])
+
+    with create_raw_sink(shipped.env("loader", RAW_SINK_ROOT=str(root))) as sink:
+        with pytest.raises(OSError, match="there is no store"):
+            sink.subscribe(batch, lambda event: sink.open_partition(event.key, event.run_id), until_idle=True)
+
+        def load(event):
+            deliveries.append(event.deliveries)
+            if len(deliveries) == 3:
+                root.symlink_to(shipped.root)
+            sink.open_partition(event.key, event.run_id)
+            stop.set()
+
+        giving_up = threading.Timer(PATIENCE, stop.set)
+        giving_up.start()
+        sink.subscribe(follower, load, stop=stop)
+        giving_up.cancel()
+    assert deliveries == [1, 1, 1]

@@ -17,6 +17,7 @@ from folder_store import FolderStore
 from rig import METADATA, RUN, rows_of
 
 from sinkworker import DamagedError, PartitionKey, SettingsError, _reader, create_raw_sink
+from sinkworker._store import NoStoreError
 
 KEY = PartitionKey("google_ads", "1", "campaign_daily", "2024-06-01")
 FOLDER = f"google_ads/customer_id=1/query_name=campaign_daily/logical_date=2024-06-01/run_id={RUN}"
@@ -242,7 +243,7 @@ def assert_no_store(sink):
     for ask in (lambda: sink.list_partitions(KEY), lambda: sink.open_partition(KEY, RUN)):
         with pytest.raises(OSError, match="there is no store in") as raised:
             ask()
-        assert raised.type is OSError
+        assert raised.type is NoStoreError
 
 
 def assert_lacks_the_partition(sink):

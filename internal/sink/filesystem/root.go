@@ -66,7 +66,7 @@ func (s *Store) checkPrepared() error {
 func (s *Store) statRoot() (fs.FileInfo, error) {
 	info, err := os.Stat(s.root)
 	if err != nil {
-		return nil, fmt.Errorf("the store's root is missing; check RAW_SINK_ROOT, the current folder and the volume, or start a worker there: %v", err) //nolint:errorlint // It must not pass for a missing file.
+		return nil, fmt.Errorf("%w; check RAW_SINK_ROOT, the current folder and the volume, or start a worker there: %v", store.ErrNoRoot, err) //nolint:errorlint // It must not pass for a missing file.
 	}
 	return info, nil
 }

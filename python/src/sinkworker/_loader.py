@@ -13,6 +13,7 @@ from ._errors import PermanentError, SettingsError, UnavailableError
 from ._events import STREAM, Delivery, Event, name_of, parse_delivery, partition_of
 from ._link import Link, Msg, new_inbox
 from ._retry import Deadline, retry
+from ._store import NoStoreError
 
 log = logging.getLogger("sinkworker")
 
@@ -29,19 +30,22 @@ class _Held:
     event: Event | None
     deliveries: int
     sequence: int
+    headers: dict[str, str]
+    waits: int = 0
     keep_alive: asyncio.TimerHandle | None = None
 
 
 class Loader:
     """Holds one event at a time. It asks for the next only when it is free, so none waits while a replica is idle."""
 
-    def __init__(self, consumer: Consumer, *, until_idle: bool) -> None:
+    def __init__(self, consumer: Consumer, *, until_idle: bool, checks_idle: bool) -> None:
         self.stopping = False
         """Any thread may set this, and `next` then returns None within seconds."""
         self._consumer = consumer
         self._broker = consumer.broker
         self._subscription = consumer.subscription
         self._until_idle = until_idle
+        self._checks_idle = checks_idle
         self._replies = Listener(self._broker, new_inbox())
         self._held: _Held | None = None
         self._saying: asyncio.Task[None] | None = None  # The loop alone would not keep it.
@@ -53,12 +57,19 @@ class Loader:
 
         It outlasts any outage. If an answer is lost, its event comes again.
         """
+        if isinstance(failure, NoStoreError) and (held := self._held) and held.event:
+            # Every event would fail so. This one is kept, which uses up no try.
+            if self._until_idle:
+                raise failure
+            await self._await_store(held, failure)
+            if not (self.stopping or await self._is_moot(held.event)):
+                return held.event, held.headers
         await self._settle(failure)
         name, max_tries = self._subscription.name, self._subscription.max_tries
         while not self.stopping:
             msg = await retry(f"the subscription {name}", Deadline(None), self._pull)
             if msg is None:
-                if self._until_idle and not self.stopping and await self._is_idle():
+                if self._checks_idle and not self.stopping and await self._is_idle():
                     break
                 continue
             held = self._hold(msg)
@@ -79,6 +90,17 @@ class Loader:
         self.stopping = True
         await self._answer("-NAK")
         await self._replies.aclose()
+
+    async def _await_store(self, held: _Held, failure: NoStoreError) -> None:
+        held.waits += 1
+        delay = self._delay_after(held.waits)
+        log.warning("%s waits for the store; retrying in %g s: %s", self._subscription.name, delay, failure)
+        pause = Deadline(delay)
+        while not (self.stopping or pause.passed):
+            await asyncio.sleep(pause.cap(0.1))
+
+    def _delay_after(self, failures: int) -> float:
+        return min(self._subscription.retry_delay * 2.0 ** min(failures - 1, 32), _LONGEST_RETRY_DELAY)
 
     async def _pull(self) -> Msg | None:
         """Return None if no event came for a while."""
@@ -124,7 +146,7 @@ class Loader:
         tokens = msg.reply.split(".")
         deliveries, sequence = tokens[4:6] if len(tokens) == 9 else tokens[6:8]
         event = parse_delivery(msg.data, int(deliveries))
-        self._held = _Held(msg.reply, event, int(deliveries), int(sequence))
+        self._held = _Held(msg.reply, event, int(deliveries), int(sequence), msg.headers)
         self._keep_alive(self._held)
         return self._held
 
@@ -156,7 +178,7 @@ class Loader:
             log.error("loading %s failed, and its event is set aside", name, exc_info=error)
             await self._answer("+ACK")
             return
-        delay = min(self._subscription.retry_delay * 2 ** min(held.deliveries - 1, 32), _LONGEST_RETRY_DELAY)
+        delay = self._delay_after(held.deliveries)
         log.warning("loading %s failed; retrying in %g s", name, delay, exc_info=error)
         await self._answer("-NAK " + json.dumps({"delay": int(delay * NANOSECONDS)}))
 

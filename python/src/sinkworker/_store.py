@@ -13,6 +13,10 @@ from ._settings import BucketSettings, FolderSettings
 ID_FILE = "_sinkworker/store.json"
 
 
+class NoStoreError(OSError):
+    """No store is where the settings say."""
+
+
 class Unreadable(NamedTuple):
     """Stands in a listing for a folder that cannot be listed, while others may be."""
 
@@ -69,7 +73,7 @@ class Folder:
 
 
 def check_present(store: Store) -> None:
-    """Raise OSError unless a worker has started on the store, or another tool has put partitions in it.
+    """Raise NoStoreError unless a worker has started on the store, or another tool has put partitions in it.
 
     A missing root, a bare mount point and a wrong prefix would otherwise pass for a store that lacks a partition.
     """
@@ -80,7 +84,7 @@ def check_present(store: Store) -> None:
         with contextlib.suppress(PermissionError):  # As for a volume's lost+found.
             if any(name.startswith("customer_id=") for name in store.folders(source)):
                 return
-    raise OSError(
+    raise NoStoreError(
         f"there is no store in {store.location}; check RAW_SINK_ROOT or RAW_SINK_PREFIX, "
         "the current folder and the volume, or start a worker there"
     )

@@ -67,7 +67,8 @@ _AWAITS = "the handler returns a coroutine; only sinkworker.aio.Client.subscribe
 
 def loaders_of(consumer: Consumer, *, until_idle: bool) -> list[Loader]:
     """The first loader ends when the subscription is idle, and the others with it."""
-    return [Loader(consumer, until_idle=until_idle and i == 0) for i in range(consumer.subscription.concurrency)]
+    count = consumer.subscription.concurrency
+    return [Loader(consumer, until_idle=until_idle, checks_idle=until_idle and i == 0) for i in range(count)]
 
 
 async def serve_async(loaders: list[Loader], handlers: Handlers[Awaitable[object]]) -> None:
