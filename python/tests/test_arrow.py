@@ -267,3 +267,12 @@ def test_what_happens_between_the_passes_fails_the_stream_for_good(folder, harm,
     for _ in range(2):
         with pytest.raises(error, match="customer_id=2"):
             reader.read_all()
+
+
+def test_a_selection_that_matches_nothing_is_warned_of(key, caplog):
+    sink = MemoryRawSink()
+    store(sink, key, [{"n": 1}])
+    assert sink.read_arrow(query_name=key.query_name).read_all().num_rows == 1
+    assert not caplog.messages
+    assert sink.read_arrow(query_name="campain").read_all().num_rows == 0
+    assert caplog.messages == ["memory:/// has no partition with query_name=campain"]

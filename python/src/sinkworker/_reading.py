@@ -3,6 +3,7 @@
 import abc
 import concurrent.futures.thread  # noqa: F401  pyarrow needs it later, and a thread that outlives the main one cannot import it.
 import json
+import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from ._walk import Selection, walk
 
 if TYPE_CHECKING:
     import pyarrow
+
+log = logging.getLogger("sinkworker")
 
 
 class Reading(abc.ABC):
@@ -72,8 +75,18 @@ class Reading(abc.ABC):
             from ._arrow.stream import read
         except ModuleNotFoundError as error:
             raise SettingsError("read_arrow needs pyarrow; install sinkworker with its extra arrow") from error
-        latest = walk(self._store(), Selection(source, customer_id, query_name, from_date, to_date), latest=True)
-        return read(self._store(), [PartitionID(key, run_id) for key, run_id in latest])
+        parts = {
+            "source": source,
+            "customer_id": customer_id,
+            "query_name": query_name,
+            "from_date": from_date,
+            "to_date": to_date,
+        }
+        partitions = [PartitionID(key, run_id) for key, run_id in walk(self._store(), Selection(**parts), latest=True)]
+        if not partitions:
+            selected = "".join(f" {name}={part}" for name, part in parts.items() if part)
+            log.warning("%s has no partition%s", self._store().location, selected and f" with{selected}")
+        return read(self._store(), partitions)
 
     def store_id(self) -> str | None:
         """Return the ID that the first worker gave the store, or None if only other tools have written to it."""
