@@ -42,7 +42,8 @@ func (o PlanOptions) terms() partition.Terms {
 
 // Plan says which keys a run will hold, up to 1,000,000, and returns once that is durable in the
 // store. It may come before, during or after the partitions. A run has one plan: the same keys, in any
-// order, with the same options succeed again, and any other plan is a *RejectedError.
+// order, with the same options succeed again, and any other plan is a *RejectedError, as is
+// every plan of a run that has been withdrawn.
 func (c *Client) Plan(ctx context.Context, run RunID, keys iter.Seq[Key], opts PlanOptions) error {
 	terms := opts.terms()
 	if err := terms.Validate(); err != nil {

@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/plan"
 	"github.com/sinkworker/sinkworker/internal/query"
 )
 
@@ -32,8 +34,38 @@ func (a *app) where(ctx context.Context, system query.System, sel partition.Sele
 	a.noteLatest(sel, q.Selection)
 	shown := table{activity: "looking", heading: fmt.Sprintf(whereFormat, "STATE", "PATH")}
 	found, err := printRows(a, shown, q.Partitions(ctx), func(r query.Row) row { return rowOfWhereabouts(r.Whereabouts) })
-	if err == nil && found == 0 {
+	if err == nil && found == 0 && !a.notePlanned(ctx, system, q.Selection) {
 		a.out.note("Nothing is known of such a partition in %s", system.Sink.URI())
 	}
 	return cmp.Or(err, a.noteUnchecked(q.Unchecked))
+}
+
+// notePlanned says so if the run that sel names lacks planned keys that sel picks, and reports whether it does.
+func (a *app) notePlanned(ctx context.Context, system query.System, sel partition.Selection) bool {
+	run := partition.RunID(sel.Selector[partition.Run])
+	if run == "" || sel.WantsLatest() {
+		return false
+	}
+	progress, _, err := system.Plan(ctx, run)
+	if err != nil {
+		if !errors.Is(err, plan.ErrNoPlan) {
+			a.out.note("Could not check the plan: %s.", err)
+		}
+		return false
+	}
+	missing := 0
+	for key := range progress.Unmet() {
+		if sel.Matches(partition.ID{Key: key, RunID: run}) {
+			missing++
+		}
+	}
+	switch summary := progress.Summary(); {
+	case missing == 0 || summary.Complete():
+		return false
+	case summary.Withdrawn != nil:
+		a.out.note("Run %s lacks %s of this selection, and was withdrawn.", run, plural(missing, "planned key"))
+	default:
+		a.out.note("Run %s lacks %s of this selection. To list all that it lacks: sinkworker wait --run-id %[1]s --timeout 1s", run, plural(missing, "planned key"))
+	}
+	return true
 }

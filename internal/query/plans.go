@@ -143,7 +143,11 @@ func (s System) LatestPlanned(ctx context.Context, pipeline string) (partition.R
 	if pipeline == "" {
 		return "", errors.New("no run has a plan yet, so none is the latest")
 	}
-	return "", fmt.Errorf("pipeline %s %w; `sinkworker status` lists the pipelines", pipeline, plan.ErrNoPlan)
+	return "", unknownPipeline(pipeline)
+}
+
+func unknownPipeline(name string) error {
+	return fmt.Errorf("pipeline %s %w; `sinkworker status` lists the pipelines", name, plan.ErrNoPlan)
 }
 
 // catchUp has progress take in all that meets its unmet keys.

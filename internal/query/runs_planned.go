@@ -95,6 +95,9 @@ func (s System) RunsOf(ctx context.Context, pipeline string, sel partition.Selec
 		return nil, nil, err
 	}
 	plans = slices.DeleteFunc(plans, func(p plan.Summary) bool { return p.Pipeline != pipeline })
+	if len(plans) == 0 && !slices.ContainsFunc(r.unchecked, func(u Unchecked) bool { return u.What == ThePlans }) {
+		return nil, nil, unknownPipeline(pipeline)
+	}
 	slices.SortFunc(plans, func(a, b plan.Summary) int { return cmp.Compare(b.RunID, a.RunID) })
 	if plans, err = r.count(ctx, plans[:min(len(plans), limit)]); err != nil {
 		return nil, nil, err

@@ -156,6 +156,20 @@ def test_a_withdrawal_ends_the_wait(shipped, key):
             await asyncio.to_thread(shipped.sinkworker, "plan", "--withdraw", "--run-id", run, "--reason", "a holiday")
             with pytest.raises(WithdrawnError, match="a holiday"):
                 await waiting
+            with pytest.raises(RejectedError, match=r"withdrawn.*a holiday"):
+                await client.plan(run, [key])
             assert await client.missing(run) == [key]
 
     asyncio.run(night())
+
+
+def test_a_tuple_for_a_key_is_told_what_to_pass(sink, key):
+    run, parts = next_run(), tuple(vars(key).values())
+    for call in (
+        lambda: sink.plan(run, [parts]),
+        lambda: sink.wait([parts], run, timeout=0),
+        lambda: sink.write_partition(parts, run),
+        lambda: sink.open_partition(parts, run),
+    ):
+        with pytest.raises(TypeError, match="of type tuple; pass PartitionKey"):
+            call()

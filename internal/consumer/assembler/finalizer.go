@@ -91,7 +91,32 @@ func (f finalizer) announceAgain(ctx context.Context, end *events.Message, actio
 		return f.reject(ctx, f.id, end, refusal)
 	}
 	defer f.span.end()
-	return f.reporter.announceAgain(f.span.enter(ctx, end.Header), found.data, end)
+	switch w, err := f.withdrawal(ctx); {
+	case err != nil:
+		return err
+	case w == nil:
+		return f.reporter.announceAgain(f.span.enter(ctx, end.Header), found.data, end)
+	case end.Time.Before(w.At):
+		return nil // It is read again, and a verdict now could pass for that on a later end.
+	default:
+		refusal.Rejection = events.Reject(events.Conflict, "its plan was withdrawn by %s, for good (%s); use a new run ID", w.By, w.Reason)
+		return f.reject(ctx, f.id, end, refusal)
+	}
+}
+
+// withdrawal returns nil unless the partition is a plan that is known to be withdrawn.
+func (f finalizer) withdrawal(ctx context.Context) (w *events.Withdrawal, err error) {
+	if !f.id.IsPlan() {
+		return nil, nil
+	}
+	err = f.guard.read(ctx, func() error {
+		run, err := f.shared.config.Sink.Plan(ctx, f.id.RunID)
+		if w = run.Withdrawn; errors.Is(err, sink.ErrDamaged) {
+			return nil
+		}
+		return err
+	})
+	return w, err
 }
 
 func (f finalizer) finishSeal(ctx context.Context, end *events.Message) error {

@@ -87,7 +87,9 @@ func (r *reporter) announceRejection(ctx context.Context, id partition.ID, msg *
 		return err
 	}
 	r.told.add(msg.Sequence)
-	c.Instruments.CountRejected(ctx, data.Reason)
+	if !id.IsPlan() { // The count sends an operator to the dead letters, and a plan leaves none.
+		c.Instruments.CountRejected(ctx, data.Reason)
+	}
 	c.Log.WarnContext(ctx, "rejected", "partition", id, "message", msg.Kind, "sequence", msg.Sequence, "reason", data.Reason, "detail", data.Detail)
 	return nil
 }

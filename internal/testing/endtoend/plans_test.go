@@ -159,3 +159,28 @@ func TestADamagedPlanIsNamedStopsNoOtherAndCanBeWithdrawn(t *testing.T) {
 		t.Errorf("the status is still\n%s", status)
 	}
 }
+
+func TestAWithdrawnRunIsNotPlannedAgainAndNoRefusalCountsAsARejectedPartition(t *testing.T) {
+	r := sceneOn(t, rig.Options{Store: onDisk(t)})
+	w := r.StartWorker()
+	p := r.newPlanner(2)
+	send := func(keys []client.Key) error {
+		return p.Plan(r.deadline(), plannedRun, slices.Values(keys), client.PlanOptions{})
+	}
+	r.must(send(p.keys))
+	r.must(p.WithdrawPlan(r.deadline(), plannedRun, "operator", "a holiday"))
+	for want, err := range map[string]error{
+		"a holiday": send(p.keys), "other keys": send(p.keys[:1]), "no plan": p.WithdrawPlan(r.deadline(), repairingRun, "operator", "a slip"),
+	} {
+		if refusal, refused := errors.AsType[*client.RejectedError](err); !refused || !strings.Contains(refusal.Detail, want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	_, metrics, err := w.Get("/metrics")
+	r.must(err)
+	for line := range strings.Lines(metrics) {
+		if strings.HasPrefix(line, "sinkworker_partitions_total") && !strings.HasSuffix(line, " 0\n") {
+			t.Errorf("no partition was sent, and the metrics have %s", line)
+		}
+	}
+}

@@ -73,7 +73,15 @@ class PartitionID:
 
 
 def checked_key(key: KeyLike) -> PartitionKey:
-    return PartitionKey(*(checked_part(field, getattr(key, field)) for field in KEY_FIELDS))
+    return PartitionKey(*map(checked_part, KEY_FIELDS, parts_of(key)))
+
+
+def parts_of(key: KeyLike) -> list[object]:
+    try:
+        return [getattr(key, field) for field in KEY_FIELDS]
+    except AttributeError as error:
+        advice = f"pass PartitionKey({', '.join(KEY_FIELDS)}), or an object with those attributes"
+        raise TypeError(f"the key is of type {type(key).__name__}; {advice}") from error
 
 
 def key_path(key: PartitionKey) -> str:

@@ -13,7 +13,17 @@ from typing import Any
 
 from ._async_writer import PartitionWriter
 from ._errors import DamagedError, NoPlanError, RejectedError
-from ._partition import KEY_FIELDS, PLAN_KEY, KeyLike, PartitionID, PartitionKey, checked_part, is_valid_part, key_path
+from ._partition import (
+    KEY_FIELDS,
+    PLAN_KEY,
+    KeyLike,
+    PartitionID,
+    PartitionKey,
+    checked_part,
+    is_valid_part,
+    key_path,
+    parts_of,
+)
 from ._reader import METADATA, PartitionReader
 from ._sender import Sender
 from ._store import Store, Unreadable, check_present
@@ -53,7 +63,7 @@ class Plan:
         check = functools.cache(checked_part)  # That also keeps one copy of each value.
         distinct: set[tuple[str, ...]] = set()
         for key in keys:
-            distinct.add(tuple([check(field, getattr(key, field)) for field in KEY_FIELDS]))
+            distinct.add(tuple(map(check, KEY_FIELDS, parts_of(key))))
             if len(distinct) > MAX_KEYS:
                 raise ValueError(f"a plan has at most {MAX_KEYS:,} keys; divide them among several runs")
         if not distinct:
