@@ -116,7 +116,7 @@ func (b *bench) timeCommand(ctx context.Context, c command, s setup, runs *drain
 		}
 		defer process.Kill()
 		if err := process.Wait(ctx); err != nil {
-			return fmt.Errorf("%w\nits output ends:\n%s", err, lastLines(process.Log(), 5))
+			return fmt.Errorf("%w\nits output ends:\n%s", err, lastLines(process.Log()))
 		}
 		*runs = append(*runs, drainage{time.Since(began), process.Usage()})
 		if _, err := at.awaitEvents(ctx, c.events); err != nil {

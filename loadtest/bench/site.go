@@ -102,7 +102,7 @@ func (b *bench) withSite(ctx context.Context, s setup, use func(*site) error) (e
 	for _, worker := range at.workers {
 		worker.Kill()
 		if err != nil {
-			err = fmt.Errorf("%w\nthe log of worker %d ends:\n%s", err, worker.PID(), lastLines(worker.Log(), 5))
+			err = fmt.Errorf("%w\nthe log of worker %d ends:\n%s", err, worker.PID(), lastLines(worker.Log()))
 		}
 	}
 	return err
@@ -122,7 +122,8 @@ func freeSpace(dir string) {
 	})
 }
 
-func lastLines(text string, n int) string {
+func lastLines(text string) string {
+	const n = 5
 	lines := slices.Collect(strings.Lines(text))
 	return strings.Join(lines[max(0, len(lines)-n):], "")
 }

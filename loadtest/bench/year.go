@@ -173,7 +173,7 @@ func (y *year) askAbout(ctx context.Context, run string) error {
 func (y *year) ask(ctx context.Context, want string, args ...string) error {
 	_, process, err := y.timeCommand(ctx, args)
 	if err == nil && !strings.Contains(process.Log(), want) {
-		err = fmt.Errorf("%s did not say %q, and ends:\n%s", args[0], want, lastLines(process.Log(), 5))
+		err = fmt.Errorf("%s did not say %q, and ends:\n%s", args[0], want, lastLines(process.Log()))
 	}
 	return err
 }

@@ -97,7 +97,7 @@ func (m Message) String() string {
 		s += fmt.Sprintf(" offset=%d %v", m.Offset, m.Rows)
 	case events.End:
 		s += fmt.Sprintf(" count=%d digest=%.6s", m.Count, m.Digest)
-	case events.Abort:
+	case events.Abort, events.Withdraw:
 	}
 	if m.Broken {
 		s += " (broken)"
