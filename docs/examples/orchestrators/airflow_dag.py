@@ -1,6 +1,6 @@
 """A DAG for Airflow 3. Put it in the DAGs folder, with night.py and ads.py."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import night
 from airflow.sdk import DAG, get_current_context, task
@@ -27,7 +27,7 @@ def extract(run_id_of_plan: str) -> None:  # Airflow keeps the name run_id for i
 with DAG(
     night.PIPELINE,
     schedule="0 4 * * *",
-    start_date=datetime(2024, 1, 1, tzinfo=UTC),
+    start_date=datetime(2024, 1, 1, tzinfo=timezone.utc),
     catchup=False,
     default_args={
         "retries": night.RETRIES,

@@ -4,7 +4,7 @@ import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import ads
 from sinkworker import PartitionKey, RawSink, create_raw_sink, new_run_id
@@ -31,7 +31,7 @@ def plan(keys: list[list[str]], scheduled_for: datetime | None) -> str:
     The ID is from the clock, so that the rows become the latest whatever their date.
     If a try dies after planning, the rows of the next try's run meet its plan too.
     """
-    now = datetime.now(UTC)
+    now = datetime.now(timezone.utc)
     if scheduled_for and (hours_late := (now - scheduled_for) // HOUR) < 24:
         # A late start or a rerun does not put off the time when the next night is late.
         pipeline, every = PIPELINE, (25 - hours_late) * HOUR
