@@ -196,7 +196,7 @@ func (s *site) askAboutLastNight(ctx context.Context, last []ledger.Entry) error
 				return err
 			}
 			if output := process.Log(); !strings.Contains(output, q.want) || strings.Count(output, `"run_id"`) != q.lines {
-				return fmt.Errorf("%s gave a wrong answer, which ends:\n%s", q.label, lastLines(output, 5))
+				return fmt.Errorf("%s gave a wrong answer, which ends:\n%s", q.label, lastLines(output))
 			}
 			elapsed, peak = append(elapsed, took), max(peak, process.Usage().PeakRSS)
 			if proxy != nil {

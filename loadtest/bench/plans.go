@@ -52,7 +52,7 @@ func (s *site) planLargeRun(ctx context.Context) error {
 			return err
 		}
 		if output := process.Log(); !strings.Contains(output, want) || strings.Count(output, `"run_id"`) != lines {
-			return fmt.Errorf("%s gave a wrong answer, which ends:\n%s", label, lastLines(output, 5))
+			return fmt.Errorf("%s gave a wrong answer, which ends:\n%s", label, lastLines(output))
 		}
 		s.bench.figure(label, fmt.Sprintf("%6.2f s, %s", took.Seconds(), drainages{{Usage: process.Usage()}}.usage()))
 		return nil

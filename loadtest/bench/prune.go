@@ -105,7 +105,7 @@ func (s *site) prune(ctx context.Context, keys int) (run pruneRun, err error) {
 	run.elapsed, run.Usage = took, process.Usage()
 	run.deletes, run.requests = proxy.Requests(s3test.DeleteObject, s3test.DeleteObjects), proxy.Requests()
 	if output, want := process.Log(), "Pruned "+comma(keys*(fetches-1))+" partitions"; !strings.Contains(output, want) {
-		return run, fmt.Errorf("prune did not say %q, and ends:\n%s", want, lastLines(output, 5))
+		return run, fmt.Errorf("prune did not say %q, and ends:\n%s", want, lastLines(output))
 	}
 	for link, err := range ledger.Chain(ctx, files) {
 		if err != nil {
@@ -156,7 +156,7 @@ func (s *site) wantVerified(ctx context.Context, partitions int) error {
 		return err
 	}
 	if output := process.Log(); process.Wait(ctx) != nil || !strings.Contains(output, "Verified "+comma(partitions)+" partition") {
-		return fmt.Errorf("verify should pass with %d partitions, and ends:\n%s", partitions, lastLines(output, 5))
+		return fmt.Errorf("verify should pass with %d partitions, and ends:\n%s", partitions, lastLines(output))
 	}
 	return nil
 }
