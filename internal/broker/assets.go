@@ -180,8 +180,9 @@ func (b *Broker) openStream(ctx context.Context, name string) (jetstream.Stream,
 }
 
 func (b *Broker) create(ctx context.Context, want asset) error {
-	// The state is the first stream, and too small to be worth the wait.
-	if b.nc.ConnectedClusterName() != "" && want.Name != stateStream {
+	// Across a leaf node, only the replicas show a cluster. The state is the first stream, and too
+	// small to be worth the wait.
+	if clustered := b.nc.ConnectedClusterName() != "" || want.Replicas > 1; clustered && want.Name != stateStream {
 		if err := sched.Sleep(ctx, sched.System{}, reservationDelay); err != nil {
 			return err
 		}
