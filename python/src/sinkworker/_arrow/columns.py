@@ -1,5 +1,6 @@
 """The kinds of column, each with its two ways from JSON: from pyarrow's parser, and from a value of `json`."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
@@ -14,6 +15,12 @@ MAX_SHORT = 2**53
 """Up to here, a double holds every integer."""
 NOT_FINITE = {"NaN": 1.0101e-307, "Infinity": 2.0202e-307, "-Infinity": 3.0303e-307}
 """Protobuf's words, each with a number that stands in for it in the parser. A row's own such number is JSON text."""
+
+_STAND_INS = pa.array(NOT_FINITE.values())
+_NOT_FINITE_NUMBERS = pa.array(map(float, NOT_FINITE))
+_KEPT_DIGITS = pa.scalar(sys.float_info.dig, pa.int32())
+_TINY = pa.scalar(1e-300)
+"""Below this are the stand-ins, and the doubles that keep fewer digits."""
 
 
 class MisfitError(Exception):
@@ -72,9 +79,7 @@ class Double(Column):
 
     def from_parsed(self, array: pa.Array) -> pa.Array:
         _require(_magnitude(array) < MAX_SHORT)  # Or it may be a rounded integer.
-        for word, stand_in in NOT_FINITE.items():
-            array = pc.if_else(pc.equal(array, stand_in), float(word), array)
-        return array
+        return pc.coalesce(_NOT_FINITE_NUMBERS.take(pc.index_in(array, _STAND_INS)), array)
 
     def from_value(self, value: str) -> float:
         return float(value)
@@ -163,19 +168,17 @@ class Table:
 
     def check(self, lines: bytes, count: int) -> None:
         """Raise MisfitError unless `parse` keeps all of these rows, to the last digit."""
-        _require(b"\nnull" not in lines)  # Some releases of the parser take that for a row.
-        self.parse(lines, count)
+        arrays = self.parse(lines, count)
+        # Some releases of the parser take a line of null for a row.
+        _require(any(array.null_count == 0 for array in arrays) or b"\nnull" not in lines)
         if not self._row.doubles:
             return
         numbers: list[str] = []
         try:
             msgspec.json.Decoder(self._row.doubles, float_hook=numbers.append).decode_lines(lines)
-            shortest = msgspec.json.encode(msgspec.json.decode(f"[{','.join(numbers)}]")).decode()
         except msgspec.DecodeError:
             raise MisfitError from None
-        _require(not any(repr(stand_in) in shortest for stand_in in NOT_FINITE.values()))
-        spellings = zip(numbers, shortest[1:-1].split(","), strict=False)
-        _require(all(is_double(number) for number, its_shortest in spellings if number != its_shortest))
+        _require(all(map(fits_double, _doubtful(numbers))))
 
     def convert(self, rows: Iterable[Members]) -> list[pa.Array]:
         """Convert any rows that the columns were chosen for."""
@@ -204,6 +207,20 @@ class Table:
         except (pa.ArrowInvalid, UnicodeDecodeError):  # The second is from a message that quotes part of a character.
             raise MisfitError from None
         return parsed
+
+
+def fits_double(number: str) -> bool:
+    return is_double(number) and float(number) not in NOT_FINITE.values()
+
+
+def _doubtful(numbers: list[str]) -> list[str]:
+    """Leave out finite numbers that surely fit a double: short ones, and those that are written as Arrow would."""
+    texts = pa.array(numbers, pa.string())
+    tiny = texts.filter(pc.less(pc.abs(texts.cast(pa.float64())), _TINY))
+    long = texts.filter(pc.greater(pc.binary_length(texts), _KEPT_DIGITS))
+    respelled = long.filter(pc.not_equal(long, long.cast(pa.float64()).cast(pa.string())))
+    doubtful: list[str] = pa.concat_arrays([tiny, respelled]).unique().to_pylist()
+    return doubtful
 
 
 def _magnitude(numbers: pa.Array) -> float:

@@ -4,7 +4,7 @@ import enum
 import re
 
 from . import columns
-from .values import Fraction, Integer, Members, Value, Verbatim, is_double
+from .values import Fraction, Integer, Members, Value, Verbatim
 
 MAX_DEPTH = 30
 """Arrow's C interface and Parquet's readers refuse types that are much deeper."""
@@ -109,7 +109,7 @@ def _kind_of(value: str | bool) -> Kind:
             return Kind.BOOLEAN
         case Integer() if len(value) <= _INT64_CHARACTERS and -(2**63) <= int(value) < 2**63:
             return Kind.SHORT_INTEGER if abs(int(value)) <= columns.MAX_SHORT else Kind.LONG_INTEGER
-        case Fraction() if is_double(value) and float(value) not in columns.NOT_FINITE.values():
+        case Fraction() if columns.fits_double(value):
             return Kind.DOUBLE
         case Verbatim():
             return Kind.OTHER

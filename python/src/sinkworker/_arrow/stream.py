@@ -1,20 +1,17 @@
 """The two passes over the partitions."""
 
-import collections
 import functools
 import io
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
 
 import pyarrow as pa
 
 from .._partition import ID_FIELDS, PartitionID
 from .._reader import BLOCK_BYTES, PartitionReader, damage, occurrences
 from .._store import Store
+from .ahead import ahead
 from .columns import Json, MisfitError, Table
 from .shape import RowShape
 from .values import Members, parse_row
@@ -22,18 +19,16 @@ from .values import Members, parse_row
 _IDENTITY = [pa.field(f"_{name}", pa.date32() if name == "logical_date" else pa.string()) for name in ID_FIELDS]
 _REST = Json().field("_rest")
 _PARTITIONS_AHEAD = 8
-_BATCHES_AHEAD = 4
+_BATCHES_AHEAD = 8
+_PARSERS = min(pa.cpu_count(), 4)
 _BATCH_CELLS = 2_000_000
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 def read(store: Store, partitions: list[PartitionID]) -> pa.RecordBatchReader:
     table = _choose_columns(store, partitions)
     schema = _schema(table)
     batches = _batches(_blocks(store, partitions), lambda: table.width)
-    converted = _ahead(functools.partial(_convert, table, schema), batches, _BATCHES_AHEAD)
+    converted = ahead(functools.partial(_convert, table, schema), batches, _BATCHES_AHEAD, _PARSERS)
     return pa.RecordBatchReader.from_batches(schema, _NeverCutShort(converted))
 
 
@@ -72,7 +67,7 @@ def _choose_columns(store: Store, partitions: list[PartitionID]) -> Table:
         return None
 
     batches = _batches(_blocks(store, partitions), lambda: table.width)
-    for batch in filter(None, _ahead(if_misfit, batches, _BATCHES_AHEAD)):
+    for batch in filter(None, ahead(if_misfit, batches, _BATCHES_AHEAD, _PARSERS)):
         # It was cut and checked ahead of its turn, and the table may have grown since.
         for misfit in filter(if_misfit, _batches(batch.blocks, lambda: table.width)):  # noqa: B023
             for row in misfit.rows():
@@ -99,10 +94,11 @@ def _convert(table: Table, schema: pa.Schema, batch: _Batch) -> pa.RecordBatch:
         arrays = table.parse(batch.lines, batch.count)
     except MisfitError:
         arrays = table.convert(batch.rows())
+    block_of_row = pa.concat_arrays([pa.repeat(index, block.count) for index, block in enumerate(batch.blocks)])
     identity = []
     for name, field in zip(ID_FIELDS, _IDENTITY, strict=True):
-        parts = [pa.repeat(block.partition.fields[name], block.count) for block in batch.blocks]
-        identity.append(pa.concat_arrays(parts).cast(field.type))
+        parts = pa.array([block.partition.fields[name] for block in batch.blocks], pa.string()).cast(field.type)
+        identity.append(parts.take(block_of_row))
     return pa.RecordBatch.from_arrays([*identity, *arrays], schema=schema)
 
 
@@ -113,7 +109,7 @@ def _blocks(store: Store, partitions: list[PartitionID]) -> Iterator[_Block]:
         blocks = (_Block(partition, lines, len(indexes)) for lines, indexes in payload)
         return itertools.chain(list(itertools.islice(blocks, 2)), blocks)
 
-    return itertools.chain.from_iterable(_ahead(begin, partitions, _PARTITIONS_AHEAD))
+    return itertools.chain.from_iterable(ahead(begin, partitions, _PARTITIONS_AHEAD, _PARTITIONS_AHEAD))
 
 
 def _batches(blocks: Iterable[_Block], width: Callable[[], int]) -> Iterator[_Batch]:
@@ -142,25 +138,6 @@ def _cut(block: _Block, max_objects: int) -> Iterator[tuple[_Block, int]]:
     middle = (lines.rfind(b"\n", 0, len(lines) // 2) + 1) or (lines.index(b"\n") + 1)
     for half in (lines[:middle], lines[middle:]):
         yield from _cut(_Block(block.partition, half, occurrences(b"\n", half)), max_objects)
-
-
-def _ahead(work: Callable[[_Item], _Result], items: Iterable[_Item], count: int) -> Iterator[_Result]:
-    """Like `map`, with `count` calls at a time. A ThreadPoolExecutor would refuse once the main thread has returned."""
-
-    def run(item: _Item, future: Future[_Result]) -> None:
-        try:
-            future.set_result(work(item))
-        except BaseException as error:  # noqa: BLE001
-            future.set_exception(error)
-
-    running: collections.deque[Future[_Result]] = collections.deque()
-    for item in items:
-        running.append(Future())
-        threading.Thread(target=run, args=(item, running[-1]), name="sinkworker read", daemon=False).start()
-        if len(running) == count:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
 
 
 class _NeverCutShort(Iterator[pa.RecordBatch]):
