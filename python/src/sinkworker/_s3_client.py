@@ -10,14 +10,16 @@ import ssl
 import urllib.request
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit, urlunsplit
 
 import boto3
+import botocore.exceptions
 import botocore.session
+import urllib3
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
 from botocore.config import Config
-from botocore.httpsession import URLLib3Session
+from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 
 from ._retry import chance
@@ -26,6 +28,7 @@ from ._settings import BucketSettings
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
+_CONNECTIONS = 64
 _TRIES = 8
 _BUSY_TRIES = 150
 _PAGE_BYTES = 64 << 10
@@ -50,10 +53,13 @@ def new_client(settings: BucketSettings) -> "S3Client":
     # botocore would take an empty variable for a value.
     chain = {name: (key, list(filter(os.getenv, names)), last, None) for name, (key, names, last) in _CHAIN.items()}
     core = botocore.session.Session(chain)
-    connections = functools.cache(functools.partial(_Connections, core.get_config_variable("ca_bundle")))
+    pools = functools.cache(functools.partial(_new_pools, core.get_config_variable("ca_bundle")))
 
     def send(request: AWSPreparedRequest, **_: object) -> AWSResponse:
-        return connections(_proxy(request)).send(request)
+        try:
+            return _send(pools(_proxy(request)), request)
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise botocore.exceptions.ConnectionError(error=error) from error
 
     core.register("before-send", send)  # type: ignore[arg-type]  # It may return the response.
     session = boto3.Session(*_keys(settings), region_name=settings.region, botocore_session=core)
@@ -88,30 +94,60 @@ def _keys(settings: BucketSettings) -> tuple[str | None, str | None, str | None]
     return (key_id, secret, os.getenv("AWS_SESSION_TOKEN") or None) if key_id and secret else (None, None, None)
 
 
-class _Connections(URLLib3Session):
-    """Trusts the system's certificates, where boto3 has only a list of its own, or else those of `ca_bundle`."""
+def _send(pools: urllib3.PoolManager, request: AWSPreparedRequest) -> AWSResponse:
+    """Send a request in botocore's stead, which has no public way to take a TLS context."""
+    url = urlsplit(request.url)
+    is_for_proxy = pools.proxy and url.scheme == "http"
+    # The manager's own urlopen would tidy the path, which is signed.
+    raw = pools.connection_from_url(request.url).urlopen(
+        request.method,
+        request.url if is_for_proxy else urlunsplit(("", "", url.path or "/", url.query, "")),
+        request.body,  # type: ignore[arg-type]
+        dict(request.headers),
+        retries=False,
+        redirect=False,
+        assert_same_host=False,
+        timeout=urllib3.Timeout(connect=10, read=60),
+        preload_content=False,
+        decode_content=False,
+        enforce_content_length=True,
+    )
+    response = AWSResponse(request.url, raw.status, raw.headers, raw)  # type: ignore[arg-type]
+    if not request.stream_output:
+        _ = response.content  # So a body that breaks off is tried again.
+    return response
 
-    def __init__(self, ca_bundle: str | None, proxy: str | None) -> None:
-        self._ca_bundle = ca_bundle
-        proxies = {"http": proxy, "https": proxy} if proxy else {}
-        super().__init__(verify=ca_bundle or True, proxies=proxies, timeout=(10, 60), max_pool_connections=64)  # type: ignore[arg-type]
 
-    def _get_ssl_context(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A trusted certificate need not be a root.
-        if not self._ca_bundle:
-            context.load_default_certs()
-            folders = filter(None, os.getenv("SSL_CERT_DIR", "").split(os.pathsep))
-            for file in (file for folder in folders for file in Path(folder).glob("*")):
-                with contextlib.suppress(OSError):  # OpenSSL alone finds only files that are named by their hash.
-                    context.load_verify_locations(file)
-        return context
+def _new_pools(ca_bundle: str | None, proxy: str | None) -> urllib3.PoolManager:
+    # urllib3 loads `ca_certs` into the context, and only once a connection needs them.
+    options: dict[str, Any] = {
+        "maxsize": _CONNECTIONS,
+        "ssl_context": _tls_context(ca_bundle),
+        "ca_certs": ca_bundle or get_cert_path(True),
+    }
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    headers = ProxyConfiguration().proxy_headers_for(proxy)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+
+
+def _tls_context(ca_bundle: str | None) -> ssl.SSLContext:
+    """Without `ca_bundle`, trust the system's certificates, where boto3 has only a list of its own."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A trusted certificate need not be a root.
+    if not ca_bundle:
+        context.load_default_certs()
+        folders = filter(None, os.getenv("SSL_CERT_DIR", "").split(os.pathsep))
+        for file in (file for folder in folders for file in Path(folder).glob("*")):
+            with contextlib.suppress(OSError):  # OpenSSL alone finds only files that are named by their hash.
+                context.load_verify_locations(file)
+    return context
 
 
 def _proxy(request: AWSPreparedRequest) -> str | None:
     """Choose as boto3 does, but go directly to this machine, and to the ranges of addresses in NO_PROXY."""
     url = urlsplit(request.url)
-    proxy: str | None = get_environ_proxies(request.url).get(url.scheme)
+    proxy = ProxyConfiguration(get_environ_proxies(request.url)).proxy_url_for(request.url)
     if not proxy or url.hostname == "localhost":
         return None
     for direct in ("127.0.0.0/8", "::1", *urllib.request.getproxies().get("no", "").split(",")):
