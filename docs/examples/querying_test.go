@@ -132,6 +132,23 @@ func TestTheSQLRecipeDropsNoFieldAndRoundsNoUnsignedID(t *testing.T) {
 	}
 }
 
+func TestTheSQLRecipeRefusesToRoundANumber(t *testing.T) {
+	t.Parallel()
+	export := readBlocks(t, queryingPage, 3)[1]
+	s := newQueriedStore(t, nil)
+	s.StartWorker()
+	s.add("7", "campaign_daily", "2024-06-01", firstRun,
+		`{"id":9007199254740993,"x":0.30000000000000004,"text":"\u59171234567890123456"}`, `{"x":1.2345678901234568e-05}`)
+	export.run(t, s.Dir)
+	for i, row := range []string{`{"x":0.12345678901234567}`, `{"id":9007199254740993,"x":9007199254740993}`, `{"n":[123456789012345678901]}`} {
+		s.add("7", "campaign_daily", "2024-06-02", client.RunID(fmt.Sprintf("2024-06-0%dT04:05:06.000Z", i+3)), row)
+		failing := export.start(t, s.Dir)
+		if err := failing.Wait(rig.Context(t)); err == nil || !strings.Contains(failing.Log(), "rounded; use read_arrow: "+row) {
+			t.Errorf("%s ends it with %v, and it says %s", row, err, failing.Log())
+		}
+	}
+}
+
 // readCode returns the page's blocks in a language, of which there must be want.
 func readCode(t *testing.T, language string, want int) []string {
 	t.Helper()
