@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/retry"
@@ -43,6 +44,7 @@ type storedMessage struct {
 type apiResponse struct {
 	Error   *jetstream.APIError `json:"error"`
 	Message storedMessage       `json:"message"`
+	Config  jsontext.Value      `json:"config"`
 }
 
 // get is for any stream but RAW, which has getRaw.
@@ -60,7 +62,24 @@ func (b *Broker) purge(ctx context.Context, stream string, req jetstream.StreamP
 	return err
 }
 
-func request[Request getRequest | jetstream.StreamPurgeRequest](ctx context.Context, b *Broker, timeout time.Duration, subject string, req Request) (apiResponse, error) {
+type consumerRequest struct {
+	Stream string         `json:"stream_name"`
+	Action string         `json:"action"`
+	Config jsontext.Value `json:"config"`
+}
+
+// Reassign has each server of a loader's consumer make that if it lacks it. It sends back the very
+// settings that the consumer has, which nats.go may not all know.
+func (b *Broker) Reassign(ctx context.Context, loader string) error {
+	name := EventsStream + "." + loader
+	info, err := request(ctx, b, RequestTimeout, "CONSUMER.INFO."+name, struct{}{})
+	if err == nil {
+		_, err = request(ctx, b, RequestTimeout, "CONSUMER.CREATE."+name, consumerRequest{EventsStream, "update", info.Config})
+	}
+	return err
+}
+
+func request[Request struct{} | consumerRequest | getRequest | jetstream.StreamPurgeRequest](ctx context.Context, b *Broker, timeout time.Duration, subject string, req Request) (apiResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var resp apiResponse

@@ -131,6 +131,14 @@ func (l Consumer) recipient() string {
 	return ""
 }
 
+// lacksReplica reports whether a server that is up has never joined the consumer's group. One refuses a
+// consumer that is made while it restores the stream, and does not try again by itself.
+func (l Consumer) lacksReplica() bool {
+	return l.Cluster != nil && slices.ContainsFunc(l.Cluster.Replicas, func(peer *jetstream.PeerInfo) bool {
+		return !peer.Offline && !peer.Current && peer.Active == 0
+	})
+}
+
 // pending counts the events that the loader has yet to acknowledge, delivered or not.
 func (l Consumer) pending() uint64 { return l.NumPending + uint64(l.NumAckPending) }
 

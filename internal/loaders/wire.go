@@ -58,6 +58,11 @@ func (w *wire) Tidy(ctx context.Context, loaders []Consumer) (SetAsideStream, er
 	if err := w.passOverDeleted(ctx, loaders); err != nil {
 		return SetAsideStream{}, err
 	}
+	for _, l := range loaders {
+		if l.lacksReplica() {
+			_ = w.Reassign(ctx, l.Name) // The next round tries again.
+		}
+	}
 	stream, err := describeSetAside(ctx, w.Broker)
 	switch {
 	case err != nil:

@@ -49,7 +49,7 @@ type accident struct {
 	*storm
 	loss
 	incident
-	backups []backup
+	backups []testbed.Backup
 	// extractor sends the incident's jobs, while the others are held back.
 	extractor *extractor
 }
@@ -103,11 +103,11 @@ func (a *accident) backUp(ctx context.Context) error {
 	return testbed.Poll(ctx, func() error {
 		a.backups = nil
 		for _, stream := range a.streams {
-			b, err := takeBackup(ctx, a.observer.Conn(), stream)
+			b, err := testbed.TakeBackup(ctx, a.observer.Conn(), stream)
 			if err != nil {
 				return err
 			}
-			if stream == wire.RawStream && b.extent().Bytes > rawSize/2 {
+			if stream == wire.RawStream && b.Extent().Bytes > rawSize/2 {
 				return errors.New("such a backup would leave no room for more messages")
 			}
 			a.backups = append(a.backups, b)
@@ -188,7 +188,7 @@ func (a *accident) replaceStreams(ctx context.Context) error {
 		}
 	}
 	for _, b := range a.backups {
-		if err := b.restore(ctx, a.observer.Conn()); err != nil {
+		if err := b.Restore(ctx, a.observer.Conn()); err != nil {
 			a.log.Info("restoring failed", "error", err)
 			return err
 		}

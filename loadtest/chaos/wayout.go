@@ -28,7 +28,7 @@ func (a *accident) recover(ctx context.Context, witnesses []*life) error {
 	if err != nil {
 		return err
 	}
-	if first := a.backups[0].extent().FirstSeq; state.FirstSeq > first {
+	if first := a.backups[0].Extent().FirstSeq; state.FirstSeq > first {
 		return fmt.Errorf("the restored stream began at %d, and was trimmed up to %d", first, state.FirstSeq)
 	}
 	// It refuses until the workers' heartbeats have expired.

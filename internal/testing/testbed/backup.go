@@ -1,4 +1,4 @@
-package chaos
+package testbed
 
 import (
 	"context"
@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// backup is a stream as `nats stream backup` saves it.
-type backup struct {
+// Backup is a stream as `nats stream backup` saves it.
+type Backup struct {
 	Config json.RawMessage `json:"config"`
 	State  json.RawMessage `json:"state"`
 
@@ -22,10 +22,11 @@ type backup struct {
 
 const backupTimeout = 5 * time.Second
 
-func takeBackup(ctx context.Context, nc *nats.Conn, stream string) (backup, error) {
+// TakeBackup leaves out the stream's consumers.
+func TakeBackup(ctx context.Context, nc *nats.Conn, stream string) (Backup, error) {
 	ctx, cancel := context.WithTimeout(ctx, backupTimeout)
 	defer cancel()
-	b := backup{stream: stream}
+	b := Backup{stream: stream}
 	chunks, err := nc.SubscribeSync(nats.NewInbox())
 	if err != nil {
 		return b, err
@@ -55,14 +56,14 @@ func takeBackup(ctx context.Context, nc *nats.Conn, stream string) (backup, erro
 	}
 }
 
-// extent is what a backup holds.
-func (b backup) extent() (state jetstream.StreamState) {
+// Extent is what a backup holds.
+func (b Backup) Extent() (state jetstream.StreamState) {
 	_ = json.Unmarshal(b.State, &state) // The server wrote it.
 	return state
 }
 
-// restore creates the stream, which must not exist.
-func (b backup) restore(ctx context.Context, nc *nats.Conn) error {
+// Restore creates the stream, which must not exist. It calls meanwhile before it sends the messages.
+func (b Backup) Restore(ctx context.Context, nc *nats.Conn, meanwhile ...func()) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*backupTimeout)
 	defer cancel()
 	request, err := json.Marshal(b)
@@ -74,6 +75,9 @@ func (b backup) restore(ctx context.Context, nc *nats.Conn) error {
 	}
 	if err := ask(ctx, nc, "$JS.API.STREAM.RESTORE."+b.stream, request, &upload); err != nil {
 		return err
+	}
+	for _, do := range meanwhile {
+		do()
 	}
 	for _, chunk := range b.chunks {
 		if _, err := nc.RequestWithContext(ctx, upload.Subject, chunk); err != nil {
