@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,6 +27,10 @@ func (b *Broker) EventStream(ctx context.Context) (events.Stream, error) {
 	stream := events.Stream{
 		Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq,
 		Messages: info.State.Msgs, Bytes: info.State.Bytes, MaxMessages: info.Config.MaxMsgs, MaxBytes: info.Config.MaxBytes,
+	}
+	stream.Route = strconv.FormatUint(b.nc.Stats().Reconnects, 10)
+	if info.Cluster != nil {
+		stream.Route += " " + info.Cluster.RaftGroup
 	}
 	if info.State.Msgs > 0 {
 		stream.FirstStored, stream.LastStored = info.State.FirstTime, info.State.LastTime

@@ -19,6 +19,8 @@ type Stream struct {
 	// Messages and Bytes are what it holds. A limit that is not positive is none.
 	Messages, Bytes       uint64
 	MaxMessages, MaxBytes int64
+	// Route changes whenever the stream may have been replaced without the one who asks being told.
+	Route string
 }
 
 // Holes returns how many messages have been removed from between First and Last.

@@ -14,8 +14,12 @@ import (
 // makes no request of the store, but for a rare look at the chain.
 func (r *Recorder) CopyEvents(ctx context.Context) error {
 	stream, err := r.events.EventStream(ctx)
-	if err != nil || r.seen.Load().Events.isEndOf(stream) && r.age(*r.looked.Load()) < quietFor {
+	if err != nil {
 		return err
+	}
+	r.checkRoute(stream)
+	if r.seen.Load().Events.isEndOf(stream) && r.age(*r.looked.Load()) < quietFor {
+		return nil
 	}
 	for caughtUp := false; ; {
 		v, err := r.look(ctx)

@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // RAW_EVENTS can be restored to the very point up to which it has been copied, and then shows no sign
 // of the events that it has lost. That takes a recorder that did not finish its copy: either it was
-// running, and is told of the restore, or it has died and left its note behind.
+// running, and is told of the restore or finds that it was out of touch, or it has died and left its note behind.
 
 // notesDir has an empty file for each process that has run a recorder and has not flushed it.
 const notesDir = store.PrivateDir + "/recording/v1"
@@ -21,9 +22,17 @@ func (r *Recorder) Doubt() {
 	r.scanDue.Send()
 }
 
+func (r *Recorder) checkRoute(stream events.Stream) {
+	if last := r.route.Load(); last != nil && *last != stream.Route {
+		r.Doubt()
+	}
+	r.route.Store(&stream.Route)
+}
+
 // Vouches reports whether a view has every partition of the store, apart from those whose events come
 // after its LastEvent, and those that are Unread.
-func (r *Recorder) Vouches(v *View) bool {
+func (r *Recorder) Vouches(v *View, stream events.Stream) bool {
+	r.checkRoute(stream)
 	return v.Complete() && r.sawNotes.Load() && r.doubts.Load() == 0 && v.Last() >= r.scanCalled.Load()
 }
 

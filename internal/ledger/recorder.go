@@ -46,6 +46,8 @@ type Recorder struct {
 	noted, sawNotes atomic.Bool
 	doubts          atomic.Int64
 	scanCalled      atomic.Uint64
+	// route is the stream's, as last seen.
+	route atomic.Pointer[string]
 	// retried is when the unread partitions were last tried. It belongs to the scanning goroutine.
 	retried time.Time
 	// copyFailing and scanFailing are since when every try of that work has failed, or nil.

@@ -86,12 +86,19 @@ func (b *book) enter(last uint64) {
 }
 
 func (b *book) owe(s stretch, count uint64) {
-	if i := slices.IndexFunc(b.Owed, func(owed batch) bool { return owed.To == s.From }); i >= 0 {
-		b.Owed[i].To = s.To
-		b.Owed[i].Count += count
-	} else if count > 0 {
+	if !b.extendOwed(s, count) {
 		b.Owed = append(b.Owed, batch{stretch: s, Count: count})
 	}
+}
+
+// extendOwed adds a stretch to the owed one that it follows, if there is one.
+func (b *book) extendOwed(s stretch, count uint64) bool {
+	i := slices.IndexFunc(b.Owed, func(owed batch) bool { return owed.To == s.From })
+	if i >= 0 {
+		b.Owed[i].To = s.To
+		b.Owed[i].Count += count
+	}
+	return i >= 0
 }
 
 // await adds a batch. It is joined to the one before only if the loader has not begun on that,
@@ -142,6 +149,8 @@ const (
 	needless fate = iota
 	coming
 	missed
+	// superseded is one that is missed only if the later runs of its key are deleted before its turn.
+	superseded
 )
 
 // finding is an entry's fate, and the sequence of its event if that is coming.
@@ -157,28 +166,31 @@ type finding struct {
 func (b *book) record(s stretch, findings []finding, floor uint64) {
 	if len(findings) == 0 {
 		// It must not keep its neighbours apart.
-		b.owe(s, 0)
+		b.extendOwed(s, 0)
 		b.await(batch{stretch: s}, floor)
 		return
 	}
-	owed, awaited := batch{stretch: s}, batch{stretch: s}
+	owed, awaited, owes := batch{stretch: s}, batch{stretch: s}, false
 	for i, f := range findings {
 		after := s.To
 		if i+1 < len(findings) {
 			after = findings[i+1].at
 		}
 		switch {
-		case f.fate == missed:
-			owed.To, owed.Count = after, owed.Count+awaited.Count+1
+		case f.fate == missed, f.fate == superseded:
+			owed.To, owed.Count, owes = after, owed.Count+awaited.Count, true
+			if f.fate == missed {
+				owed.Count++
+			}
 			awaited = batch{stretch: stretch{after, s.To}}
 		case f.fate == coming:
 			awaited.Count++
 			awaited.First, awaited.Last = min(cmp.Or(awaited.First, f.sequence), f.sequence), max(awaited.Last, f.sequence)
-		case owed.Count+awaited.Count == 0:
+		case !owes && awaited.Count == 0:
 			owed.From, awaited.From = after, after
 		}
 	}
-	if owed.Count > 0 {
+	if owes {
 		b.owe(owed.stretch, owed.Count)
 	}
 	if awaited.Count > 0 {

@@ -124,7 +124,7 @@ func (r *round) examine(ctx context.Context, l *attended, b *book) error {
 // for as long as they are not, and returns that part.
 func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch, taken []entry) (stretch, error) {
 	if slices.ContainsFunc(taken, func(e entry) bool { return e.Action == ledger.Deleted }) {
-		underWay, err := r.underWay(ctx, taken)
+		underWay, err := r.underWay(ctx, l, taken)
 		if err != nil {
 			return s, err
 		}
@@ -162,8 +162,36 @@ func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch
 			findings[i].fate = needless
 		}
 	}
+	if err := r.findSuperseded(ctx, l, taken, findings); err != nil {
+		return s, err
+	}
 	b.record(s, findings, l.floor)
 	return s, nil
+}
+
+func (r *round) findSuperseded(ctx context.Context, l *attended, entries []entry, findings []finding) error {
+	if l.Start != StartLatest {
+		return nil
+	}
+	return inParallel(ctx, r.scheduler, len(entries), func(ctx context.Context, i int) error {
+		if findings[i].fate != missed {
+			return nil
+		}
+		spared, err := r.isSuperseded(ctx, l, entries[i])
+		if spared {
+			findings[i].fate = superseded
+		}
+		return err
+	})
+}
+
+// isSuperseded reports whether a loader is spared a partition from before its start, for a later run.
+func (r *round) isSuperseded(ctx context.Context, l *attended, e entry) (bool, error) {
+	if l.Start != StartLatest || e.Action != ledger.Finalized || !e.Time.Before(l.Since) {
+		return false, nil
+	}
+	latest, err := LatestRun(ctx, r.sink, r.view, e.Key)
+	return err == nil && latest != nil && *latest > e.RunID, err
 }
 
 // lookUp notes the sequence of each entry's last event, or 0. It asks once for all loaders. An entry from
@@ -187,17 +215,27 @@ func (r *round) lookUp(ctx context.Context, l *attended, entries []entry) error 
 	return nil
 }
 
-// underWay says which of entries are deletions that cannot be announced yet. One that was begun long ago
-// may never be ended, so it counts only while its partition can still be read.
-func (r *round) underWay(ctx context.Context, entries []entry) ([]bool, error) {
+// underWay says which of entries are deletions that cannot be announced yet. One may never be ended, so it
+// counts only while its partition can still be read. A recent one is left to announce itself, unless the
+// loader has asked how it stands. The longer one lasts, the less often it is looked at.
+func (r *round) underWay(ctx context.Context, l *attended, entries []entry) ([]bool, error) {
 	deleting, err := r.deletions(ctx)
 	if err != nil {
 		return nil, err
 	}
+	if err := r.lookUp(ctx, l, entries); err != nil {
+		return nil, err
+	}
+	now, recent := r.scheduler.Now(), 2*r.interval
 	underWay := make([]bool, len(entries))
+	for i, e := range entries {
+		underWay[i] = e.Action == ledger.Deleted && deleting[e.ID] && r.sequences[e.subject] == 0
+		if next := now.Add(max(now.Sub(e.Time), recent)); underWay[i] && next.Before(l.nextLook) {
+			l.nextLook = next
+		}
+	}
 	return underWay, inParallel(ctx, r.scheduler, len(entries), func(ctx context.Context, i int) error {
-		e := entries[i]
-		if underWay[i] = e.Action == ledger.Deleted && deleting[e.ID]; underWay[i] && r.scheduler.Now().Sub(e.Time) > leeway {
+		if e := entries[i]; underWay[i] && (l.asked || now.Sub(e.Time).Abs() >= recent) {
 			_, err := r.sink.OpenPartition(ctx, e.ID)
 			if err != nil && !store.FailsAlone(ctx, r.sink.Store, err) {
 				return err
@@ -225,26 +263,46 @@ func (r *round) deletions(ctx context.Context) (map[partition.ID]bool, error) {
 	return r.deleting, nil
 }
 
-// resumeDeferred opens the deferred deletions again, if any deletion may have ended since it last did.
+// resumeDeferred opens the deferred deletions that are no longer under way. It looks if any may have
+// ended, if it is time to, or if the loader is about to be told how it stands.
 func (r *round) resumeDeferred(ctx context.Context, l *attended) error {
 	if !slices.ContainsFunc(l.Books, func(b *book) bool { return len(b.Deferred) > 0 }) {
 		return nil
 	}
 	deleting, err := r.deletions(ctx)
-	now := deletionsState{len(deleting), r.view.Last(), r.scheduler.Now().Truncate(leeway).Unix()}
-	if err != nil || now == l.deletions {
+	state, now := deletionsState{len(deleting), r.view.Last()}, r.scheduler.Now()
+	if err != nil || state == l.deletions && now.Before(l.nextLook) && !l.asked {
 		return err
 	}
-	l.deletions = now
+	l.deletions, l.nextLook = deletionsState{}, now.Add(leeway)
 	for _, b := range l.Books {
-		b.Open, b.Deferred = append(b.Open, b.Deferred...), nil
+		var deferred, ended []stretch
+		for _, s := range b.Deferred {
+			for s.From != s.To {
+				next := s.firstFile()
+				taken, _, err := r.read(ctx, l, b, next)
+				if err != nil {
+					return err
+				}
+				underWay, err := r.underWay(ctx, l, taken)
+				if err != nil {
+					return err
+				}
+				if s.From = next.To; len(taken) > 0 && !slices.Contains(underWay, false) {
+					deferred = joined(deferred, next)
+				} else if len(taken) > 0 {
+					ended = joined(ended, next)
+				}
+			}
+		}
+		b.Open, b.Deferred = append(b.Open, ended...), deferred
 	}
+	l.deletions = state
 	return nil
 }
 
-// deletionsState changes whenever the deletions under way do, and each hour.
+// deletionsState changes whenever the deletions under way do.
 type deletionsState struct {
 	underWay int
 	lastFile uint64
-	hour     int64
 }

@@ -73,8 +73,10 @@ type Keeper struct {
 type habits struct {
 	previous Consumer
 	// working is when it last got any further, or asked for events and had none pending.
-	working   time.Time
+	working time.Time
+	// deletions is how those stood when its deferred ones were last looked at, and nextLook when to do so anyway.
 	deletions deletionsState
+	nextLook  time.Time
 }
 
 // asks reports whether a program is taking the loader's events.

@@ -104,7 +104,7 @@ func (r *round) pay(ctx context.Context, l *attended, b *book, space *room) erro
 		}
 		// The count may not be exact, since a partition can have been deleted since it was made.
 		owed := &b.Owed[0]
-		owed.From, owed.Count = sent.To, max(owed.Count, uint64(done)+1)-uint64(done)
+		owed.From, owed.Count = sent.To, owed.Count-min(owed.Count, count)
 		if owed.From == owed.To {
 			b.Owed = b.Owed[1:]
 		}
@@ -156,10 +156,9 @@ func (r *round) eventFor(ctx context.Context, l *attended, e entry, deleting boo
 		return events.NewRun(*e.run), nil
 	case e.Action == ledger.Deleted:
 		return deletedEvent(ctx, r.sink, r.view, e.Entry)
-	case l.Start == StartLatest && e.Time.Before(l.Since):
-		if latest, err := LatestRun(ctx, r.sink, r.view, e.Key); err != nil || latest != nil && *latest > e.RunID {
-			return events.Event{}, err
-		}
+	}
+	if spared, err := r.isSuperseded(ctx, l, e); err != nil || spared {
+		return events.Event{}, err
 	}
 	data, err := describe(ctx, r.sink, e.ID)
 	if err != nil && !store.FailsAlone(ctx, r.sink.Store, err) {

@@ -36,11 +36,14 @@ type attended struct {
 	*habits
 	consumer Consumer
 	floor    uint64
-	asking   bool
+	// asking means that it is taking events, and asked that this round answers its question.
+	asking, asked bool
 	// fresh means that this round has opened its account.
 	fresh bool
 	// stalled means that it has settled nothing since the last round.
 	stalled bool
+	// unsure means that its deferred deletions could not be looked at.
+	unsure bool
 }
 
 var errReplaced = errors.New("RAW_EVENTS was replaced meanwhile")
@@ -183,7 +186,8 @@ func (r *round) observe(l *attended) *attended {
 		l.habits = &habits{previous: consumer, working: now}
 		r.habits[consumer.Name] = l.habits
 	}
-	l.asking = l.asks(consumer) || slices.Contains(r.askers, consumer.Name)
+	l.asked = slices.Contains(r.askers, consumer.Name)
+	l.asking = l.asked || l.asks(consumer)
 	l.stalled = consumer.AckFloor.Consumer == l.previous.AckFloor.Consumer
 	if !l.stalled || l.asking && consumer.pending() == 0 {
 		l.working = now
@@ -253,7 +257,9 @@ func (r *round) settle(ctx context.Context) error {
 			}
 		}
 		l.follow(l.consumer, l.floor, r.stream.Last)
-		r.troubled(l.consumer.Name, r.resumeDeferred(ctx, l))
+		err := r.resumeDeferred(ctx, l)
+		r.troubled(l.consumer.Name, err)
+		l.unsure = err != nil
 		for _, b := range l.Books {
 			b.settle(l.floor, r.stream)
 			// What it has settled of a batch would otherwise be owed again with the rest.
@@ -267,7 +273,7 @@ func (r *round) settle(ctx context.Context) error {
 }
 
 func (r *round) standing(l *attended) Standing {
-	s := Standing{Checked: r.recorder.Vouches(r.view) && r.copied(l)}
+	s := Standing{Checked: r.recorder.Vouches(r.view, r.stream) && r.copied(l) && !l.unsure}
 	var resent uint64
 	var awaited int
 	for _, b := range l.Books {
@@ -279,7 +285,7 @@ func (r *round) standing(l *attended) Standing {
 		}
 	}
 	s.Missed += min(resent, l.consumer.pending())
-	s.Idle = s.Checked && s.Missed == 0 && awaited == 0 && l.consumer.pending() == 0
+	s.Idle = s.Checked && !l.isOwed() && awaited == 0 && l.consumer.pending() == 0
 	return s
 }
 

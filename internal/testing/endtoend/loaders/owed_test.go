@@ -17,6 +17,12 @@ import (
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/loaders"
+	"github.com/sinkworker/sinkworker/internal/partition"
+	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
+	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
@@ -212,4 +218,56 @@ func TestAStoppedLoaderLeavesNoPullToUseUpADelivery(t *testing.T) {
 	s.extract("1")
 	s.wantDrained(sub, "1")
 	s.awaitLoader("once", idle)
+}
+
+// killDeletion leaves what a delete of some partitions does that is killed when it has removed the first.
+func (s scene) killDeletion(customers ...string) {
+	files, err := filesystem.Open(s.Root())
+	rig.Check(s.t, err)
+	ctx, site := rig.Context(s.t), sink.NewSite(files, sink.Options{})
+	var ids []client.ID
+	var entries []ledger.Entry
+	for _, customer := range customers {
+		ids = append(ids, idOf(customer))
+		entries = append(entries, ledger.Entry{Action: ledger.Deleted, ID: idOf(customer), Time: time.Now(), By: "someone", Reason: "an erasure"})
+	}
+	rig.Check(s.t, site.Endings().BeginDeletion(ctx, ids...))
+	_, err = ledger.NewWriter(files, sched.System{}).Append(ctx, entries)
+	rig.Check(s.t, errors.Join(err, site.Endings().Prune(ctx, ids...), site.RemoveDeleted(ctx, ids[0])))
+}
+
+func TestWhatAKilledDeletionHasRemovedIsToldAtOnceToABatchJobAndSoonToOthers(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.extract("1", "2")
+	var heard []string
+	sub := client.Subscription{Name: "batch", OnDeleted: func(_ context.Context, d client.Deletion) error {
+		heard = append(heard, d.CustomerID)
+		return nil
+	}}
+	s.wantDrained(sub, "1 2")
+	waiting := s.plainLoader(jetstream.ConsumerConfig{Durable: "waiting", FilterSubject: "partition.deleted.>"})
+	s.killDeletion("1", "2")
+	if s.wantDrained(sub, ""); !slices.Equal(heard, []string{"1"}) {
+		t.Errorf("heard of %q, and only 1 is gone", heard)
+	}
+	if got, want := s.next(waiting).Subject(), events.TypeDeleted.Subject(idOf("1")); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestALoaderOfTheLatestRunsHasMissedNoOlderOneUntilThatIsTheLatest(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.extract("1", "2", "3")
+	s.extractRun(rerun, "9f2c", "1", "3")
+	s.plainLoader(jetstream.ConsumerConfig{
+		Durable: "latest", FilterSubject: events.TypeFinalized.Filter(partition.Selector{}),
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 6,
+		Metadata: map[string]string{loaders.StartKey: string(client.StartLatest)},
+	})
+	s.awaitLoader("latest", missed(3))
+	s.Sinkworker("delete", "--customer-id", "1", "--run-id", string(rerun), "--reason", "a bad run", "--yes")
+	s.wantDrained(client.Subscription{Name: "latest"}, "1 2 3")
+	s.awaitLoader("latest", idle)
 }
