@@ -223,7 +223,52 @@ def test_another_store_is_refused_until_its_id_is_entered(laid, database, tmp_pa
             mirror(wrong, database)
     assert database.contents() == {A: (RUNS[0], ONE)}
     database.sql("UPDATE sinkworker_mirror SET store_id = 'second'")
+    assert len(failures(other, database)) == 1
+    assert database.contents() == {A: (RUNS[0], ONE), B: (RUNS[1], TWO)}
+    database.sql("UPDATE sinkworker_partitions SET run_id = ''")
     assert mirror(other, database) == {B: (RUNS[1], TWO)}
+
+
+def test_an_older_copy_of_the_store_takes_no_run_away(laid, database, tmp_path):
+    for key in (A, C):
+        laid.lay(key, RUNS[0], ONE)
+    shutil.copytree(laid.root, tmp_path / "backup")
+    for key in (A, B, C):
+        laid.lay(key, RUNS[1], TWO)
+    current = mirror(laid, database)
+    backup = LaidStore(tmp_path / "backup")
+    (backup.folder(C, RUNS[0]) / "metadata.json").write_text("{")
+    first, second, third = sorted(failures(backup, database))
+    assert f"lacks its run {RUNS[1]}" in first and f"lacks its run {RUNS[1]}" in second and "damaged" in third
+    assert database.contents() == current
+
+    for key in (A, B, C):
+        backup.lay(key, RUNS[2], THREE)
+    assert mirror(backup, database) == dict.fromkeys((A, B, C), (RUNS[2], THREE))
+
+
+@pytest.mark.parametrize("kind", ["deleted", "pruned"])
+def test_a_list_of_deletions_takes_away_only_the_runs_that_it_names(laid, duck, kind):
+    for key in (A, B, C):
+        laid.lay(key, RUNS[0], ONE)
+    mirror(laid, duck)
+    folder = laid.root / "_sinkworker/endings/v1/deletions" / RUNS[0]
+    folder.mkdir(parents=True)
+    lines = (f"google_ads.{customer}/campaign_daily.2024-06-01.{RUNS[0]}\n" for customer in "13")
+    (folder / f"1.3.{'0' * 32}.{kind}").write_text("".join(lines))
+    for key in (A, B, C):
+        laid.lose(key, RUNS[0])
+    assert len(failures(laid, duck)) == 1
+    assert duck.contents() == {B: (RUNS[0], ONE)}
+
+
+def test_a_store_that_only_other_tools_write_is_followed_without_a_record_of_deletions(duck, tmp_path):
+    foreign = LaidStore(tmp_path / "foreign", None)
+    for key in (A, B):
+        foreign.lay(key, RUNS[0], ONE)
+    mirror(foreign, duck)
+    foreign.lose(A, RUNS[0])
+    assert mirror(foreign, duck) == {B: (RUNS[0], ONE)}
 
 
 def test_a_bare_mount_point_empties_nothing(laid, warehouse):
@@ -367,6 +412,8 @@ def test_a_table_that_was_dropped_is_made_right_again(laid, database, table):
 def test_tables_of_version_1_are_carried_on_and_later_ones_left_alone(laid, database):
     database.sql((Path(__file__).parent / "testdata/warehouse_v1.sql").read_text())
     laid.lay(A, RUNS[0], ["{}"])  # Its rows are not read again.
+    laid.lay(B, RUNS[0], ONE)
+    laid.delete(B, RUNS[0])
     laid.lay(C, RUNS[1], TWO)
     assert mirror(laid, database) == {A: (RUNS[0], ONE), C: (RUNS[1], TWO)}
     database.sql("UPDATE sinkworker_mirror SET version = 2")

@@ -231,7 +231,13 @@ def test_an_agent_rewrites_the_credentials_file(bucket, monkeypatch, tmp_path, v
 
 
 @pytest.mark.parametrize(
-    ("code", "kind"), [("NoSuchKey", FileNotFoundError), ("AccessDenied", PermissionError), ("NoSuchBucket", OSError)]
+    ("code", "kind"),
+    [
+        ("NoSuchKey", FileNotFoundError),
+        ("AccessDenied", PermissionError),
+        ("NoSuchBucket", NoStoreError),
+        ("InvalidBucketName", OSError),
+    ],
 )
 def test_only_a_missing_object_passes_for_a_missing_partition(bucket, code, kind):
     with pytest.raises(OSError) as raised:

@@ -164,6 +164,13 @@ class LaidStore:
         (self.folder(key, run_id) / "metadata.json").write_text(json.dumps(metadata))
 
     def delete(self, key, run_id):
+        flat = f"{key.source}.{key.customer_id}/{key.query_name}.{key.logical_date}"
+        ending = self.root / f"_sinkworker/endings/v1/deletions/{run_id}/{flat}/{2**63 - 1:020}.deletion"
+        ending.parent.mkdir(parents=True)
+        ending.touch()
+        self.lose(key, run_id)
+
+    def lose(self, key, run_id):
         shutil.rmtree(self.folder(key, run_id))
 
 

@@ -1,6 +1,7 @@
 package s3_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -219,5 +220,22 @@ func TestTheProbeRepeatsTheStoresReason(t *testing.T) {
 			fmt.Fprintf(w, "<Error><Code>%s</Code><Message>rule 7 forbids a-secret-key</Message></Error>", code)
 		})
 		wantMessage(t, s.Prepare(t.Context()), true, code, "rule 7 forbids")
+	}
+}
+
+func TestOnlyAMissingBucketIsAMissingRoot(t *testing.T) {
+	t.Parallel()
+	for code, want := range map[string]bool{"NoSuchBucket": true, "NoSuchKey": false, "Other": false} {
+		s := openMock(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusNotFound)
+			fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
+		})
+		_, reading := s.Open(t.Context(), "file")
+		_, listing := s.Subfolders(t.Context(), "")
+		for _, err := range []error{reading, listing} {
+			if errors.Is(err, store.ErrNoRoot) != want {
+				t.Errorf("%s gives %v", code, err)
+			}
+		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // replyError is an answer of the store other than success.
@@ -37,6 +39,11 @@ func (e *replyError) Error() string {
 		text += " (" + strings.TrimSuffix(e.message, ".") + ")"
 	}
 	return text
+}
+
+// Is has a missing bucket count as a missing folder does.
+func (e *replyError) Is(target error) bool {
+	return target == store.ErrNoRoot && e.code == "NoSuchBucket"
 }
 
 // errUnsettled is a write that the store did not take, although its answer says

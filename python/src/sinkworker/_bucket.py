@@ -12,6 +12,7 @@ from botocore.response import StreamingBody
 
 from ._s3_client import new_client
 from ._settings import BucketSettings
+from ._store import NoStoreError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -147,7 +148,7 @@ def _as_os_error(bucket: str, key: str) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        kinds = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError}
+        kinds = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError, "NoSuchBucket": NoStoreError}
         kind = kinds.get(error.response.get("Error", {}).get("Code", ""), OSError)
         raise kind(f"s3://{bucket}/{key}: {error}") from error
     except BotoCoreError as error:

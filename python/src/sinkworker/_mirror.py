@@ -14,8 +14,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Protocol, runtime_checkable
 
+from ._deletions import not_deleted
 from ._errors import DamagedError, Error, SettingsError, UnavailableError
-from ._partition import PartitionKey, key_path
+from ._partition import PartitionID, PartitionKey, key_path
 from ._reader import PartitionReader
 from ._reading import Reading
 from ._retry import DEFAULT_TIMEOUT, Deadline
@@ -34,6 +35,11 @@ _SECONDS_BETWEEN_COMPARISONS = 3600
 _SECONDS_BETWEEN_WARNINGS = 30
 _SECONDS_BETWEEN_TRIES = 0.5
 _POLL_SECONDS = 0.2
+
+_LOST = (
+    "the store lacks its run {} and has not deleted it, so the rows stay. If this is an older copy of the store, use "
+    "the current one. Otherwise restore the run or send the key again, or to give the rows up, set their run ID to ''"
+)
 
 _Latest = dict[PartitionKey, str | None]
 """The latest run of some keys, or None for one that has no run."""
@@ -106,6 +112,8 @@ class Mirror:
         self._selection = Selection(**parts)
         self._stop = stop
         self._store_id = self._identify_store()
+        self._holds_workers_runs = hasattr(target, "remember_store") and self._store_id != sink._store().location
+        """Any other target may have runs from anywhere, and other tools record no deletions."""
         self._target_has_answered = False
         self._away_since: float | None = None
         self._failures: dict[PartitionKey | None, str] = {}
@@ -224,9 +232,8 @@ class Mirror:
             error = self._try_commit(keys[:_KEYS_AT_ONCE], seen)
             taken, keys = keys[: len(seen)], keys[len(seen) :]
             if error is None:
-                for key in taken:
-                    self._failures.pop(key, None)
-            elif half := len(taken) // 2:
+                continue
+            if half := len(taken) // 2:
                 self._refresh(taken[:half])
                 self._refresh(taken[half:])
             elif seen != failed_before:  # A connection may have broken, or the run been deleted while it was read.
@@ -248,33 +255,43 @@ class Mirror:
 
     def _commit(self, keys: Sequence[PartitionKey], seen: _Latest) -> None:
         """Make the first of the keys equal, and those after it that fit. `seen` gets each, even if this fails."""
-        loads: list[tuple[PartitionKey, str, PartitionReader]] = []
-        removals: list[PartitionKey] = []
+        loads: dict[PartitionKey, tuple[str, PartitionReader]] = {}
         rows = 0
         with self._target.lock_keys(keys) as held:
             for key in keys:
                 seen[key] = None
                 seen[key] = latest = max(self._sink.list_partitions(key), default=None)
-                if latest == held.get(key):
-                    continue
-                if latest is None:
-                    removals.append(key)
+                if latest is None or latest == held.get(key):
                     continue
                 reader = self._sink.open_partition(key, latest)
                 count = reader.read_metadata()["record_count"]
                 if loads and rows + count > _ROWS_AT_ONCE:
                     del seen[key]
                     break
-                loads.append((key, latest, reader))
+                loads[key] = (latest, reader)
                 rows += count
-            if not (loads or removals):
-                return
-            self._check_store()
+            lost = self._lost(held, seen)
+            for key in lost.keys() & loads.keys():
+                rows -= loads.pop(key)[1].read_metadata()["record_count"]
+            removals = [key for key, latest in seen.items() if latest is None and key in held and key not in lost]
+            if loads or removals or lost:
+                self._check_store()
             for key in removals:
                 self._target.remove(key)
-            for load in loads:
-                self._target.replace(*load)
-        log.info("mirrored: partitions=%d rows=%d removed=%d", len(loads), rows, len(removals))
+            for key, load in loads.items():
+                self._target.replace(key, *load)
+        if loads or removals:
+            log.info("mirrored: partitions=%d rows=%d removed=%d", len(loads), rows, len(removals))
+        for key in seen:
+            self._failures.pop(key, None)
+        for key, run_id in lost.items():
+            self._fail(key, DamagedError(_LOST.format(run_id)))
+
+    def _lost(self, held: Mapping[PartitionKey, str], seen: _Latest) -> dict[PartitionKey, str]:
+        """Return the held runs that are later than the store's, and were not deleted. They may be the last copies."""
+        gone = [PartitionID(key, held[key]) for key, latest in seen.items() if held.get(key, "") > (latest or "")]
+        lost = not_deleted(self._sink._store(), gone) if self._holds_workers_runs else []
+        return {partition.key: partition.run_id for partition in lost}
 
     def _remove_if_deleted(self, key: PartitionKey, unloadable: str | None) -> None:
         """A deleted run must not stay because the one before it cannot be loaded."""
@@ -282,7 +299,8 @@ class Mirror:
             return
         # The key has failed already, and will be tried again.
         with contextlib.suppress(Exception), self._target.lock_keys([key]) as held:
-            if held.get(key, "") > unloadable and held[key] not in self._sink.list_partitions(key):
+            is_gone = held.get(key, "") > unloadable and held[key] not in self._sink.list_partitions(key)
+            if is_gone and not self._lost(held, {key: unloadable}):
                 self._check_store()
                 self._target.remove(key)
 

@@ -26,7 +26,10 @@ class SharedTarget(Target, Protocol):
     """A target that knows its store, and that several mirrors may keep at once."""
 
     def remember_store(self, store_id: str) -> None:
-        """Keep the first ID that it is given, and raise SettingsError for any other."""
+        """Keep the first ID that it is given, and raise SettingsError for any other.
+
+        Its runs are then known to be that store's, so a mirror takes one away only if the store records its deletion.
+        """
 
     def lock_keys(self, keys: Sequence[PartitionKey]) -> contextlib.AbstractContextManager[Mapping[PartitionKey, str]]:
         """Keep other mirrors from these keys, and then give its holdings of them.
