@@ -177,6 +177,8 @@ type Broker struct {
 	smallPulls atomic.Pointer[smallPulls]
 	// starved is set by noteFeed.
 	starved atomic.Pointer[starvation]
+	// failedFeeds counts those across a leaf node, where nothing else shows that the hub was away.
+	failedFeeds atomic.Uint64
 	// rights is what the connection's user has been found to have.
 	rights rights
 }

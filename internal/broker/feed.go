@@ -127,6 +127,14 @@ func (f *Feed) Position() uint64 { return f.position }
 // Read waits for a message or for the position to move, then appends to batch as
 // many messages as have arrived and fit its capacity.
 func (f *Feed) Read(ctx context.Context, batch []events.Message) ([]events.Message, error) {
+	batch, err := f.read(ctx, batch)
+	if err != nil && ctx.Err() == nil && f.broker.acrossLeaf() {
+		f.broker.failedFeeds.Add(1)
+	}
+	return batch, err
+}
+
+func (f *Feed) read(ctx context.Context, batch []events.Message) ([]events.Message, error) {
 	const maxBytes = 1 << 20
 	before := f.position
 	for size := 0; len(batch) < cap(batch) && size < maxBytes; {

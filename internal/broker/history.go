@@ -28,7 +28,7 @@ func (b *Broker) EventStream(ctx context.Context) (events.Stream, error) {
 		Created: info.Created.UTC(), First: info.State.FirstSeq, Last: info.State.LastSeq,
 		Messages: info.State.Msgs, Bytes: info.State.Bytes, MaxMessages: info.Config.MaxMsgs, MaxBytes: info.Config.MaxBytes,
 	}
-	stream.Route = strconv.FormatUint(b.nc.Stats().Reconnects, 10)
+	stream.Route = strconv.FormatUint(b.nc.Stats().Reconnects+b.failedFeeds.Load(), 10)
 	if info.Cluster != nil {
 		stream.Route += " " + info.Cluster.RaftGroup
 	}

@@ -51,5 +51,6 @@ func TestEventsThatAreRestoredUnannouncedToWhereTheLedgerStandsAreStillOwed(t *t
 	s.wantDrained(sub, "")
 	s.extract("1")
 	copyWhileStopped(folders[0], backup)
-	s.wantDrained(sub, "1")
+	s.extract("2")
+	s.wantDrained(sub, "1 2")
 }
