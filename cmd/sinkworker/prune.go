@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,7 @@ func (a *app) pruneCommand() *cobra.Command {
 		Long: `List each run of the selected keys, with why it stays or that it would go. A key keeps
 its N latest runs, and also its latest run that has rows. With --yes, delete the others
 as sinkworker delete does, with the run that superseded them in the ledger and the event.
+It then only counts the runs that stay as they should; --json lists all.
 
 It first reads the runs that stay. If one is damaged, it leaves that key alone and exits
 with 1. If it is stopped or fails, run it again. See docs/7-audit-and-delete.md.`,
@@ -66,15 +68,26 @@ func (a *app) prune(ctx context.Context, system ops.System, opts deleteOptions, 
 		activity = "pruning"
 	}
 	count, bytes := map[ops.PruneAction]int{}, map[ops.PruneAction]int64{}
+	keptFor := map[ops.Why]int{}
 	results := system.Prune(ctx, ops.PruneRequest{DeleteRequest: opts.DeleteRequest, Policy: policy, Act: opts.yes})
 	listed, err := printRows(a, table{activity: activity}, results, func(p ops.Pruned) row {
 		count[p.Action]++
 		bytes[p.Action] += p.Bytes
+		if p.Action == ops.Stays && slices.Contains(ordinaryReasons, p.Why) {
+			if keptFor[p.Why]++; opts.yes {
+				return row{object: p}
+			}
+		}
 		return rowOf(p, "%-11s  %9s  %s  %s", p.Action, compactSize(p.Bytes), p.Path, explainPruned(p))
 	})
 	if err != nil {
 		opts.noteUnfinished(a, err, "Pruned "+plural(count[ops.WasPruned], "partition"))
 		return err
+	}
+	for _, why := range ordinaryReasons {
+		if keptFor[why] > 0 {
+			a.out.note("Kept %s: %s.", plural(keptFor[why], "partition"), pruneReasons[why])
+		}
 	}
 	switch kept := fmt.Sprintf("%s, of %s", plural(count[ops.Stays], "partition"), byteSize(bytes[ops.Stays])); {
 	case listed == 0:
@@ -105,6 +118,9 @@ func explainPruned(p ops.Pruned) string {
 	}
 	return pruneReasons[p.Why]
 }
+
+// ordinaryReasons are those for which most of a store stays, and that ask nothing of anyone.
+var ordinaryReasons = []ops.Why{ops.Latest, ops.AmongLatest, ops.LatestWithRows, ops.TooYoung, ops.NotSelected}
 
 var pruneReasons = map[ops.Why]string{
 	ops.Latest:         "the latest run",

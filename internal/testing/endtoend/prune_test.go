@@ -51,7 +51,11 @@ func TestAPruneListsThenDeletesSupersededRunsWhichNoRetryBringsBack(t *testing.T
 		asOperator("prune", "--keep", "1", "--yes").WantRefusal("may only look")
 		r.wantInText(asOperator("prune", "--keep", "1").Output(),
 			twice[0].path()+"  superseded by "+secondRun, once.path()+"  the latest run", "Add --yes to prune 12 partitions for good and free ")
-		r.wantInText(r.Sinkworker("prune", "--keep", "1", "--older-than", "7d", "--yes"), "finalized too recently", "nothing to prune")
+		log := r.Sinkworker("prune", "--keep", "1", "--older-than", "7d", "--yes")
+		r.wantInText(log, "Kept 12 partitions: finalized too recently", "Kept 13 partitions: the latest run", "nothing to prune")
+		if strings.Contains(log, "run_id=") {
+			t.Errorf("a prune that took nothing says:\n%s", log)
+		}
 		r.wantPartition(twice[0], twice[0].rows(0, 1))
 
 		bucket, inBucket := store.(*stores.Bucket)
