@@ -185,12 +185,18 @@ func (a advisory) explain(ctx context.Context, b *broker.Broker) (about name, ca
 	if events.FilterMatches(events.CompletedFilter(""), head) {
 		return name{completion: head}, cause, nil
 	}
-	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
-	if errors.Is(err, broker.ErrNoMessage) || !a.mayBeAbout(msg) {
-		return name{}, a.Reason, nil
-	}
-	event, _ := events.ParseEvent(msg.Body)
+	event, err := a.event(ctx, b)
 	return nameOf(event), a.Reason, err
+}
+
+// event returns the event that the entry is about, or a zero one if the stream has none.
+func (a advisory) event(ctx context.Context, b *broker.Broker) (events.Event, error) {
+	msg, err := b.Handle(broker.EventsStream).At(ctx, max(a.Sequence, 1))
+	if errors.Is(err, broker.ErrNoMessage) || err == nil && !a.mayBeAbout(msg) {
+		return events.Event{}, nil
+	}
+	event, _ := events.ParseEvent(msg.Body) // What is no event has no partition.
+	return event, err
 }
 
 // mayBeAbout is false for an event that is younger than its advisory, and so of a stream that was made anew.

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -19,6 +20,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -42,13 +44,35 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 	// A rejected subject may be no partition's, and still be the customer's.
 	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
 	// An entry that a loader has set aside may name its partition only through its event.
-	if err := loaders.EraseSetAside(ctx, d.Broker, isErased); err != nil {
+	if err := loaders.DropErased(ctx, d.Broker, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)
 	}
 	if err := d.eraseEvents(ctx, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
-	return nil
+	return errors.Join(d.eraseUploads(ctx, targets), loaders.EraseReasons(ctx, d.Broker, isErased))
+}
+
+// eraseUploads removes the parts of files that dead workers had begun to send.
+func (d *deletion) eraseUploads(ctx context.Context, targets []query.Target) error {
+	bucket, ok := d.Sink.Store.(store.Uploader)
+	if !ok {
+		return nil
+	}
+	names, err := bucket.Uploading(ctx)
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !mayHold(name, d.Selection) })
+	for _, t := range targets {
+		if t.IsPartition() && !t.Finalized && !t.Gone { // The bucket may not have named them all.
+			names = append(names, sink.PayloadNames(t.ID)...)
+		}
+	}
+	_, err = iterate.Collect(iterate.Overlap(ctx, iterate.Each(names), func(ctx context.Context, name string) (struct{}, error) {
+		return struct{}{}, bucket.AbortUploads(ctx, name)
+	}))
+	return err
 }
 
 // eraseMisaddressed removes the selection's messages whose subjects are invalid, as when a customer
@@ -138,10 +162,7 @@ func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (de
 		dirs = append(dirs, "_staging", store.PrivateDir)
 	}
 	listed := iterate.Expand(iterate.Each(dirs), func(dir string) iter.Seq2[store.Version, error] { return bucket.EarlierVersions(ctx, dir) })
-	picked := iterate.Only(listed, func(v store.Version) bool {
-		id, found := partitionOf(v.Name)
-		return found && sel.Matches(id) || deadletter.IsFile(v.Name)
-	})
+	picked := iterate.Only(listed, func(v store.Version) bool { return mayHold(v.Name, sel) })
 	for versions, err := range iterate.Batches(picked, 2*batchSize) {
 		if err == nil {
 			versions, err = s.withoutStanding(ctx, versions)
@@ -172,6 +193,12 @@ func (s System) withoutStanding(ctx context.Context, versions []store.Version) (
 		id, found := partitionOf(v.Name)
 		return found && recorded[id].Action != ledger.Deleted
 	}), err
+}
+
+// mayHold reports whether a file may have rows or metadata of a selection. Any dead letter may.
+func mayHold(name string, sel partition.Selection) bool {
+	id, found := partitionOf(name)
+	return found && sel.Matches(id) || deadletter.IsFile(name)
 }
 
 // partitionOf returns the partition whose rows or metadata a file may hold.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/sink/spool"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
@@ -83,6 +84,14 @@ func (s *RawSink) WithStaging(ctx context.Context, sel partition.Selector) (ids 
 		ids = append(ids, st.id)
 	}
 	return ids, nil
+}
+
+// PayloadNames returns each name that a partition's payload may have.
+func PayloadNames(id partition.ID) (names []string) {
+	for _, c := range codec.All {
+		names = append(names, id.Prefix()+partition.PayloadFile+c.Suffix())
+	}
+	return names
 }
 
 func labelOf(id partition.ID) spool.Label { return spool.Label(hashOf(id)) }

@@ -3,10 +3,13 @@ package s3
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // maxLeftovers bounds the memory for uploads that could not be aborted. The
@@ -78,6 +81,38 @@ func (s *Store) uploadsTo(ctx context.Context, key string) ([]string, error) {
 		}
 	}
 	return ids, nil
+}
+
+var _ store.Uploader = (*Store)(nil)
+
+// Uploading implements store.Uploader. It asks for the whole bucket's, since MinIO takes a prefix for a key.
+func (s *Store) Uploading(ctx context.Context) (names []string, _ error) {
+	for input := (s3.ListMultipartUploadsInput{Bucket: &s.bucket}); ; {
+		page, err := call(ctx, s, s.client.ListMultipartUploads, &input)
+		if hasCode(err, "NoSuchUpload") {
+			return names, nil
+		}
+		if err == nil && aws.ToBool(page.IsTruncated) && aws.ToString(page.NextKeyMarker)+aws.ToString(page.NextUploadIdMarker) == "" {
+			err = errListingStuck
+		}
+		if err != nil {
+			return nil, s.about("list the uploads of", "", err)
+		}
+		for _, upload := range page.Uploads {
+			if name, ours := strings.CutPrefix(aws.ToString(upload.Key), s.root); ours {
+				names = append(names, name)
+			}
+		}
+		if !aws.ToBool(page.IsTruncated) {
+			return names, nil
+		}
+		input.KeyMarker, input.UploadIdMarker = page.NextKeyMarker, page.NextUploadIdMarker
+	}
+}
+
+// AbortUploads implements store.Uploader.
+func (s *Store) AbortUploads(ctx context.Context, name string) error {
+	return s.about("abort the uploads of", name, s.abort(ctx, openUpload{key: s.key(name)}))
 }
 
 // leftovers is a queue of uploads that are still to be aborted.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -211,4 +212,20 @@ func TestA200ToCompleteIsNotBelievedOverARivalsObject(t *testing.T) {
 	if err := s.Create(t.Context(), name, store.Bytes([]byte("rows"))); !errors.Is(err, store.ErrExists) || !completed.Load() {
 		t.Errorf("got %v, want ErrExists after completing", err)
 	}
+}
+
+func TestUploadsAreFoundBeyondTheFirstPage(t *testing.T) {
+	t.Parallel()
+	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
+		r := newRig(t, server)
+		const uploads = 1002
+		for n := range uploads {
+			r.abandonUpload(fmt.Sprint(key, ".", n))
+		}
+		names, err := r.Uploading(t.Context())
+		names = slices.DeleteFunc(names, func(found string) bool { return !strings.HasPrefix(found, name+".") })
+		if slices.Sort(names); err != nil || len(slices.Compact(names)) != uploads {
+			t.Errorf("it found %d: %v", len(names), err)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package s3_test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +30,15 @@ func TestTheDocumentedPolicyWritesPartitionsAndCannotDeleteThem(t *testing.T) {
 			t.Error(err)
 		}
 		r.wantRecordsKept(t)
+
+		r.abandonUpload(key)
+		if names, err := r.Uploading(t.Context()); err != nil || !slices.Contains(names, name) {
+			t.Errorf("these are being uploaded: %q, %v", names, err)
+		}
+		if err := r.AbortUploads(t.Context(), name); err != nil {
+			t.Error(err)
+		}
+		r.wantNoUploads()
 	})
 
 	r := rigUnder(t, server, policy)

@@ -103,6 +103,15 @@ type Versioned interface {
 // Version is what a file once held.
 type Version struct{ Name, ID string }
 
+// Uploader is a Store that keeps, unseen by List, the parts of a file whose writer has died.
+type Uploader interface {
+	// Uploading returns the names of files that have such parts, or are being created. Some
+	// servers know only of those that were begun through them since they started.
+	Uploading(ctx context.Context) ([]string, error)
+	// AbortUploads removes a file's parts, whether or not Uploading names it. A live writer starts over.
+	AbortUploads(ctx context.Context, name string) error
+}
+
 // Disk is a Store that shows files before they are durable, and can lose them.
 type Disk interface {
 	// Sound returns ErrUnsound once the disk has lost writes. From then on so do

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/codec"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/s3test"
@@ -156,9 +157,9 @@ func TestAnErasureTakesParkedMessages(t *testing.T) {
 
 func TestADeletionInAVersionedBucketSaysThatVersionsRemainAndRemovesThemIfAsked(t *testing.T) {
 	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
-		client, versioned := bucket.Server.Client, bucket.Server.Kind == s3test.MinIO
+		admin, versioned := bucket.Server.Client, bucket.Server.Kind == s3test.MinIO
 		if versioned {
-			_, err := client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+			_, err := admin.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 				Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 			})
 			rig.Check(t, err)
@@ -178,7 +179,7 @@ func TestADeletionInAVersionedBucketSaysThatVersionsRemainAndRemovesThemIfAsked(
 			r.wantInText(output, "Removed 0 earlier versions")
 			return
 		}
-		listed, err := client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket.Name})
+		listed, err := admin.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket.Name})
 		r.must(err)
 		var left string
 		for _, v := range listed.Versions {
@@ -233,4 +234,95 @@ func TestAnErasureTakesWhatALoaderHasSaidOfARejection(t *testing.T) {
 	r.until(func() error { return wantCount("entries", int(r.Count("RAW_SET_ASIDE")), 2) })
 	r.delete("1")
 	r.must(errors.Join(r.wantFoundIn(marker, t.TempDir(), nil), r.wantFoundIn(bystander, t.TempDir(), []string{"RAW_SET_ASIDE"})))
+}
+
+// setAside has a new loader give up on the next event of a filter, and waits for the entry.
+func (r *scene) setAside(name, filter, reason string) jetstream.Msg {
+	loader, err := r.Stream("RAW_EVENTS").CreateConsumer(r.deadline(), jetstream.ConsumerConfig{Durable: name, FilterSubject: filter, AckPolicy: jetstream.AckExplicitPolicy})
+	r.must(err)
+	entries := r.Stream("RAW_SET_ASIDE")
+	event, err := loader.Next(jetstream.FetchContext(r.deadline()))
+	r.must(err)
+	r.must(event.TermWithReason(reason))
+	r.until(func() error {
+		_, err := entries.GetLastMsgForSubject(r.Context(), "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.RAW_EVENTS."+name)
+		return err
+	})
+	return event
+}
+
+func TestAnErasureTakesTheReasonsThatMayBeAnyones(t *testing.T) {
+	r := newScene(t, onDisk(t))
+	w := r.StartWorker()
+	p := r.newPlanner(1)
+	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys), client.PlanOptions{}))
+	p.extract(plannedRun, p.keys...)
+	r.setAside("nightly", "run.completed.>", "cannot load "+marker)
+	r.send(part("1").message("rows", "no row"))
+	expired, err := r.setAside("pager", "partition.rejected.>", "cannot page about "+marker).Metadata()
+	r.must(err)
+	r.must(w.Stop(r.deadline()))
+	r.must(r.Stream("RAW_EVENTS").DeleteMsg(r.deadline(), expired.Sequence.Stream))
+
+	r.delete("1")
+	r.must(r.wantFoundIn(marker, t.TempDir(), nil))
+	r.wantInText(r.Sinkworker("loaders", "show", "nightly"), "run.completed.default.", "its reason was erased")
+	r.wantInText(r.Sinkworker("loaders", "show", "pager"), "its reason was erased")
+}
+
+func TestAnErasureMakesItsOwnRoomAmongWhatIsSetAsideOrDoesTheRestAndSaysHow(t *testing.T) {
+	r := newScene(t, onDisk(t))
+	w := r.StartWorker()
+	for _, p := range []part{"1", "2"} {
+		r.send(p.message("rows", markedRows(marker, 1)), p.markedEnd(marker, 1))
+	}
+	r.AwaitTrimmed()
+	r.must(w.Stop(r.deadline()))
+	entries := r.Stream("RAW_SET_ASIDE")
+	fill := func(reasons ...string) {
+		limits := entries.CachedInfo().Config
+		limits.MaxMsgs = int64(r.Count("RAW_SET_ASIDE")) + int64(len(reasons))
+		_, err := r.js.UpdateStream(r.deadline(), limits)
+		r.must(err)
+		for _, reason := range reasons {
+			r.send(&nats.Msg{Subject: "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.RAW_EVENTS.warehouse", Data: []byte(reason)})
+		}
+	}
+	finalized, err := r.Stream("RAW_EVENTS").GetLastMsgForSubject(r.Context(), "partition.finalized."+part("1").tokens())
+	r.must(err)
+	unnamed := `{"reason":"cannot load ` + marker + `"}`
+	fill(unnamed, fmt.Sprintf(`{"stream_seq":%d,"reason":"%s"}`, finalized.Sequence, marker))
+	r.delete("1")
+
+	fill(unnamed)
+	r.launch("delete --customer-id 2 --reason erasure --yes").WantRefusal("sinkworker loaders rm")
+	r.must(errors.Join(r.wantFoundIn(marker, t.TempDir(), []string{"RAW_SET_ASIDE"}), wantCount("entries", int(r.Count("RAW_SET_ASIDE")), 2)))
+}
+
+func TestAnErasureAbortsTheUploadsThatADeadWorkerHadBegun(t *testing.T) {
+	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
+		r := newScene(t, bucket)
+		w := r.StartWorker()
+		r.send(part("1").numbered(0, 2), part("2").numbered(0, 2))
+		r.AwaitTrimmed()
+		w.Kill()
+		var others []string
+		for _, name := range append(r.Files("_staging"), part("1").path()+"/payload.jsonl.zst", part("2").path()+"/payload.jsonl") {
+			key := stores.KeyPrefix + name
+			upload, err := bucket.Server.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &bucket.Name, Key: &key})
+			r.must(err)
+			_, err = bucket.Server.Client.UploadPart(t.Context(), &s3.UploadPartInput{
+				Bucket: &bucket.Name, Key: &key, UploadId: upload.UploadId, PartNumber: new(int32(1)), Body: strings.NewReader(marker),
+			})
+			r.must(err)
+			if !strings.Contains(name, "google_ads.1/") && !strings.Contains(name, "customer_id=1/") {
+				others = append(others, key)
+			}
+		}
+		r.delete("1")
+		slices.Sort(others)
+		if left, err := bucket.Server.OpenUploads(t.Context(), bucket.Name); err != nil || !slices.Equal(left, others) {
+			t.Errorf("these uploads are left: %q, %v; want %q", left, err, others)
+		}
+	})
 }
