@@ -136,10 +136,9 @@ groups:
           summary: "The pipeline {{ $labels.pipeline }} has {{ $value }} overdue runs. sinkworker status names them."
           runbook_url: docs/6-be-on-call.md#sinkworkerrunoverdue
 
-      # A punctual pipeline is late for a moment whenever it takes a little longer to start.
       - alert: SinkworkerPipelineLate
         expr: max by (job, pipeline) (sinkworker_pipeline_late) > 0
-        for: 10m
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "The pipeline {{ $labels.pipeline }} has not planned its next run."

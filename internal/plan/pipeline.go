@@ -35,9 +35,12 @@ func Pipelines(plans []Summary) []Pipeline {
 	return pipelines
 }
 
-// Late reports whether the next plan should have come by now.
+// Late reports whether the next plan should have come by now. A punctual pipeline takes longer to
+// start on some days than on others, so it has some grace.
 func (p Pipeline) Late(now time.Time) bool {
-	return p.real && p.Latest.Every() > 0 && now.Sub(p.Latest.PlannedAt) > p.Latest.Every()
+	every := p.Latest.Every()
+	grace := min(every, 10*time.Minute)
+	return p.real && every > 0 && now.Sub(p.Latest.PlannedAt) > every+grace
 }
 
 // Overdue returns the runs that should be complete by now, oldest first.

@@ -69,6 +69,11 @@ func TestEachPipelineHasItsOwnVerdict(t *testing.T) {
 		s.Withdrawn = new(events.Withdrawal)
 		return s
 	}
+	yesterday := func(earlier time.Duration) Summary {
+		s := done("n", -24)
+		s.PlannedAt = s.PlannedAt.Add(-earlier)
+		return s
+	}
 	of2072 := done("n", -30)
 	of2072.RunID = "2072-06-01T00:00:00.000Z"
 	for name, c := range map[string]struct {
@@ -80,6 +85,8 @@ func TestEachPipelineHasItsOwnVerdict(t *testing.T) {
 		"a small run follows a broken night":         {[]Summary{open("n", -5), done("n", -1)}, "n overdue"},
 		"the same failure comes again":               {[]Summary{open("n", -28), open("n", -4)}, "n overdue"},
 		"the broken night is withdrawn":              {[]Summary{done("n", -29), givenUp("n", -5)}, "n withdrawn"},
+		"a night is slow to start":                   {[]Summary{yesterday(9 * time.Minute)}, "n complete"},
+		"a night is too slow to start":               {[]Summary{yesterday(11 * time.Minute)}, "n late"},
 		"no night begins":                            {[]Summary{done("n", -25), done("backfill", -1)}, "backfill complete, n late"},
 		"a mistyped pipeline's one plan is given up": {[]Summary{givenUp("nihgt", -99)}, "nihgt withdrawn"},
 		"a run ID of 2072 is not the newest":         {[]Summary{of2072, done("n", -6)}, "n complete"},
