@@ -68,10 +68,15 @@ func List(ctx context.Context, s *sink.Site, view *ledger.View) (l Listing, err 
 		if _, recorded := slices.BinarySearchFunc(l.Recorded, run, func(r Summary, run partition.RunID) int { return cmp.Compare(r.RunID, run) }); recorded {
 			continue
 		}
-		switch summary, err := Read(ctx, s, run); {
+		summary, err := Read(ctx, s, run)
+		if errors.Is(err, ErrNoPlan) {
+			if err = s.CheckPlanIsComing(ctx, run); err == nil {
+				continue
+			}
+		}
+		switch {
 		case err == nil:
 			l.Others = append(l.Others, summary)
-		case errors.Is(err, ErrNoPlan): // It is being stored.
 		case store.FailsAlone(ctx, s.Store, err):
 			l.Unread = append(l.Unread, err)
 		default:

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -50,6 +52,17 @@ func (s *RawSink) Plan(ctx context.Context, run partition.RunID) (events.Run, er
 		return plan, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return plan, nil
+}
+
+// CheckPlanIsComing fails if a run has had the keys of a plan, and no metadata, for longer than it takes to store that.
+func (s *RawSink) CheckPlanIsComing(ctx context.Context, run partition.RunID) error {
+	const ample = time.Minute
+	folder, err := s.listFolder(ctx, partition.PlanOf(run))
+	isOld := func(file File) bool { return isPayload(file.Name) && s.scheduler.Now().Sub(file.Modified) > ample }
+	if err != nil || folder.Finalized() || !slices.ContainsFunc(folder.Files, isOld) {
+		return err
+	}
+	return fmt.Errorf("the plan of run %s has no metadata; unless workers are held up, send it again, or restore or remove %s", run, folder.Path)
 }
 
 // EndPlan gives a plan an outcome unless it has one, and returns that which stands, once it and

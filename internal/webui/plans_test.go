@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -97,6 +98,29 @@ func TestAPipelineWhoseLastPlanIsDamagedIsNotCompleteAndKeepsItsPage(t *testing.
 	s.await("", "nightly is overdue", "is damaged", "nightly ✕ overdue")
 	s.await("pipeline?name=nightly", "Logical dates", "ads")
 	s.await("pipeline?name=hourly", "withdrawn", "Runs")
+}
+
+func TestAPlanThatHasLostItsMetadataIsNamedUntilItIsSentAgain(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	before, night := idIn(yesterday, "111", "ads"), idIn(tonight, "111", "ads")
+	s.plan(nightly, before)
+	s.sendAll(before)
+	s.plan(nightly, night)
+	s.settle()
+	files := filepath.Join(s.Root(), partition.PlanOf(tonight).Prefix())
+	rig.Check(t, os.Remove(files+partition.MetadataFile))
+	s.await("", "Nothing is wrong") // So it is for a moment while any plan is stored.
+
+	rig.Check(t, os.Chtimes(files+partition.PayloadFile, time.Time{}, time.Now().Add(-time.Hour)))
+	s.await("", "has no metadata")
+	s.lacks("", "Nothing is wrong")
+	if status := s.Sinkworker("status"); !strings.Contains(status, "has no metadata") {
+		t.Errorf("the status is\n%s", status)
+	}
+	s.plan(nightly, night)
+	s.await("", "0 of 1")
+	s.lacks("", "has no metadata")
 }
 
 func TestAFrequentPipelineDoesNotCrowdOutABrokenRunWithoutAPlan(t *testing.T) {
