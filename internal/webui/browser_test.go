@@ -125,6 +125,22 @@ func TestInABrowserAConsoleThatHasGoneIsNotLive(t *testing.T) {
 	b.await("No answer since")
 }
 
+func TestInABrowserAPageIsPinnedToTheFirstRunThatComesAndIsNotLiveWhileHidden(t *testing.T) {
+	t.Parallel()
+	s, b := newScene(t, rig.Options{}), openBrowser(t)
+	b.open(s.url+"run?id=latest", "no run yet", "Live")
+	s.send(idIn(tonight, "111", "ads"), 1)
+	b.await("111")
+	if at := b.eval("location.href"); at != s.url+"run?id="+url.QueryEscape(string(tonight)) {
+		t.Fatalf("the run is at %s", at)
+	}
+
+	b.eval(`Object.defineProperty(document, "hidden", { value: true, configurable: true }), 0`)
+	b.await("Paused")
+	b.eval("delete document.hidden")
+	b.await("Live")
+}
+
 func TestInABrowserMarkupIsShownAsText(t *testing.T) {
 	t.Parallel()
 	s, b := newScene(t, rig.Options{}), openBrowser(t)

@@ -65,10 +65,11 @@ async function refresh() {
   const silence = () => report(`No answer since ${updated.toISOString().slice(11, 19)}`, true);
   const slow = setTimeout(silence, 10000);
   try {
-    if (document.hidden) return;
+    if (document.hidden) return report("Paused", true); // It is old when the reader comes back to it.
     const response = await fetch(location.href, { signal: AbortSignal.timeout(150000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!page.getElementById("live")) throw new Error("a proxy has answered in the console's place");
+    if (response.redirected) history.replaceState(null, "", response.url); // The latest run is pinned once there is one.
     show(page);
     updated = new Date();
     report("Live", false);
