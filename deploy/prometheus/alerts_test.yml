@@ -24,7 +24,7 @@ tests:
       - {series: 'sinkworker_ledger_stalled_seconds{job="j", instance="a"}', values: 0+0x5 60+60x7 0+0x6}
       - {series: 'sinkworker_ledger_damaged{job="j", instance="a"}', values: 0+0x20}
       - {series: 'sinkworker_runs_overdue{job="j", instance="a", pipeline="nightly"}', values: 0+0x20}
-      - {series: 'sinkworker_pipeline_late{job="j", instance="a", pipeline="nightly"}', values: 0+0x5 1+0x3 0+0x10}
+      - {series: 'sinkworker_pipeline_late{job="j", instance="a", pipeline="nightly"}', values: 0+0x5 1 1 0+0x12}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[20m])
         eval_time: 20m
