@@ -20,7 +20,6 @@ import (
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
 	"github.com/sinkworker/sinkworker/internal/sched"
-	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
@@ -50,11 +49,11 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 	if err := d.eraseEvents(ctx, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
-	return errors.Join(d.eraseUploads(ctx, targets), loaders.EraseReasons(ctx, d.Broker, isErased))
+	return errors.Join(d.eraseUploads(ctx), loaders.EraseReasons(ctx, d.Broker, isErased))
 }
 
 // eraseUploads removes the parts of files that dead workers had begun to send.
-func (d *deletion) eraseUploads(ctx context.Context, targets []query.Target) error {
+func (d *deletion) eraseUploads(ctx context.Context) error {
 	bucket, ok := d.Sink.Store.(store.Uploader)
 	if !ok {
 		return nil
@@ -64,11 +63,6 @@ func (d *deletion) eraseUploads(ctx context.Context, targets []query.Target) err
 		return err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !mayHold(name, d.Selection) })
-	for _, t := range targets {
-		if t.IsPartition() && !t.Finalized && !t.Gone { // The bucket may not have named them all.
-			names = append(names, sink.PayloadNames(t.ID)...)
-		}
-	}
 	_, err = iterate.Collect(iterate.Overlap(ctx, iterate.Each(names), func(ctx context.Context, name string) (struct{}, error) {
 		return struct{}{}, bucket.AbortUploads(ctx, name)
 	}))

@@ -38,7 +38,20 @@ func (s *RawSink) RemoveDeleted(ctx context.Context, id partition.ID) error {
 	if err != nil {
 		return err
 	}
-	return s.RemoveFolders(ctx, folder)
+	if err := s.RemoveFolders(ctx, folder); err != nil {
+		return err
+	}
+	return s.abortPayloadUploads(ctx, id)
+}
+
+// abortPayloadUploads goes by name, which finds even those that a bucket does not list.
+func (s *RawSink) abortPayloadUploads(ctx context.Context, id partition.ID) (err error) {
+	if bucket, ok := s.store.(store.Uploader); ok {
+		for _, c := range codec.All {
+			err = errors.Join(err, bucket.AbortUploads(ctx, id.Prefix()+partition.PayloadFile+c.Suffix()))
+		}
+	}
+	return err
 }
 
 // RemoveFolders removes the folders of many partitions at the price of one, given their files.
@@ -84,14 +97,6 @@ func (s *RawSink) WithStaging(ctx context.Context, sel partition.Selector) (ids 
 		ids = append(ids, st.id)
 	}
 	return ids, nil
-}
-
-// PayloadNames returns each name that a partition's payload may have.
-func PayloadNames(id partition.ID) (names []string) {
-	for _, c := range codec.All {
-		names = append(names, id.Prefix()+partition.PayloadFile+c.Suffix())
-	}
-	return names
 }
 
 func labelOf(id partition.ID) spool.Label { return spool.Label(hashOf(id)) }

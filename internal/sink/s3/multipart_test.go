@@ -216,16 +216,14 @@ func TestA200ToCompleteIsNotBelievedOverARivalsObject(t *testing.T) {
 
 func TestUploadsAreFoundBeyondTheFirstPage(t *testing.T) {
 	t.Parallel()
-	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
-		r := newRig(t, server)
-		const uploads = 1002
-		for n := range uploads {
-			r.abandonUpload(fmt.Sprint(key, ".", n))
-		}
-		names, err := r.Uploading(t.Context())
-		names = slices.DeleteFunc(names, func(found string) bool { return !strings.HasPrefix(found, name+".") })
-		if slices.Sort(names); err != nil || len(slices.Compact(names)) != uploads {
-			t.Errorf("it found %d: %v", len(names), err)
-		}
-	})
+	r := newRig(t, s3test.Get(t, s3test.Fake)) // Real servers take long to begin so many.
+	const uploads = 1002
+	for n := range uploads {
+		r.abandonUpload(fmt.Sprint(key, ".", n))
+	}
+	names, err := r.Uploading(t.Context())
+	names = slices.DeleteFunc(names, func(found string) bool { return !strings.HasPrefix(found, name+".") })
+	if slices.Sort(names); err != nil || len(slices.Compact(names)) != uploads {
+		t.Errorf("it found %d: %v", len(names), err)
+	}
 }

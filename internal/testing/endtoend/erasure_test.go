@@ -326,3 +326,25 @@ func TestAnErasureAbortsTheUploadsThatADeadWorkerHadBegun(t *testing.T) {
 		}
 	})
 }
+
+func TestAnErasureAbortsThePayloadsUploadThatABucketDoesNotList(t *testing.T) {
+	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
+		r := newScene(t, bucket)
+		w := r.StartWorker()
+		r.send(part("1").numbered(0, 2))
+		r.AwaitTrimmed()
+		w.Kill()
+		_, err := bucket.Server.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{
+			Bucket: &bucket.Name, Key: new(stores.KeyPrefix + part("1").path() + "/payload.jsonl.gz"),
+		})
+		r.must(err)
+		bucket.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
+			if req.Op == s3test.ListUploads && req.Key == "" {
+				return s3test.Deny
+			}
+			return s3test.Pass
+		})
+		r.launch("delete --customer-id 1 --reason erasure --yes").WantRefusal("list the uploads")
+		bucket.Server.WantNoUploads(t, bucket.Name)
+	})
+}
