@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/intake"
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/ops"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -53,16 +55,17 @@ A partition whose metadata is damaged is passed over, and makes the exit status 
 	}.command(a, cmd)
 }
 
-// record adds to the ledger what it lacks. Announcing needs no right to write to the store,
+// recording adds to the ledger what it lacks of a walk. Announcing needs no right to write to the store,
 // and so goes on if this fails.
-func (a *app) record(ctx context.Context, s *sink.Site, sel partition.Selection) {
-	filled, err := ops.Record(ctx, s, sel)
-	if filled.Recorded > 0 {
-		a.out.note("Added %s to the ledger.", plural(filled.Recorded, "partition"))
-	}
-	if err != nil && ctx.Err() == nil {
-		a.out.note("Could not add to the ledger: %v", err)
-	}
+func (a *app) recording(ctx context.Context, s *sink.Site, walk iter.Seq2[sink.Folder, error]) iter.Seq2[sink.Folder, error] {
+	return ops.Recording(ctx, s, walk, func(filled ledger.Filled, err error) {
+		if filled.Recorded > 0 {
+			a.out.note("Added %s to the ledger.", plural(filled.Recorded, "partition"))
+		}
+		if err != nil && ctx.Err() == nil {
+			a.out.note("Could not add to the ledger: %v", err)
+		}
+	})
 }
 
 func parseSince(text string, now time.Time) (time.Time, error) {
@@ -87,12 +90,13 @@ func (a *app) announce(ctx context.Context, system ops.System, sel partition.Sel
 	if err != nil {
 		return err
 	}
-	req := loaders.AnnounceRequest{Folders: query.Standing(ctx, system.Sink, sel, opts.latest, opts.since), DryRun: opts.dryRun}
+	walk := query.Walk(ctx, system.Sink, sel)
+	if !opts.dryRun {
+		walk = a.recording(ctx, system.Sink, walk)
+	}
+	req := loaders.AnnounceRequest{Folders: query.StandingAmong(ctx, system.Sink, sel, walk, opts.latest, opts.since), DryRun: opts.dryRun}
 	if opts.to != "" {
 		req.To = new(a.recipient(opts.to))
-	}
-	if !opts.dryRun {
-		a.record(ctx, system.Sink, sel)
 	}
 	var passedOver int
 	n, err := printRows(a, table{activity: "announcing"}, loaders.Announce(ctx, system.Broker, system.Sink, req), func(next loaders.Announcement) row {

@@ -63,17 +63,13 @@ func onWorkersStore[Item any](ctx context.Context, b *broker.Broker, s *sink.Sit
 }
 
 func announce(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, error], dryRun bool, publish func(context.Context, []events.Event) error) iter.Seq2[Announcement, error] {
-	prepared := iterate.Overlap(ctx, folders, func(ctx context.Context, folder sink.Folder) (Announcement, error) {
-		data, err := describe(ctx, s, folder.ID)
-		if errors.Is(err, sink.ErrDamaged) {
-			return Announcement{ID: folder.ID, Damage: err}, nil
-		}
-		return Announcement{ID: folder.ID, Data: data}, err
-	})
 	if dryRun {
-		return prepared
+		return describeAll(ctx, s, folders)
 	}
-	return iterate.Flatten(iterate.OneByOne(iterate.Batches(prepared, chunk), func(next []Announcement) ([]Announcement, error) {
+	chunks := iterate.Ahead(ctx, func(ctx context.Context) iter.Seq2[[]Announcement, error] {
+		return iterate.Batches(describeAll(ctx, s, folders), chunk)
+	})
+	return iterate.Flatten(iterate.OneByOne(chunks, func(next []Announcement) ([]Announcement, error) {
 		if err := store.Sound(s.Store); err != nil {
 			return nil, err // The files that were read may not be on the disk.
 		}
@@ -87,5 +83,21 @@ func announce(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, 
 			return nil, fmt.Errorf("announcing from %s on: %w", next[0].ID, err)
 		}
 		return next, nil
+	}))
+}
+
+// describeAll leaves out a partition that has been deleted since it was listed.
+func describeAll(ctx context.Context, s *sink.Site, folders iter.Seq2[sink.Folder, error]) iter.Seq2[Announcement, error] {
+	return iterate.Flatten(iterate.Overlap(ctx, folders, func(ctx context.Context, folder sink.Folder) ([]Announcement, error) {
+		data, err := describe(ctx, s, folder.ID)
+		if errors.Is(err, sink.ErrNotFound) {
+			if deleted, _ := s.IsDeleted(ctx, folder.ID); deleted { // In doubt it is missing.
+				return nil, nil
+			}
+		}
+		if errors.Is(err, sink.ErrDamaged) {
+			return []Announcement{{ID: folder.ID, Damage: err}}, nil
+		}
+		return []Announcement{{ID: folder.ID, Data: data}}, err
 	}))
 }

@@ -6,13 +6,8 @@
 package ops
 
 import (
-	"context"
-
 	"github.com/sinkworker/sinkworker/internal/broker"
-	"github.com/sinkworker/sinkworker/internal/ledger"
-	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
-	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink"
 )
 
@@ -23,8 +18,3 @@ type System struct {
 }
 
 func (s System) query() query.System { return query.System{Broker: s.Broker, Sink: s.Sink} }
-
-// Record adds to the ledger the finalized partitions that sel picks and that it lacks.
-func Record(ctx context.Context, s *sink.Site, sel partition.Selection) (ledger.Filled, error) {
-	return ledger.NewWriter(s.Store, sched.System{}).Fill(ctx, s, query.Walk(ctx, s, sel))
-}

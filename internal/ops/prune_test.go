@@ -26,6 +26,13 @@ import (
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 )
 
+// record adds all that is finalized to the ledger.
+func record(t *testing.T, s *sink.Site) error {
+	walk := query.Walk(t.Context(), s, partition.Selection{})
+	_, err := iterate.Collect(Recording(t.Context(), s, walk, func(_ ledger.Filled, err error) { rig.Check(t, err) }))
+	return err
+}
+
 func night(n int) partition.RunID {
 	return partition.NewRunID(time.Date(2024, 7, 1+n, 0, 0, 0, 0, time.UTC))
 }
@@ -251,7 +258,7 @@ func TestAPruneLeavesAKeyAloneUnlessTheRunThatStaysIsWhole(t *testing.T) {
 		"changed metadata": func(d *memory.Store) error { return edit(d, latest+partition.MetadataFile, "{", "{ ") },
 	} {
 		disk := threeNights(t, s, "1")
-		_, err := Record(t.Context(), s.on(disk).Sink, partition.Selection{})
+		err := record(t, s.on(disk).Sink)
 		rig.Check(t, errors.Join(err, damage(disk)))
 		var failed []string
 		for _, p := range prune(t, s.on(disk), keeping(1)) {
@@ -283,7 +290,7 @@ func TestAPruneGoesByTheLedgersTimeAndNotByThatOfACopy(t *testing.T) {
 	written = time.Now()
 	finalize(t, s, fetch("1", 0, 1))
 	finalize(t, s, fetch("1", 0, 2))
-	_, err := Record(t.Context(), s.Sink, partition.Selection{})
+	err := record(t, s.Sink)
 	rig.Check(t, errors.Join(err, edit(disk, fetch("1", 0, 0).Path()+"/"+partition.MetadataFile, "", "")))
 	req := keeping(1)
 	req.OlderThan = 24 * time.Hour
@@ -353,7 +360,7 @@ func TestARunThatIsFinalizedWhileAPruneListsIsNoDamage(t *testing.T) {
 	s := idleSystem(t)
 	disk, metadata := threeNights(t, s, "1"), fetch("1", 0, 2).Path()+"/"+partition.MetadataFile
 	content, _ := disk.Content(metadata)
-	_, err := Record(t.Context(), s.on(disk).Sink, partition.Selection{})
+	err := record(t, s.on(disk).Sink)
 	rig.Check(t, errors.Join(err, disk.Delete(t.Context(), metadata)))
 	req := keeping(1)
 	req.Act = false

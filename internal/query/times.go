@@ -54,6 +54,11 @@ func batches[Item any](items iter.Seq2[Item, error]) iter.Seq2[[]Item, error] {
 // Standing is Finalized without the partitions whose deletion has begun, and without those that
 // were finalized before since.
 func Standing(ctx context.Context, s *sink.Site, sel partition.Selection, latest bool, since time.Time) iter.Seq2[sink.Folder, error] {
+	return StandingAmong(ctx, s, sel, Walk(ctx, s, sel), latest, since)
+}
+
+// StandingAmong is Standing for a caller that has its own use for the Walk of sel.
+func StandingAmong(ctx context.Context, s *sink.Site, sel partition.Selection, walk iter.Seq2[sink.Folder, error], latest bool, since time.Time) iter.Seq2[sink.Folder, error] {
 	return func(yield func(sink.Folder, error) bool) {
 		deleted := map[partition.ID]bool{}
 		listed := sel.Selector
@@ -67,7 +72,7 @@ func Standing(ctx context.Context, s *sink.Site, sel partition.Selection, latest
 			}
 			deleted[e.ID] = true
 		}
-		folders := iterate.Only(Finalized(ctx, s, sel, latest), func(folder sink.Folder) bool { return !deleted[folder.ID] })
+		folders := iterate.Only(finalizedAmong(walk, latest), func(folder sink.Folder) bool { return !deleted[folder.ID] })
 		if since.IsZero() {
 			folders(yield)
 			return

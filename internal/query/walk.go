@@ -78,7 +78,11 @@ func Walk(ctx context.Context, s *sink.Site, sel partition.Selection) iter.Seq2[
 // Finalized yields the folders of the finalized partitions that sel picks or, with
 // latest, only that of each key's last run.
 func Finalized(ctx context.Context, s *sink.Site, sel partition.Selection, latest bool) iter.Seq2[sink.Folder, error] {
-	all := iterate.Only(Walk(ctx, s, sel), sink.Folder.Finalized)
+	return finalizedAmong(Walk(ctx, s, sel), latest)
+}
+
+func finalizedAmong(walk iter.Seq2[sink.Folder, error], latest bool) iter.Seq2[sink.Folder, error] {
+	all := iterate.Only(walk, sink.Folder.Finalized)
 	if !latest {
 		return all
 	}
