@@ -48,7 +48,7 @@ func (in Input) reader(ctx context.Context) io.Reader {
 	r, w := io.Pipe()
 	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
 	go func() {
-		_, err := io.Copy(w, in.Source)
+		_, err := io.CopyBuffer(w, in.Source, make([]byte, rowfile.BufferSize))
 		w.CloseWithError(err)
 	}()
 	return r

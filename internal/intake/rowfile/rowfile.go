@@ -76,8 +76,11 @@ var ErrBlank = errors.New("there is no input at all, as when the program that wa
 // errStopped means that the caller wants no more rows.
 var errStopped = errors.New("stopped")
 
+// BufferSize is how much is read at a time.
+const BufferSize = 256 << 10
+
 // buffers spare each of many small files one of its own.
-var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, BufferSize) }}
 
 // eachObject calls read at the start of each of a file's outermost objects.
 func eachObject(file io.Reader, read func(*splitter) error) error {

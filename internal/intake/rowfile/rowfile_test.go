@@ -194,7 +194,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestAnEndlessArrayStreams(t *testing.T) {
-	large := `{"text":"` + strings.Repeat("é", 100_000) + `"}`
+	large := `{"text":"` + strings.Repeat("é", 2*rowfile.BufferSize) + `"}`
 	var line int64
 	for row, err := range rowfile.Rows(io.MultiReader(strings.NewReader("["), &endless{text: large + ",\n"})) {
 		line++

@@ -10,6 +10,7 @@ import (
 	"testing/iotest"
 
 	"github.com/sinkworker/sinkworker/internal/intake/rowfile"
+	"github.com/sinkworker/sinkworker/internal/jsonl"
 )
 
 // placed returns each row after its position, then any error, and the length of the longest run.
@@ -45,12 +46,24 @@ func TestLinesThatAreReadTogetherGetTheRowsPositionsAndErrorsOfThoseReadSingly(t
 func TestAFaultAfterManyBuffersOfLinesIsPlaced(t *testing.T) {
 	t.Parallel()
 	for _, end := range []string{"\n", "\r\n"} {
-		got, longest := placed(strings.NewReader(strings.Repeat(first+end, 5000) + `{"a":NaN}` + end + first + end))
-		if len(got) != 5001 || got[4999] != "line 5000, column 1 "+first || !strings.HasPrefix(got[5000], "line 5001, column 6: ") {
+		got, longest := placed(strings.NewReader(strings.Repeat(first+end, 20000) + `{"a":NaN}` + end + first + end))
+		if len(got) != 20001 || got[19999] != "line 20000, column 1 "+first || !strings.HasPrefix(got[20000], "line 20001, column 6: ") {
 			t.Errorf("with %q there are %d, which end in %q", end, len(got), got[len(got)-2:])
 		}
 		if longest < 100 {
 			t.Errorf("with %q at most %d lines were read together", end, longest)
 		}
+	}
+}
+
+func TestAReplyIsFoundAmongRowsThatBeginAsItDoesOrOtherwise(t *testing.T) {
+	t.Parallel()
+	rows, err := jsonl.ParseRows([]byte(`{"a":1}` + "\n" + `{"a":2}` + "\n" + `{"error":"none"}` + "\n" + `{"error":{"code":500,"message":"m"}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := rowfile.Run{Rows: rows, Start: rowfile.Position{Line: 1, Column: 1}}
+	if err := run.CheckAreRows(); err == nil || !strings.HasPrefix(err.Error(), "line 4, column 1: ") {
+		t.Errorf("got %v", err)
 	}
 }

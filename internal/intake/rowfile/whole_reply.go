@@ -13,9 +13,14 @@ import (
 // CheckAreRows is CheckIsRow for each of a run's rows. Its error is an *Error.
 func (r Run) CheckAreRows() error {
 	var n int64
+	var cleared []byte // the last first name that no reply has, which most rows share
 	for row := range r.All() {
-		if err := CheckIsRow(row); err != nil {
-			return &Error{r.StartOf(n), err}
+		if name := firstName(row); !bytes.Equal(name, cleared) {
+			if !mayBeReply(string(name)) {
+				cleared = name
+			} else if err := CheckIsRow(row); err != nil {
+				return &Error{r.StartOf(n), err}
+			}
 		}
 		n++
 	}
@@ -26,7 +31,7 @@ func (r Run) CheckAreRows() error {
 // error as Google's APIs, OAuth or GraphQL send it, or a batch of Google Ads. Only a reply's own
 // fields make it one, so a row may have an error or results beside others.
 func CheckIsRow(object []byte) error {
-	if !mayBeReply(object) {
+	if !mayBeReply(string(firstName(object))) {
 		return nil
 	}
 	fields, _ := partition.ParseFields(object) // A row with a name twice is no reply.
@@ -57,9 +62,10 @@ func ofOAuth(name string) bool { return name == "error" || strings.HasPrefix(nam
 func ofBatch(name string) bool { return name == "results" || roleOf(name).ofGoogleAds() }
 
 // mayBeReply judges by the first field's name, so that few rows are parsed twice.
-func mayBeReply(object []byte) bool {
+func mayBeReply(name string) bool { return ofOAuth(name) || ofGraphQL(name) || ofBatch(name) }
+
+func firstName(object []byte) []byte {
 	_, rest, _ := bytes.Cut(object, []byte(`"`))
-	first, _, _ := bytes.Cut(rest, []byte(`"`))
-	name := string(first)
-	return ofOAuth(name) || ofGraphQL(name) || ofBatch(name)
+	name, _, _ := bytes.Cut(rest, []byte(`"`))
+	return name
 }
