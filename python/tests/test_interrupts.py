@@ -1,22 +1,25 @@
 """A call is interrupted, as by Ctrl-C or a task's time limit, at each of its lines in turn."""
 
 import asyncio
+import dataclasses
+import functools
 import itertools
 import sys
 import threading
 
 import pytest
-from rig import PATIENCE
+from rig import METADATA, PATIENCE, RUN, rows_of, store
 
-from sinkworker._background import Background
+from sinkworker import WriterClosedError
+from sinkworker._background import Background, background
 
 
-def interrupt_at(line, call):
+def interrupt_at(line, call, files=("_background.py",)):
     """Report whether the call got as far as that many lines of the package."""
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if event == "line" and frame.f_code.co_filename.endswith("_background.py") and next(lines) == line:
+        if event == "line" and frame.f_code.co_filename.endswith(files) and next(lines) == line:
             raise KeyboardInterrupt
         return trace
 
@@ -58,3 +61,36 @@ def test_an_interrupted_call_does_not_go_on_behind_its_caller_or_hang_the_next(i
         if not was_interrupted:
             break
     assert line > 10
+
+
+def test_a_writer_that_is_interrupted_as_it_passes_on_a_batch_loses_and_doubles_no_row(sink, key):
+    first, too_long, short = {"text": "a" * 300_000}, {"text": "b" * 300_000}, {"text": "c"}
+    for line in itertools.count():
+        key = dataclasses.replace(key, query_name=f"line_{line}")
+        writer = sink.write_partition(key, RUN)
+        writer.write_payload_row(first)
+        write = functools.partial(writer.write_payload_row, too_long)
+        was_interrupted = interrupt_at(line, write, ("_attempt.py", "_async_writer.py", "_background.py"))
+        rows = [first, too_long][: writer.record_count]
+        writer.write_payload_row(short)
+        writer.finalize(METADATA)
+        assert rows_of(sink, key) == [*rows, short], f"after line {line}"
+        if not was_interrupted:
+            break
+    assert line > 20
+
+
+def test_no_rows_follow_an_abort_that_comes_while_a_batch_is_passed_on(sink, key, monkeypatch):
+    writer, call = sink.write_partition(key, RUN, attempt=9), background().call
+    writer.write_payload_row({"text": "a" * 300_000})
+
+    def abort_first(function):
+        monkeypatch.undo()
+        writer.abort()
+        call(function)
+
+    monkeypatch.setattr(background(), "call", abort_first)
+    with pytest.raises(WriterClosedError):
+        writer.write_payload_row({"text": "b" * 300_000})
+    background().run(asyncio.sleep(0.01))  # The rows would leave within a few turns of the loop.
+    assert store(sink, key, [{"n": 1}], attempt=1).attempt == 1

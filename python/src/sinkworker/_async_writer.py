@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from types import TracebackType
 from typing import TypeVar, final
 
@@ -42,7 +42,7 @@ class PartitionWriter:
         self._span = SendSpan(partition)
         self._attempt = Attempt(partition, attempt, sender.max_payload, self._span.headers)
         self.try_write = self._attempt.add
-        """Append a row if that needs no waiting. Otherwise return False: make room, and try again."""
+        """Append a row if that needs no waiting. Otherwise return False: pass the batch on, and try again."""
         self._first_tries: asyncio.Task[None] | None = None
         self._waiting: asyncio.Task[object] | None = None
         self._progress = asyncio.Event()
@@ -58,23 +58,26 @@ class PartitionWriter:
     async def write_payload_row(self, row: Mapping[str, object]) -> None:
         """Append a row. After any exception it has not been appended, and the writer is still usable."""
         while not self.try_write(row):
-            await self.make_room()
+            if self.is_behind:
+                await self.catch_up()
+            self.pass_on(lambda start: start())
 
-    async def make_room(self) -> None:
-        """Start sending the rows written so far, once the broker has stored all batches but the last.
+    @property
+    def is_behind(self) -> bool:
+        """Whether it has to catch up before it passes on a batch."""
+        return len(self._attempt.unsent) > 1
+
+    async def catch_up(self) -> None:
+        """Return once the broker has stored all batches but the last."""
+        await self._unless_aborted(self._send_all_but(1, Deadline(self._timeout)))
+
+    def pass_on(self, on_loop: Callable[[Callable[[], None]], object]) -> None:
+        """Start sending the rows written so far. Any thread may, if `on_loop` has the loop make a call before later ones.
 
         So one batch is compressed, and the one before it sent, while the caller encodes the next.
         """
-        if len(self._attempt.unsent) > 1:
-            await self._unless_aborted(self._send_all_but(1, Deadline(self._timeout)))
         self._check_open()
-        self._attempt.seal_batch()
-        # Compressing needs no GIL. It begins two turns of the loop from now, when a blocked caller has been woken.
-        loop = asyncio.get_running_loop()
-        for batch in self._attempt.unsent:
-            loop.call_soon(loop.call_soon, batch.message)
-        if self._first_tries is None or self._first_tries.done():
-            self._first_tries = asyncio.create_task(self._try_each_once())
+        self._attempt.seal_batch(lambda: on_loop(self._start_sending))
 
     async def flush(self) -> None:
         """Return once the broker has stored the rows written so far."""
@@ -125,6 +128,16 @@ class PartitionWriter:
             raise RuntimeError(
                 f"{path} was not finalized, so its rows are dropped; call finalize or abort in the block"
             )
+
+    def _start_sending(self) -> None:
+        if self._is_aborting:
+            return
+        # Compressing needs no GIL. It begins two turns of the loop from now, once the batch before is on its way.
+        loop = asyncio.get_running_loop()
+        for batch in self._attempt.unsent.copy():
+            loop.call_soon(loop.call_soon, batch.message)
+        if self._first_tries is None or self._first_tries.done():
+            self._first_tries = asyncio.create_task(self._try_each_once())
 
     async def _flush(self) -> None:
         await self._send_all_but(1, Deadline(self._timeout))

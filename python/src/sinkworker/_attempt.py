@@ -5,7 +5,7 @@ import functools
 import hashlib
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import zstandard
@@ -72,9 +72,26 @@ class _Tally:
     size: int
     sha256: _Digest
 
+    def plus(self, rows: int, lines: bytes) -> "_Tally":
+        sha256 = self.sha256.copy()
+        sha256.update(lines)
+        return _Tally(self.rows + rows, self.size + len(lines), sha256)
+
+
+@dataclass(slots=True)
+class _Filling:
+    """The batch that takes rows, and the tally of those before it."""
+
+    before: _Tally
+    room: int
+    rows: list[bytes] = field(default_factory=list)
+
+    def lines(self) -> bytes:
+        return b"\n".join([*self.rows, b""])
+
 
 class Batch:
-    """Rows that are numbered and hashed. They are compressed when their message is first asked for."""
+    """Rows that are numbered. They are compressed when their message is first asked for."""
 
     def __init__(self, make_message: Callable[[], Message]) -> None:
         self._content: Message | Callable[[], Message] = make_message
@@ -95,46 +112,43 @@ class Attempt:
         self._headers = {"Raw-Attempt": str(number), **headers}
         self._max_payload = max_payload
         self._batch_limit = min(max_payload // 2, MAX_INFLATED)
-        self._batch: list[bytes] = []
-        self._room = self._batch_limit
-        self._sealed = _Tally(0, 0, hashlib.sha256())
-        self._joined = b"", self._sealed
+        self._filling = _Filling(_Tally(0, 0, hashlib.sha256()), self._batch_limit)
 
     @property
     def rows(self) -> int:
-        return self._sealed.rows + len(self._batch)
+        return self._filling.before.rows + len(self._filling.rows)
 
     def add(self, row: Mapping[str, object]) -> bool:
         """Add a row to the batch, or return False if the batch has to be sent first."""
         if self.rows_are_final:
             raise WriterClosedError(f"the writer of {self.partition.path} takes no more rows")
+        filling = self._filling
         try:
             line = encode_object(row)
-            room = self._room - len(line) - 1
+            room = filling.room - len(line) - 1
             if room < 0:
-                if self._batch:
-                    self._join_batch()  # Hashing needs no GIL, so the background thread catches up meanwhile.
+                if filling.rows:
                     return False
                 # It will travel alone. Refusing it now keeps the writer usable.
                 self._rows_message(self.rows, line + b"\n")
         except (TypeError, ValueError) as error:
             raise about(f"row {self.rows}", error) from None
-        self._batch.append(line)
-        self._room = room
+        filling.rows.append(line)
+        filling.room = room
         return True
 
-    def seal_batch(self) -> None:
-        if self._batch:
-            lines, tally = self._join_batch()
-            self.unsent.append(Batch(functools.partial(self._rows_message, self._sealed.rows, lines)))
-            self._sealed = tally
-            self._joined = b"", tally
-            self._batch = []
-            self._room = self._batch_limit
+    def seal_batch(self, on_queued: Callable[[], object] = lambda: None) -> None:
+        """If this is interrupted, the batch goes on taking rows. Some may then be sent twice, which does no harm."""
+        filling = self._filling
+        if filling.rows:
+            lines = filling.lines()
+            self.unsent.append(Batch(functools.partial(self._rows_message, filling.before.rows, lines)))
+            on_queued()  # Hashing needs no GIL, so another thread can start on the batch meanwhile.
+            self._filling = _Filling(filling.before.plus(len(filling.rows), lines), self._batch_limit)
 
     def end_message(self, metadata: Mapping[str, object]) -> Message:
         """Check the metadata as a worker will, and add the count, size and digest of the rows."""
-        _, tally = self._join_batch()
+        tally = self._filling.before.plus(len(self._filling.rows), self._filling.lines())
         try:
             body = encode_end(self.partition, metadata, tally.rows, tally.size, tally.sha256.hexdigest())
             return self._message("end", body, {})
@@ -143,15 +157,6 @@ class Attempt:
 
     def abort_message(self) -> Message:
         return self._message("abort", b"", {})
-
-    def _join_batch(self) -> tuple[bytes, _Tally]:
-        """Return the batch's lines, and the tally of all rows. It is worked out once for each number of rows."""
-        if self._joined[1].rows != self.rows:
-            lines = b"\n".join([*self._batch, b""])
-            sha256 = self._sealed.sha256.copy()
-            sha256.update(lines)
-            self._joined = lines, _Tally(self.rows, self._sealed.size + len(lines), sha256)
-        return self._joined
 
     def _rows_message(self, offset: int, lines: bytes) -> Message:
         if len(lines) > MAX_INFLATED:

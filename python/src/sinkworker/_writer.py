@@ -45,7 +45,9 @@ class PartitionWriter:
             try:
                 self._is_in_use = True
                 while not self._try_write(row):
-                    self._background.run(self._writer.make_room())
+                    if self._writer.is_behind:
+                        self._background.run(self._writer.catch_up())
+                    self._writer.pass_on(self._background.call)
             finally:
                 self._is_in_use = False
 
