@@ -184,6 +184,19 @@ def test_a_deleted_run_goes_even_if_the_one_before_is_damaged(laid, warehouse):
     assert warehouse.contents() == {}
 
 
+def test_a_deleted_run_goes_even_if_the_one_after_is_damaged_and_a_lost_one_stays(laid, warehouse):
+    for key in (A, B):
+        laid.lay(key, RUNS[0], ONE)
+    mirror(laid, warehouse)
+    for key in (A, B):
+        laid.lay(key, RUNS[1], TWO)
+        swap_in_payload(laid.folder(key, RUNS[1]), "2", "7")
+    laid.delete(A, RUNS[0])
+    laid.lose(B, RUNS[0])
+    assert len(failures(laid, warehouse)) == 2
+    assert warehouse.contents() == {B: (RUNS[0], ONE)}
+
+
 @pytest.mark.parametrize("step", ["list_partitions", "open_partition"])
 def test_a_partition_that_is_deleted_while_it_is_read_is_no_failure(laid, warehouse, step):
     laid.lay(A, RUNS[0], ONE)

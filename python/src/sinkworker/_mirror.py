@@ -294,13 +294,15 @@ class Mirror:
         return {partition.key: partition.run_id for partition in lost}
 
     def _remove_if_deleted(self, key: PartitionKey, unloadable: str | None) -> None:
-        """A deleted run must not stay because the one before it cannot be loaded."""
+        """A deleted run must not stay because another cannot be loaded."""
         if unloadable is None:
             return
         # The key has failed already, and will be tried again.
         with contextlib.suppress(Exception), self._target.lock_keys([key]) as held:
-            is_gone = held.get(key, "") > unloadable and held[key] not in self._sink.list_partitions(key)
-            if is_gone and not self._lost(held, {key: unloadable}):
+            if not (run_id := held.get(key)) or run_id in self._sink.list_partitions(key):
+                return
+            needs_record = self._holds_workers_runs or run_id < unloadable
+            if not (needs_record and not_deleted(self._sink._store(), [PartitionID(key, run_id)])):
                 self._check_store()
                 self._target.remove(key)
 
