@@ -134,6 +134,7 @@ def prefix_in(path):
 
 
 BUSY = [503, 429, 503, 429]
+CUT_SHORT = [500, 503, 403]
 
 
 class FailingS3(http.server.BaseHTTPRequestHandler):
@@ -145,6 +146,8 @@ class FailingS3(http.server.BaseHTTPRequestHandler):
             self.answer(403, b"<Error><Code>InvalidAccessKeyId</Code></Error>")
         elif bucket == "busy" and BUSY:
             self.answer(BUSY.pop(), b"<Error><Code>SlowDown</Code></Error>")
+        elif bucket == "cut-short" and CUT_SHORT:
+            self.answer(CUT_SHORT.pop(), b"<Error><Code>InternalError</Code></Error>", sent=5)
         elif bucket in PAGES:
             self.answer(403, PAGES[bucket])
         elif bucket == "NoSuchKey" and name == "_sinkworker/store.json":
@@ -155,7 +158,7 @@ class FailingS3(http.server.BaseHTTPRequestHandler):
             self.answer(200, f"<ListBucketResult>{listed}<IsTruncated>false</IsTruncated></ListBucketResult>".encode())
         elif bucket == "other-tool":
             self.answer(404, b"<Error><Code>NoSuchKey</Code></Error>")
-        elif bucket not in ("ads", "busy"):
+        elif bucket not in ("ads", "busy", "cut-short"):
             self.answer(403 if bucket == "AccessDenied" else 404, f"<Error><Code>{bucket}</Code></Error>".encode())
         elif name == f"{FOLDER}/metadata.json":
             self.answer(200, json.dumps(LEAST).encode())
@@ -198,6 +201,11 @@ def test_a_download_resumes_where_it_was_cut(bucket):
 def test_a_busy_store_only_slows_a_reader_down(bucket):
     assert rows_of(bucket("busy"), KEY) == ROWS
     assert not BUSY
+
+
+def test_a_refusal_that_breaks_off_is_asked_for_again(bucket):
+    assert rows_of(bucket("cut-short"), KEY) == ROWS
+    assert not CUT_SHORT
 
 
 def test_the_endpoint_may_come_from_the_variables_of_aws(bucket, monkeypatch):

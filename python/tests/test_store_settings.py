@@ -4,6 +4,7 @@ import collections
 import contextlib
 import http.server
 import json
+import os
 import re
 import ssl
 import subprocess
@@ -23,6 +24,8 @@ sink = sinkworker.create_raw_sink()
 for key, run_id in sink.walk():
     sys.stdout.buffer.writelines(sink.open_partition(key, run_id).iter_payload_blocks())
 """
+GARBLED = b"\x17\x03\x03\x00\x20" + bytes(32)
+"""A record of TLS that does not decrypt."""
 ROLE = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
 <AccessKeyId>role</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken>
 <Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleWithWebIdentityResult>
@@ -60,12 +63,16 @@ class Bucket(http.server.BaseHTTPRequestHandler):
         self.server.seen.add(Seen(base, key, region, self.headers["X-Amz-Security-Token"]))
         if url.netloc not in ("", self.headers["Host"]):
             self.answer(400, "<Error><Code>InvalidRequest</Code></Error>")
-        elif self.server.failures:
+        elif self.server.failures == [GARBLED] and name in self.server.files:
+            self.server.failures.pop()
+            self.answer(200, self.server.files[name], sent=0)
+            os.write(self.connection.fileno(), GARBLED)
+        elif self.server.failures and self.server.failures != [GARBLED]:
             self.answer(self.server.failures.pop(), "<Error><Code>InternalError</Code></Error>")
         elif "list-type" in query:
             self.answer(200, f"<ListBucketResult>{self.listing(name, query)}</ListBucketResult>")
         elif name in self.server.files:
-            self.answer(200, self.server.files[name])
+            self.answer(206 if self.headers["Range"] == "bytes=0-" else 200, self.server.files[name])
         else:
             self.answer(404, "<Error><Code>NoSuchKey</Code></Error>")
 
@@ -86,12 +93,14 @@ class Bucket(http.server.BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.answer(200, ROLE)
 
-    def answer(self, status, text):
+    def answer(self, status, text, sent=None):
         self.send_response(status)
         self.send_header("Content-Length", str(len(text.encode())))
         self.send_header("ETag", '"1"')
+        if status == 206:
+            self.send_header("Content-Range", f"bytes 0-{len(text.encode()) - 1}/{len(text.encode())}")
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(text.encode()[:sent])
 
     def log_message(self, *_):
         pass
@@ -221,3 +230,8 @@ def test_a_client_gets_past_a_few_failures(read):
 def test_a_client_refuses(read, variables, cause):
     ended, _ = read(variables)
     assert ended.returncode and cause in ended.stderr
+
+
+def test_a_download_outlasts_a_failure_of_tls(read):
+    ended, _ = read(f"{TLS} AWS_CA_BUNDLE={{folder}}/root.pem", failing=[GARBLED])
+    assert ended.stdout == f"{ROW}\n", ended.stderr

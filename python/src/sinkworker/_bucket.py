@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.response import StreamingBody
+from urllib3.exceptions import HTTPError
 
 from ._s3_client import new_client
 from ._settings import BucketSettings
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
+_FAILURES = (BotoCoreError, HTTPError)  # botocore lets some of a download's through, such as those of TLS.
 _SHARED_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 
 
@@ -125,7 +127,7 @@ class _Download(io.RawIOBase):
         for _ in range(_READ_TRIES - 1):
             try:
                 return self._read(limit)
-            except BotoCoreError:
+            except _FAILURES:
                 self._drop_body()
         return self._read(limit)
 
@@ -151,5 +153,5 @@ def _as_os_error(bucket: str, key: str) -> Iterator[None]:
         kinds = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError, "NoSuchBucket": NoStoreError}
         kind = kinds.get(error.response.get("Error", {}).get("Code", ""), OSError)
         raise kind(f"s3://{bucket}/{key}: {error}") from error
-    except BotoCoreError as error:
+    except _FAILURES as error:
         raise OSError(f"s3://{bucket}/{key}: {error}") from error

@@ -113,7 +113,7 @@ def _send(pools: urllib3.PoolManager, request: AWSPreparedRequest) -> AWSRespons
         enforce_content_length=True,
     )
     response = AWSResponse(request.url, raw.status, raw.headers, raw)  # type: ignore[arg-type]
-    if not request.stream_output:
+    if not request.stream_output or raw.status >= HTTPStatus.MULTIPLE_CHOICES:
         _ = response.content  # So a body that breaks off is tried again.
     return response
 
