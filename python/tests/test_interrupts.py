@@ -11,7 +11,9 @@ import pytest
 from rig import METADATA, PATIENCE, RUN, rows_of, store
 
 from sinkworker import WriterClosedError
+from sinkworker._attempt import MAX_INFLATED
 from sinkworker._background import Background, background
+from sinkworker.testing import MemoryRawSink
 
 
 def interrupt_at(line, call, files=("_background.py",)):
@@ -78,6 +80,20 @@ def test_a_writer_that_is_interrupted_as_it_passes_on_a_batch_loses_and_doubles_
         if not was_interrupted:
             break
     assert line > 20
+
+
+def test_a_writer_that_is_interrupted_as_it_takes_a_row_makes_no_batch_too_large(key):
+    sink, largest, short = MemoryRawSink(), {"text": "a" * (MAX_INFLATED - 100)}, {"text": "b" * 100}
+    for line in itertools.count():
+        key = dataclasses.replace(key, query_name=f"line_{line}")
+        writer = sink.write_partition(key, RUN)
+        was_interrupted = interrupt_at(line, functools.partial(writer.write_payload_row, largest), ("_attempt.py",))
+        count = writer.record_count
+        writer.write_payload_row(short)
+        assert writer.finalize(METADATA).record_count == count + 1, f"after line {line}"
+        if not was_interrupted:
+            break
+    assert line > 10
 
 
 def test_no_rows_follow_an_abort_that_comes_while_a_batch_is_passed_on(sink, key, monkeypatch):

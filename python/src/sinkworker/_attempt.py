@@ -133,8 +133,8 @@ class Attempt:
                 self._rows_message(self.rows, line + b"\n")
         except (TypeError, ValueError) as error:
             raise about(f"row {self.rows}", error) from None
+        filling.room = room  # First, so that an interruption can only leave a batch too small.
         filling.rows.append(line)
-        filling.room = room
         return True
 
     def seal_batch(self, on_queued: Callable[[], object] = lambda: None) -> None:
