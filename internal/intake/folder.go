@@ -21,6 +21,8 @@ import (
 type foreign struct {
 	// Metadata has the digest and size of the rows as they will be stored.
 	Metadata partition.Metadata
+	// metadataSize is that of its text, in bytes.
+	metadataSize int
 	// payload is the file's path, or empty if a partition without rows has none.
 	payload string
 }
@@ -28,11 +30,11 @@ type foreign struct {
 // openForeign reads a partition under root whole. Its error says what is wrong with it.
 func openForeign(root string, id partition.ID) (foreign, error) {
 	dir := filepath.Join(root, filepath.FromSlash(id.Path()))
-	meta, err := readMetadata(filepath.Join(dir, partition.MetadataFile), id)
+	meta, size, err := readMetadata(filepath.Join(dir, partition.MetadataFile), id)
 	if err != nil {
 		return foreign{}, fmt.Errorf("%s: %w", partition.MetadataFile, err)
 	}
-	p := foreign{Metadata: meta}
+	p := foreign{Metadata: meta, metadataSize: size}
 	if p.payload, err = findPayload(dir); err != nil {
 		return foreign{}, err
 	}
@@ -80,15 +82,15 @@ func (p foreign) Rows() iter.Seq2[jsonl.Rows, error] {
 	}
 }
 
-func readMetadata(name string, id partition.ID) (meta partition.Metadata, err error) {
+func readMetadata(name string, id partition.ID) (meta partition.Metadata, size int, err error) {
 	err = withBytes(name, func(file io.Reader) error {
 		data, err := readMetadataText(file)
-		if err == nil {
+		if size = len(data); err == nil {
 			meta, err = partition.ParseMetadata(id, data)
 		}
 		return err
 	})
-	return meta, err
+	return meta, size, err
 }
 
 func findPayload(dir string) (string, error) {

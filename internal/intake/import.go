@@ -95,9 +95,11 @@ func openImport(ctx context.Context, s *sink.Site, req ImportRequest) (*sink.Sit
 
 // Few partitions are read at once, which takes memory. Many wait for the broker and for their
 // verdicts, so that they share syncs, and each of those holds at most heldWhileWaiting bytes of rows.
+// It also holds several copies of its metadata, so one with more than smallMetadata keeps its turn to read.
 const (
 	importsAtOnce    = 512
 	heldWhileWaiting = 32 << 10
+	smallMetadata    = 16 << 10
 )
 
 // importing is the import of one folder.
@@ -170,7 +172,9 @@ func (im importing) send(ctx context.Context, p foreign) (refusal, err error) {
 	if err = attempt.write(ctx, p.Rows()); err == nil && *p.Metadata.PayloadBytes > heldWhileWaiting {
 		err = attempt.Flush(ctx)
 	}
-	im.doneReading()
+	if p.metadataSize <= smallMetadata {
+		im.doneReading()
+	}
 	if err == nil {
 		_, err = attempt.Finalize(ctx, p.Metadata)
 	}
