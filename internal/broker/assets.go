@@ -90,6 +90,14 @@ func (a Assets) streams(now time.Time) []asset {
 // the broker has no room for a missing one. Any number of processes may call it at once.
 func (b *Broker) Ensure(ctx context.Context, assets Assets) (Raw, error) {
 	raw, err := b.ensure(ctx, assets)
+	// A cluster counts a stream that another process is creating before it admits to having it.
+	// So a lack of room is believed only once it has stayed the same.
+	for before := ""; errors.As(err, new(roomError)) && err.Error() != before; raw, err = b.ensure(ctx, assets) {
+		before = err.Error()
+		if err := sched.Sleep(ctx, sched.System{}, reservationDelay); err != nil {
+			return Raw{}, err
+		}
+	}
 	if last := b.nc.LastError(); errors.Is(err, context.DeadlineExceeded) && last != nil && !refusesProbe(last) {
 		// A request that the server forbids is not answered. The reason comes on the connection.
 		err = fmt.Errorf("%w; the connection's last error was: %s", err, explainConnection(last).Error())
@@ -114,8 +122,6 @@ func (b *Broker) ensure(ctx context.Context, assets Assets) (raw Raw, err error)
 		return Raw{}, err
 	}
 
-	// The account was read first, so it has no reservation for a stream that is then
-	// found missing.
 	wanted := assets.streams(time.Now())
 	var missing []asset
 	var outdated error

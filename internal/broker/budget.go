@@ -123,13 +123,18 @@ func leastSum(assets []asset) (sum int64) {
 	return sum
 }
 
+// roomError means that the broker lacks room for the missing streams.
+type roomError struct{ error }
+
+func (e roomError) Unwrap() error { return e.error }
+
 func tooLittleRoom(assets []asset, obstacle string) error {
 	var terms []string
 	for _, a := range assets {
 		terms = append(terms, a.title()+" "+byteSize(a.least))
 	}
-	return fmt.Errorf("%w: the streams need at least %s bytes (%s), but %s; raise that limit, or lower NATS_MAX_BYTES, NATS_EVENTS_MAX_BYTES or NATS_DLQ_MAX_BYTES",
-		ErrUnusable, humanize.Comma(leastSum(assets)), strings.Join(terms, " + "), obstacle)
+	return roomError{fmt.Errorf("%w: the streams need at least %s bytes (%s), but %s; raise that limit, or lower NATS_MAX_BYTES, NATS_EVENTS_MAX_BYTES or NATS_DLQ_MAX_BYTES",
+		ErrUnusable, humanize.Comma(leastSum(assets)), strings.Join(terms, " + "), obstacle)}
 }
 
 // refusal says which limit a stream was refused for.

@@ -187,3 +187,21 @@ func TestABrokerThatAnotherProgramHasFilledIsExplained(t *testing.T) {
 		})
 	}
 }
+
+// A cluster shows a stream that another worker is creating in the same way: as room that is taken.
+func TestRoomThatIsTakenOnlyForAMomentIsNoRefusal(t *testing.T) {
+	r := newSceneWith(t, rig.Options{Store: onDisk(t), ServerConfig: accountWith("max_file: 8MB"), Env: []string{"NATS_MAX_BYTES=3MiB"}})
+	_, err := r.js.CreateStream(r.deadline(), jetstream.StreamConfig{Name: "PASSING", MaxBytes: 4 << 20})
+	r.must(err)
+	looks, err := r.js.Conn().SubscribeSync("$JS.API.STREAM.INFO.RAW_DLQ") // The last that it looks for.
+	r.must(err)
+	r.must(r.js.Conn().Flush())
+	setUp := r.launch("init")
+	_, err = looks.NextMsgWithContext(r.deadline())
+	r.must(err)
+	setUp.Freeze()
+	r.must(r.js.DeleteStream(r.deadline(), "PASSING"))
+	setUp.Wake()
+	setUp.Output()
+	r.wantSizesWithin(8 << 20)
+}
