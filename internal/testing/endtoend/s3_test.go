@@ -29,17 +29,19 @@ func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 
 		// The mark that lets the stream be trimmed is shared by all partitions up to then.
 		var own, puts, shared atomic.Int64
-		// A new ledger takes in what the store has, which may not be over yet.
-		firstScan := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger|index)/|.*customer_id=warm/)`)
+		// These go by the clock, or are a new ledger's scan of the store, which may not be over yet.
+		chores := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger/|index/|(plans/v1|endings/v1/deletions)/$)|.*customer_id=warm/)`)
 		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
 			if strings.Contains(req.Key, "_sinkworker/history") {
 				shared.Add(1)
 				return s3test.Pass
 			}
-			if firstScan.MatchString(req.Key) {
+			if chores.MatchString(req.Key) {
 				return s3test.Pass
 			}
-			own.Add(1)
+			if own.Add(1) > 3 {
+				t.Errorf("a further request: %v %s", req.Op, req.Key)
+			}
 			if req.Op == s3test.PutObject {
 				puts.Add(1)
 			}
