@@ -88,7 +88,7 @@ type Handler func(ctx context.Context, event Finalized) error
 // one that needs a change of settings, or that of ctx if UntilIdle was cut short. handle
 // may be nil if the subscription has another handler.
 //
-// If a handler returns a [Sink]'s error that there is no store, that is not the event's failure.
+// If a handler returns a [Sink]'s error for a wrong folder, bucket or keys, that is not the event's failure.
 // Subscribe then waits for the store or, with UntilIdle, returns the error.
 func (c *Client) Subscribe(ctx context.Context, sub Subscription, handle Handler) error {
 	filters, err := sub.filters(handle)

@@ -8,6 +8,7 @@ import enum
 import json
 import queue
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -268,11 +269,11 @@ def test_metadata_that_python_cannot_parse_does_not_keep_an_event_back(shipped, 
         assert next_event().key == key
 
 
-def test_a_subscription_outlasts_its_broker_and_its_consumer(rig, key, subscription):
+def test_a_subscription_outlasts_its_broker_and_its_consumer(rig, key, subscription, caplog):
     broker = rig.start_broker()
     extractor = create_raw_sink(rig.env("extractor"))
     with loading(create_raw_sink(rig.env("loader")), subscription) as next_event:
-        eventually(rig.connections)
+        eventually(lambda: "is held up" in caplog.text)  # It has connected, and finds no stream.
         broker.kill()
         broker.wait()
         rig.start_broker()
@@ -399,3 +400,13 @@ def test_a_loader_in_the_wrong_folder_fails_as_a_batch_and_waits_as_a_follower(s
         sink.subscribe(follower, load, stop=stop)
         giving_up.cancel()
     assert deliveries == [1, 1, 1]
+
+
+def test_a_loader_that_lacks_an_extra_stops_at_its_first_event(shipped, key, subscription, monkeypatch):
+    with create_raw_sink(shipped.env("extractor")) as extractor:
+        store(extractor, key, [])
+    monkeypatch.setitem(sys.modules, "sinkworker._bucket", None)
+    once = dataclasses.replace(subscription, max_tries=1)
+    env = shipped.env("loader", RAW_SINK="object", RAW_SINK_BUCKET="ads", RAW_SINK_ROOT="")
+    with create_raw_sink(env) as sink, pytest.raises(SettingsError, match="needs boto3"):
+        sink.subscribe(once, lambda event: sink.open_partition(event.key, event.run_id), until_idle=True)

@@ -244,6 +244,9 @@ def test_an_agent_rewrites_the_credentials_file(bucket, monkeypatch, tmp_path, v
         ("NoSuchKey", FileNotFoundError),
         ("AccessDenied", PermissionError),
         ("NoSuchBucket", NoStoreError),
+        ("InvalidAccessKeyId", NoStoreError),
+        ("SignatureDoesNotMatch", NoStoreError),
+        ("ExpiredToken", NoStoreError),
         ("InvalidBucketName", OSError),
     ],
 )

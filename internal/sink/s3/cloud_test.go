@@ -223,9 +223,9 @@ func TestTheProbeRepeatsTheStoresReason(t *testing.T) {
 	}
 }
 
-func TestOnlyAMissingBucketIsAMissingRoot(t *testing.T) {
+func TestOnlyAMissingBucketOrUnknownKeysAreAMissingRoot(t *testing.T) {
 	t.Parallel()
-	for code, want := range map[string]bool{"NoSuchBucket": true, "NoSuchKey": false, "Other": false} {
+	for code, want := range map[string]bool{"NoSuchBucket": true, "InvalidAccessKeyId": true, "SignatureDoesNotMatch": true, "NoSuchKey": false, "AccessDenied": false, "Other": false} {
 		s := openMock(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusNotFound)
 			fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)

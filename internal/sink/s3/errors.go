@@ -41,9 +41,9 @@ func (e *replyError) Error() string {
 	return text
 }
 
-// Is has a missing bucket count as a missing folder does.
+// Is has a missing bucket count as a missing folder does, and so too keys that open none.
 func (e *replyError) Is(target error) bool {
-	return target == store.ErrNoRoot && e.code == "NoSuchBucket"
+	return target == store.ErrNoRoot && hasCode(e, "NoSuchBucket", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken")
 }
 
 // errUnsettled is a write that the store did not take, although its answer says

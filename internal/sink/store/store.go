@@ -27,7 +27,7 @@ var (
 	// ErrNotFound means that the store is there and the file is not. A missing
 	// root or bucket is another error.
 	ErrNotFound = errors.New("no such file")
-	// ErrNoRoot means that the store's folder does not exist.
+	// ErrNoRoot means that the store's folder does not exist, or that the keys open no bucket.
 	ErrNoRoot = errors.New("the store's root is missing")
 	// ErrExists means that the name is taken, perhaps by the caller's own
 	// earlier try.

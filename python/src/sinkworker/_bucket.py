@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.response import StreamingBody
 from urllib3.exceptions import HTTPError
 
@@ -23,6 +23,13 @@ if TYPE_CHECKING:
 _BUFFER_BYTES = 256 << 10
 _READ_TRIES = 4
 _FAILURES = (BotoCoreError, HTTPError)  # botocore lets some of a download's through, such as those of TLS.
+_KINDS: dict[str, type[OSError]] = {
+    "NoSuchKey": FileNotFoundError,
+    "AccessDenied": PermissionError,
+    **dict.fromkeys(
+        ("NoSuchBucket", "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"), NoStoreError
+    ),
+}
 _SHARED_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 
 
@@ -150,8 +157,8 @@ def _as_os_error(bucket: str, key: str) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        kinds = {"NoSuchKey": FileNotFoundError, "AccessDenied": PermissionError, "NoSuchBucket": NoStoreError}
-        kind = kinds.get(error.response.get("Error", {}).get("Code", ""), OSError)
+        kind = _KINDS.get(error.response.get("Error", {}).get("Code", ""), OSError)
         raise kind(f"s3://{bucket}/{key}: {error}") from error
     except _FAILURES as error:
-        raise OSError(f"s3://{bucket}/{key}: {error}") from error
+        kind = NoStoreError if isinstance(error, NoCredentialsError) else OSError
+        raise kind(f"s3://{bucket}/{key}: {error}") from error

@@ -18,6 +18,10 @@ class SettingsError(Error):
     """A variable is wrong, or the broker refuses what it asks for. Trying again would not help."""
 
 
+class MissingExtraError(SettingsError):
+    """The package was installed without an extra that a call needs."""
+
+
 class UnavailableError(Error):
     """The broker was away, or its stream full, until the timeout. Nothing is lost, and the call can be repeated."""
 

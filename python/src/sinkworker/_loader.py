@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 
 from ._broker import Listener
 from ._consumer import NANOSECONDS, Consumer
-from ._errors import PermanentError, SettingsError, UnavailableError
+from ._errors import MissingExtraError, PermanentError, SettingsError, UnavailableError
 from ._events import STREAM, Delivery, Event, name_of, parse_delivery, partition_of
 from ._link import Link, Msg, new_inbox
 from ._retry import Deadline, retry
@@ -57,6 +57,8 @@ class Loader:
 
         It outlasts any outage. If an answer is lost, its event comes again.
         """
+        if isinstance(failure, MissingExtraError):
+            raise failure
         if isinstance(failure, NoStoreError) and (held := self._held) and held.event:
             # Every event would fail so. This one is kept, which uses up no try.
             if self._until_idle:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ._errors import DamagedError, SettingsError
+from ._errors import DamagedError, MissingExtraError
 from ._partition import KeyLike, PartitionID, PartitionKey, checked_key, is_valid_part, key_path
 from ._reader import METADATA, PartitionReader
 from ._store import ID_FILE, Store, Unreadable, check_present
@@ -74,7 +74,7 @@ class Reading(abc.ABC):
         try:
             from ._arrow.stream import read
         except ModuleNotFoundError as error:
-            raise SettingsError("read_arrow needs pyarrow; install sinkworker with its extra arrow") from error
+            raise MissingExtraError("read_arrow needs pyarrow; install sinkworker with its extra arrow") from error
         parts = {
             "source": source,
             "customer_id": customer_id,

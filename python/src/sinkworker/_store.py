@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ._errors import SettingsError
+from ._errors import MissingExtraError
 from ._settings import BucketSettings, FolderSettings
 
 ID_FILE = "_sinkworker/store.json"
 
 
 class NoStoreError(OSError):
-    """No store is where the settings say."""
+    """The settings lead to no store: none is there, or it does not know the keys."""
 
 
 class Unreadable(NamedTuple):
@@ -96,5 +96,7 @@ def open_store(settings: FolderSettings | BucketSettings) -> Store:
     try:
         from ._bucket import Bucket
     except ModuleNotFoundError as error:
-        raise SettingsError("reading with RAW_SINK=object needs boto3; install sinkworker with its extra s3") from error
+        raise MissingExtraError(
+            "reading with RAW_SINK=object needs boto3; install sinkworker with its extra s3"
+        ) from error
     return Bucket(settings)
