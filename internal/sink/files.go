@@ -21,7 +21,7 @@ type Files struct {
 
 // Files describes the partition's files, or returns ErrDamaged if the payload is
 // missing or has the wrong size. That takes a listing, unless the reader comes from
-// Finalize. It reads the payload only if the listing and the metadata do not suffice.
+// Finalize. It reads and checks the payload only if the listing and the metadata do not suffice.
 func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
 	payload := File{Name: r.record.Payload}
 	var err error
@@ -40,10 +40,12 @@ func (r *PartitionReader) Files(ctx context.Context) (Files, error) {
 		files.PayloadSHA256, files.PayloadBytes = r.meta.PayloadSHA256, *r.meta.PayloadBytes
 		return files, nil
 	}
-	if files.PayloadSHA256, files.PayloadBytes, err = r.sink.measure(ctx, id, payload.Name); err != nil {
+	found, err := r.sink.measure(ctx, id, payload.Name)
+	if err != nil {
 		return Files{}, asDamage(payload.Name, err)
 	}
-	return files, r.checkPayload(files.PayloadBytes, files.PayloadSHA256)
+	files.PayloadSHA256, files.PayloadBytes = found.digest, found.size
+	return files, r.checkPayload(found)
 }
 
 // Describe returns the data of the partition's finalized event. Its errors are those of Files.
@@ -77,12 +79,14 @@ func (r *PartitionReader) describes(payload File) bool {
 }
 
 // checkPayload compares the uncompressed payload with what the metadata says of it.
-func (r *PartitionReader) checkPayload(size int64, digest string) error {
+func (r *PartitionReader) checkPayload(found measured) error {
 	switch {
-	case r.meta.PayloadBytes != nil && size != *r.meta.PayloadBytes:
-		return fmt.Errorf("%w: the payload has %d bytes, and payload_bytes is %d", ErrDamaged, size, *r.meta.PayloadBytes)
-	case r.meta.PayloadSHA256 != "" && digest != r.meta.PayloadSHA256:
-		return fmt.Errorf("%w: the payload's SHA-256 is %s, and payload_sha256 is %s", ErrDamaged, digest, r.meta.PayloadSHA256)
+	case found.rows != r.meta.RecordCount:
+		return fmt.Errorf("%w: the payload has %d rows, and record_count is %d", ErrDamaged, found.rows, r.meta.RecordCount)
+	case r.meta.PayloadBytes != nil && found.size != *r.meta.PayloadBytes:
+		return fmt.Errorf("%w: the payload has %d bytes, and payload_bytes is %d", ErrDamaged, found.size, *r.meta.PayloadBytes)
+	case r.meta.PayloadSHA256 != "" && found.digest != r.meta.PayloadSHA256:
+		return fmt.Errorf("%w: the payload's SHA-256 is %s, and payload_sha256 is %s", ErrDamaged, found.digest, r.meta.PayloadSHA256)
 	}
 	return nil
 }

@@ -53,11 +53,11 @@ func (w *PartitionWriter) placePayload(ctx context.Context, digest string) (payl
 		found = []string{created.name}
 	}
 	for _, name := range found {
-		stored, _, err := w.sink.measure(ctx, w.id, name)
+		stored, err := w.sink.measure(ctx, w.id, name)
 		if err != nil && !errors.Is(err, errCorrupt) {
 			return payloadFile{}, err
 		}
-		if stored != digest {
+		if stored.digest != digest {
 			if err := w.lookInFolder(ctx); err != nil {
 				return payloadFile{}, err
 			}

@@ -135,14 +135,7 @@ func (r *PartitionReader) scan(payload io.Reader, yield func([]byte, error) bool
 			return nil
 		}
 	}
-	digest := hex.EncodeToString(sum.Sum(nil))
-	switch {
-	case failed != nil:
-		return failed
-	case count != r.meta.RecordCount:
-		return fmt.Errorf("%w: the payload has %d rows, and record_count is %d", ErrDamaged, count, r.meta.RecordCount)
-	}
-	return cmp.Or(r.checkPayload(size, digest), lines.Err())
+	return cmp.Or(failed, r.checkPayload(measured{count, size, hex.EncodeToString(sum.Sum(nil))}), lines.Err())
 }
 
 type readerFunc func([]byte) (int, error)
@@ -176,17 +169,39 @@ func (s *RawSink) readPayload(ctx context.Context, id partition.ID, name string,
 	return s.decode(ctx, id.Prefix()+name, c, use)
 }
 
-// measure returns the digest and size of a payload file, uncompressed.
-func (s *RawSink) measure(ctx context.Context, id partition.ID, name string) (digest string, size int64, err error) {
+// measure reads a payload file. It holds no row, which in another tool's may be of any length.
+func (s *RawSink) measure(ctx context.Context, id partition.ID, name string) (m measured, err error) {
 	err = s.readPayload(ctx, id, name, func(payload io.Reader) error {
-		return holding(ctx, s.decoders, func() (err error) {
-			sum := sha256.New()
-			size, err = io.Copy(sum, payload)
+		return holding(ctx, s.decoders, func() error {
+			sum, counter := sha256.New(), new(rowCounter)
+			size, err := io.Copy(io.MultiWriter(sum, counter), payload)
 			if err == nil {
-				digest = hex.EncodeToString(sum.Sum(nil))
+				m = measured{counter.rows, size, hex.EncodeToString(sum.Sum(nil))}
 			}
 			return err
 		})
 	})
-	return digest, size, err
+	return m, err
+}
+
+// measured is what a payload was found to hold, uncompressed.
+type measured struct {
+	rows, size int64
+	digest     string
+}
+
+// rowCounter counts the lines that are not blank.
+type rowCounter struct {
+	rows  int64
+	inRow bool
+}
+
+func (c *rowCounter) Write(p []byte) (int, error) {
+	for piece := range bytes.Lines(p) {
+		if !c.inRow && len(bytes.TrimSpace(piece)) > 0 {
+			c.rows, c.inRow = c.rows+1, true
+		}
+		c.inRow = c.inRow && piece[len(piece)-1] != '\n'
+	}
+	return len(p), nil
 }
