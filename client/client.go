@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/codec"
@@ -38,6 +39,9 @@ type Client struct {
 	domain      string
 	compression Compression
 	batchSize   int
+
+	// warnings is shared, since an outage holds up all writers alike.
+	warnings rate.Sometimes
 }
 
 // Compression is how rows are compressed on their way to the worker. It has no
@@ -98,6 +102,7 @@ func New(nc *nats.Conn, opts ...Option) (*Client, error) { return newClient(opts
 
 func newClient(opts []Option) *Client {
 	c := &Client{log: slog.Default(), tracers: otel.GetTracerProvider(), compression: Zstd}
+	c.warnings.Interval = 10 * time.Second
 	for _, opt := range opts {
 		opt(c)
 	}

@@ -45,9 +45,8 @@ func explainPublish(err error) error {
 // retry calls try until it succeeds, fails for good, or ctx ends. In the last case
 // the error wraps the context's, and says what was being waited for.
 func (c *Client) retry(ctx context.Context, activity string, try func() error) error {
-	const logInterval = 10 * time.Second
 	var waitingFor error
-	logAt := time.Now().Add(2 * time.Second)
+	began := time.Now()
 	err := retry.Policy{}.Do(ctx, func() error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -60,9 +59,8 @@ func (c *Client) retry(ctx context.Context, activity string, try func() error) e
 			return retry.Final(err)
 		}
 		waitingFor = err
-		if time.Now().After(logAt) {
-			logAt = time.Now().Add(logInterval)
-			c.log.WarnContext(ctx, activity+" is held up; retrying", "error", err)
+		if time.Since(began) > 2*time.Second {
+			c.warnings.Do(func() { c.log.WarnContext(ctx, activity+" is held up; retrying", "error", err) })
 		}
 		return err
 	})

@@ -69,8 +69,8 @@ func (a *app) recording(ctx context.Context, s *sink.Site, walk iter.Seq2[sink.F
 }
 
 func parseSince(text string, now time.Time) (time.Time, error) {
-	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
-		return now.Add(-age), nil
+	if age := new(durationFlag); age.Set(text) == nil {
+		return now.Add(-time.Duration(*age)), nil
 	}
 	if date, err := time.Parse(time.DateOnly, text); err == nil {
 		return date, nil
@@ -113,6 +113,8 @@ func (a *app) announce(ctx context.Context, system ops.System, sel partition.Sel
 		return fmt.Errorf("would announce %s, and pass over %d with damage", plural(n, "partition"), passedOver)
 	case passedOver > 0:
 		return fmt.Errorf("announced %s, and passed over %d with damage", plural(n, "partition"), passedOver)
+	case n == 0 && sel != partition.Selection{} && opts.to != "":
+		return fmt.Errorf("no partition in %s matches both the selection and the filter of %s; see `sinkworker ls` and `sinkworker loaders`", system.Sink.URI(), opts.to)
 	case n == 0 && sel != partition.Selection{}:
 		return errNoMatch(system.Sink)
 	case opts.dryRun:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,6 +40,9 @@ One that is damaged, unfinished or refused is named, and makes the exit status 1
 }
 
 func checkFolder(dir string) error {
+	if strings.Contains(dir, "://") {
+		return misuse("import reads only a local folder; copy %s to one first", dir)
+	}
 	info, err := os.Stat(dir)
 	if err == nil && !info.IsDir() {
 		return misuse("%s is a file; name a folder, or send a file with `sinkworker publish`", dir)
@@ -58,6 +62,9 @@ func (a *app) importFolder(ctx context.Context, system query.System, sel partiti
 	tally := map[intake.ImportStatus]int{}
 	var problems int
 	unconfirmed := system.Broker == nil || claim.Confirm(ctx, system.Broker, system.Sink) != nil
+	if unconfirmed {
+		a.out.note("%s is not known to be the workers' store, so all is sent, and what they have already counts as imported.", system.Sink.URI())
+	}
 	results := intake.Import(callersTrace(ctx), system.Sink, intake.ImportRequest{Dir: dir, Selection: sel, Unconfirmed: unconfirmed, Client: c, Timeout: timeout})
 	seen, err := printRows(a, table{activity: "importing"}, results, func(result intake.Imported) row {
 		tally[result.Status]++
@@ -73,6 +80,8 @@ func (a *app) importFolder(ctx context.Context, system query.System, sel partiti
 
 	summary := fmt.Sprintf("%d imported, %d present, %d deleted", tally[intake.ImportSent], tally[intake.ImportPresent], tally[intake.ImportDeleted])
 	switch {
+	case len(tally) == 0 && sel != partition.Selection{}:
+		return fmt.Errorf("%s has no partition that matches the selection", dir)
 	case len(tally) == 0:
 		return fmt.Errorf("%s has no partition to import; it should hold SOURCE/customer_id=ID/query_name=NAME/logical_date=DATE/run_id=INSTANT/", dir)
 	case problems > 0:

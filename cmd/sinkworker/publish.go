@@ -35,8 +35,9 @@ Wait for a worker's verdict, and print the partition's path.
 
 The input may hold JSON Lines, pretty-printed objects or a JSON array, in UTF-8 or
 UTF-16, plain or compressed with gzip or zstd. An empty partition is [], or has a
-record_count of 0. If the input is broken or blank, if the command fails, or on Ctrl-C,
-the attempt is aborted. Sending the same rows under the same run ID again succeeds.
+record_count of 0. If the input is broken or blank, if the command fails, or on Ctrl-C
+before all is queued, the attempt is aborted. Sending the same rows under the same run ID
+again succeeds.
 
 With --rows-at, each object is a batch or a page of an API's reply, and that field
 holds its rows. A reply that is an error, or lacks pages, is refused.

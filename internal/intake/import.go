@@ -149,9 +149,14 @@ func hasCustomerElsewhere(path string) bool {
 }
 
 func (im importing) sendFolder(ctx context.Context, folder string, p foreign) (Imported, error) {
-	switch refusal, err := im.send(ctx, p); {
+	refusal, err := im.send(ctx, p)
+	switch rejected, _ := errors.AsType[*client.RejectedError](refusal); {
+	case errors.Is(err, client.ErrNoVerdict) && errors.Is(err, errTimeout):
+		return Imported{}, fmt.Errorf("%w: %s: %w; see `sinkworker status`", errTimeout, folder, client.ErrNoVerdict)
 	case err != nil:
 		return Imported{}, fmt.Errorf("%s: %w", folder, err)
+	case rejected != nil && rejected.Reason == client.Deleted:
+		return Imported{Path: folder, Status: ImportDeleted}, nil
 	case refusal != nil:
 		return Imported{folder, ImportRefused, refusal.Error()}, nil
 	default:

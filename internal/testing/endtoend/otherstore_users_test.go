@@ -38,8 +38,12 @@ func TestImportSendsWhatAStoreHasThatItCannotConfirm(t *testing.T) {
 	wrong, source := inFolder(anotherStore(t)), anotherStore(t)
 	r := newSceneWith(t, rig.Options{Shipped: true, ServerFiles: map[string]string{"users.conf": rig.Read(t, "deploy/testdata/one-account.conf")}})
 	r.StartWorker()
-	r.wantInText(r.launch("import "+source, slices.Concat(r.Broker.Env(testbed.ExtractorUser), wrong)...).Output(), "1 imported")
+	env := slices.Concat(r.Broker.Env(testbed.ExtractorUser), wrong)
+	r.wantInText(r.launch("import "+source, env...).Output(), "is not known to be the workers' store", "1 imported")
 	r.wantPartition(p, p.rows(0, 3))
+
+	r.launch("delete "+p.path()+" --reason erasure --yes", r.Broker.Env(testbed.AdminUser)...).Output()
+	r.wantInText(r.launch("import "+source, env...).Output(), "0 imported, 0 present, 1 deleted")
 }
 
 func TestAnExtractorIsToldAtOnceThatItMayNotCompareRuns(t *testing.T) {
