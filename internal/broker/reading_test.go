@@ -28,13 +28,14 @@ func TestFeedsAskForLessOfAServerWithALowMaxPending(t *testing.T) {
 		send(t, b, 1, make([]byte, 32<<10))
 	}
 
-	read := 0
+	read, feeds := 0, 0
 	rig.Eventually(t, func() error {
 		feed, err := b.OpenFeed(t.Context(), nil, raw.Last+uint64(read))
 		if err != nil {
 			return err
 		}
 		defer feed.Close()
+		feeds++
 		for err == nil && read < messages {
 			var batch []events.Message
 			batch, err = feed.Read(rig.Context(t), make([]events.Message, 0, 64))
@@ -42,9 +43,9 @@ func TestFeedsAskForLessOfAServerWithALowMaxPending(t *testing.T) {
 		}
 		return err
 	})
-	// After two drops, pulls are of 256 KiB.
-	if drops := nc.Stats().Reconnects; drops > 2 {
-		t.Errorf("the server dropped the connection %d times", drops)
+	// The third pulls 256 KiB. One feed can be dropped twice, if the connection is back before it notices.
+	if feeds > 3 {
+		t.Errorf("it took %d feeds", feeds)
 	}
 }
 
