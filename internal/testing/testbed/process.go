@@ -57,6 +57,7 @@ func Start(c Command) (*Process, error) {
 		return nil, err
 	}
 	defer log.release()
+	cmd.Args[0] = cmd.Path                 // With no PATH to search, Python would not find its virtual environment.
 	cmd.Env = append([]string{}, c.Env...) // nil would inherit
 	cmd.Dir = c.Dir
 	cmd.Stdout, cmd.Stderr = log.writer(), log.writer()
