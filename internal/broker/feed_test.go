@@ -37,10 +37,10 @@ func TestABusyBrokerIsNotTakenForADeadOne(t *testing.T) {
 
 func TestASilentConsumerThatWillNeverSendIsGivenUpSoon(t *testing.T) {
 	t.Parallel()
-	for want, harm := range map[string]func(*testing.T, *Feed) error{
-		"consumer not found": func(t *testing.T, f *Feed) error { return f.js.DeleteConsumer(t.Context(), RawStream, f.consumer) },
-		"it has no pull":     func(_ *testing.T, f *Feed) error { f.outstanding = f.pull; return nil },
-		"disconnected":       func(_ *testing.T, f *Feed) error { return f.nc.ForceReconnect() },
+	for want, harm := range map[string]func(*testing.T, *Feed){
+		"consumer not found": func(t *testing.T, f *Feed) { must(t, f.js.DeleteConsumer(t.Context(), RawStream, f.consumer)) },
+		"it has no pull":     func(_ *testing.T, f *Feed) { f.outstanding = f.pull },
+		"disconnected":       func(t *testing.T, f *Feed) { must(t, f.nc.ForceReconnect()) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -49,7 +49,7 @@ func TestASilentConsumerThatWillNeverSendIsGivenUpSoon(t *testing.T) {
 			must(t, err)
 			defer feed.Close()
 			holdUp(feed)
-			must(t, harm(t, feed))
+			harm(t, feed)
 			if _, err := feed.Read(t.Context(), make([]events.Message, 0, 1)); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v", err)
 			}
