@@ -76,7 +76,7 @@ func (w *PartitionWriter) createPayload(ctx context.Context) (payloadFile, error
 		return created, w.spool.Read(func(rows store.Body) error { return s.store.Create(ctx, name, rows) })
 	}
 	var file countingWriter
-	err := s.createFrom(ctx, name, s.scratch.New(labelOf(w.id)), func(dst io.Writer) error {
+	err := s.createFrom(ctx, name, s.scratch.NewPayload(labelOf(w.id)), func(dst io.Writer) error {
 		file = countingWriter{dst: dst}
 		return s.encode(ctx, s.compression, &file, func(payload io.Writer) error { return w.copyRows(ctx, payload) })
 	})

@@ -51,7 +51,7 @@ func (s *RawSink) newWriter(ctx context.Context, id partition.ID) (*PartitionWri
 	if err := s.claimSpelling(ctx, id); err != nil {
 		return nil, err
 	}
-	return &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.scratch.New(labelOf(id))}, nil
+	return &PartitionWriter{sink: s, id: id, sum: sha256.New(), spool: s.newRowSpool(id)}, nil
 }
 
 func (w *PartitionWriter) open(ctx context.Context) (Resumed, error) {

@@ -50,6 +50,14 @@ type PartitionWriter struct {
 
 var newline = []byte{'\n'}
 
+// newRowSpool returns a spool for a partition's rows.
+func (s *RawSink) newRowSpool(id partition.ID) *spool.Spool {
+	if s.compression.Compresses() {
+		return s.scratch.New(labelOf(id))
+	}
+	return s.scratch.NewPayload(labelOf(id))
+}
+
 // Attempt returns the attempt that the rows belong to.
 func (w *PartitionWriter) Attempt() int64 { return w.attempt }
 

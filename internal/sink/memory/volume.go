@@ -120,6 +120,9 @@ type openFile struct{ *bytes.Reader }
 func (openFile) Close() error { return nil }
 func (openFile) Path() string { return "" }
 
+// WriteBack implements spool.Volume.
+func (v *Volume) WriteBack(string, int64, int64) bool { return false }
+
 // Remove implements spool.Volume.
 func (v *Volume) Remove(name string) {
 	v.mu.Lock()

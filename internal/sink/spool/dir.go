@@ -11,13 +11,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
 	dirPrefix = "sinkworker-spool-"
 	// nameFormat has a file's number and its label.
 	nameFormat = "%d.%x"
-	// filesAtOnce bounds the descriptors that appends hold.
+	// filesAtOnce bounds the descriptors that appends hold, and again those of write-backs.
 	filesAtOnce = 8
 )
 
@@ -29,8 +31,9 @@ type Dir struct {
 	// checkRoot fails while root is not the store, as when its volume is unmounted.
 	checkRoot func() error
 
-	names   atomic.Uint64
-	writing chan struct{}
+	names     atomic.Uint64
+	writing   chan struct{}
+	writeback errgroup.Group
 }
 
 // NewDir returns a Dir in parent, or in the system's temporary folder if that is "".
@@ -39,7 +42,9 @@ func NewDir(parent string) *Dir {
 	if parent == "" {
 		parent = os.TempDir()
 	}
-	return &Dir{path: filepath.Join(parent, dirPrefix+rand.Text()), writing: make(chan struct{}, filesAtOnce)}
+	d := &Dir{path: filepath.Join(parent, dirPrefix+rand.Text()), writing: make(chan struct{}, filesAtOnce)}
+	d.writeback.SetLimit(filesAtOnce)
+	return d
 }
 
 // NewDirWithin returns a Dir in the folder parent of a store's root. It creates nothing
@@ -143,6 +148,15 @@ func openFile(name string, size int64, flag int) (*os.File, error) {
 	return f, nil
 }
 
+// WriteBack implements Volume, in the background. It declines outside a store, where
+// the file is only copied, and while the disk is behind with earlier ranges.
+func (d *Dir) WriteBack(name string, from, to int64) bool {
+	return d.root != "" && d.writeback.TryGo(func() error {
+		writeBehind(name, from, to)
+		return nil
+	})
+}
+
 // Remove implements Volume. What it cannot delete goes with the folder.
 func (d *Dir) Remove(name string) { _ = os.Remove(name) }
 
@@ -221,4 +235,4 @@ func eraseIn(dir string, labels map[Label]bool) error {
 }
 
 // Close implements Volume.
-func (d *Dir) Close() error { return os.RemoveAll(d.path) }
+func (d *Dir) Close() error { return errors.Join(d.writeback.Wait(), os.RemoveAll(d.path)) }

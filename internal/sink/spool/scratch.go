@@ -36,6 +36,9 @@ type Volume interface {
 	Append(name string, size int64, chunks ...[]byte) error
 	// Open opens a file for reading.
 	Open(name string, size int64) (File, error)
+	// WriteBack hints that a file will become a payload, so that a range of it may as
+	// well start for the disk. It reports whether it took the hint.
+	WriteBack(name string, from, to int64) bool
 	// Remove deletes a file if it can. Other links to it keep their content.
 	Remove(name string)
 	// Tidy deletes the files of processes that have not called it for abandonedAfter.
@@ -91,6 +94,11 @@ func NewScratch(volume Volume, limits Limits) *Scratch {
 
 // New returns an empty spool.
 func (s *Scratch) New(label Label) *Spool { return &Spool{scratch: s, label: label} }
+
+// NewPayload returns an empty spool whose file the store may keep as it is.
+func (s *Scratch) NewPayload(label Label) *Spool {
+	return &Spool{scratch: s, label: label, becomesPayload: true}
+}
 
 // grow calls write, which adds size bytes to the volume, if the budget has room.
 func (s *Scratch) grow(size int64, write func() error) error {

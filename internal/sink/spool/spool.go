@@ -6,11 +6,18 @@ import (
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
+// writebackSize is the unit in which a payload goes to disk ahead of its sync.
+const writebackSize = 512 << 10
+
 // Spool is a sequence of bytes: a file, and then a tail in memory. Most never get a
 // file, and none holds a descriptor between calls. It serves one goroutine at a time.
 type Spool struct {
 	scratch *Scratch
 	label   Label
+	// becomesPayload means that the file may be synced and linked into the store, so
+	// the disk may as well start on it.
+	becomesPayload bool
+	writtenBack    int64
 
 	name string
 	file checksums
@@ -116,6 +123,7 @@ func (s *Spool) spill(p []byte) error {
 		s.setOverflow(0)
 		s.setTail(nil) // It may have grown far past Limits.Buffer.
 	}
+	s.writeBack()
 	return nil
 }
 
@@ -128,6 +136,16 @@ func (s *Spool) writeFile(p []byte) error {
 		s.name = name
 	}
 	return s.scratch.volume.Append(s.name, s.file.size, s.tail, p)
+}
+
+func (s *Spool) writeBack() {
+	to := s.file.size - s.file.size%writebackSize
+	if !s.becomesPayload || to <= s.writtenBack {
+		return
+	}
+	if s.scratch.volume.WriteBack(s.name, s.writtenBack, to) {
+		s.writtenBack = to
+	}
 }
 
 // Read calls use with the spool's content, and needs no room on the volume. Reading
@@ -165,5 +183,5 @@ func (s *Spool) Reset() {
 	}
 	s.setTail(nil)
 	s.setOverflow(0)
-	*s = Spool{scratch: s.scratch, label: s.label}
+	*s = Spool{scratch: s.scratch, label: s.label, becomesPayload: s.becomesPayload}
 }

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package spool
+
+func writeBehind(string, int64, int64) {}
