@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sinkworker/sinkworker/internal/intake"
-	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/ops"
 	"github.com/sinkworker/sinkworker/internal/partition"
@@ -58,9 +57,9 @@ A partition whose metadata is damaged is passed over, and makes the exit status 
 // recording adds to the ledger what it lacks of a walk. Announcing needs no right to write to the store,
 // and so goes on if this fails.
 func (a *app) recording(ctx context.Context, s *sink.Site, walk iter.Seq2[sink.Folder, error]) iter.Seq2[sink.Folder, error] {
-	return ops.Recording(ctx, s, walk, func(filled ledger.Filled, err error) {
-		if filled.Recorded > 0 {
-			a.out.note("Added %s to the ledger.", plural(filled.Recorded, "partition"))
+	return ops.Recording(ctx, s, walk, func(added int, err error) {
+		if added > 0 {
+			a.out.note("Added %s to the ledger.", plural(added, "partition"))
 		}
 		if err != nil && ctx.Err() == nil {
 			a.out.note("Could not add to the ledger: %v", err)

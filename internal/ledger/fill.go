@@ -97,7 +97,7 @@ func (w *Writer) complete(ctx context.Context, s *sink.Site, entries []Entry, fi
 		case err == nil || errors.Is(err, sink.ErrNotFound):
 		case errors.Is(err, sink.ErrDamaged):
 			filled.passOver(fresh[i].Path(), err)
-		case failsAlone(ctx, s, &fresh[i]):
+		case failsAlone(ctx, s, fresh[i:i+1]):
 			filled.passOver(fresh[i].Path(), err)
 			filled.unread = append(filled.unread, fresh[i])
 		case lacksContents(fresh[i]):
@@ -109,19 +109,15 @@ func (w *Writer) complete(ctx context.Context, s *sink.Site, entries []Entry, fi
 
 func lacksContents(e Entry) bool { return e.Action == Finalized && e.MetadataSHA256 == "" }
 
-// describeAll fills in the entries that lack their Contents, a few at a time, and returns
-// an error or nil for each entry.
+// describeAll is describeInto for a few shares of the entries at a time.
 func (w *Writer) describeAll(ctx context.Context, s *sink.Site, entries []Entry) []error {
 	const readers = 8
 	failures := make([]error, len(entries))
 	group, ctx := sched.NewGroup(ctx, w.scheduler)
-	for first := range min(readers, len(entries)) {
+	share := (len(entries) + readers - 1) / readers
+	for from := 0; from < len(entries); from += share {
 		group.Go(func() error {
-			for i := first; i < len(entries); i += readers {
-				if lacksContents(entries[i]) {
-					failures[i] = describeInto(ctx, s, &entries[i])
-				}
-			}
+			copy(failures[from:], describeInto(ctx, s, entries[from:min(from+share, len(entries))]))
 			return nil
 		})
 	}
@@ -129,23 +125,37 @@ func (w *Writer) describeAll(ctx context.Context, s *sink.Site, entries []Entry)
 	return failures
 }
 
-func describeInto(ctx context.Context, s *sink.Site, e *Entry) error {
-	described, err := Describe(ctx, s, e.ID, e.Time)
-	if err == nil {
-		err = s.Store.Sync(ctx, e.Path()) // Their writer may have died before syncing the files' names.
+// describeInto fills in the entries that lack their Contents, and returns an error or nil for each
+// entry. They share a sync, since a writer may have died before syncing its files' names.
+func describeInto(ctx context.Context, s *sink.Site, entries []Entry) []error {
+	failures, described := make([]error, len(entries)), map[int]Entry{}
+	var folders []string
+	for i, e := range entries {
+		if !lacksContents(e) {
+			continue
+		}
+		if e, failures[i] = Describe(ctx, s, e.ID, e.Time); failures[i] == nil {
+			described[i], folders = e, append(folders, e.Path())
+		}
 	}
-	if err == nil {
-		*e = described
+	if folders == nil {
+		return failures
 	}
-	return err
+	err := s.Store.Sync(ctx, folders...)
+	for i, e := range described {
+		if failures[i] = err; err == nil {
+			entries[i] = e
+		}
+	}
+	return failures
 }
 
 // failsAlone tries a partition again, and reports whether it keeps failing while the store
 // answers. Such a one must not keep all others out of the ledger.
-func failsAlone(ctx context.Context, s *sink.Site, e *Entry) bool {
+func failsAlone(ctx context.Context, s *sink.Site, one []Entry) bool {
 	const tries = 5
 	for range tries {
-		if !store.FailsAlone(ctx, s.Store, describeInto(ctx, s, e)) {
+		if !store.FailsAlone(ctx, s.Store, describeInto(ctx, s, one)[0]) {
 			return false
 		}
 	}

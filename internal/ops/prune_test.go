@@ -29,7 +29,7 @@ import (
 // record adds all that is finalized to the ledger.
 func record(t *testing.T, s *sink.Site) error {
 	walk := query.Walk(t.Context(), s, partition.Selection{})
-	_, err := iterate.Collect(Recording(t.Context(), s, walk, func(_ ledger.Filled, err error) { rig.Check(t, err) }))
+	_, err := iterate.Collect(Recording(t.Context(), s, walk, func(_ int, err error) { rig.Check(t, err) }))
 	return err
 }
 
