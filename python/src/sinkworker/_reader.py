@@ -23,6 +23,9 @@ PAYLOADS = ("payload.jsonl", "payload.jsonl.gz", "payload.jsonl.zst")
 BLOCK_BYTES = 1 << 20
 _PARSED_BYTES = 64 << 10  # So few rows at a time stay in the processor's cache.
 _DECODER = msgspec.json.Decoder(dict[str, Any])
+# msgspec misreads an exponent of six digits, which takes about 100,000 other digits to make a finite number.
+_ROOM_FOR_SUCH_A_NUMBER = 96 << 10
+_CAREFUL_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=float)
 
 
 class PartitionReader:
@@ -95,8 +98,9 @@ class PartitionReader:
             raise FileNotFoundError(f"partition {self._path} is missing or unfinished") from error
 
     def _parse_block(self, block: bytes, indexes: range) -> Iterable[dict[str, Any]]:
+        decoder = _DECODER if len(block) < _ROOM_FOR_SUCH_A_NUMBER else _CAREFUL_DECODER
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            if len(rows := _DECODER.decode_lines(block)) == len(indexes):
+            if len(rows := decoder.decode_lines(block)) == len(indexes):
                 return rows
         # json takes more than msgspec, such as half of a surrogate pair, and says which row is at fault.
         return map(self._parse, io.BytesIO(block), indexes)
