@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -40,6 +41,9 @@ func (in *Inflater) Inflate(c Codec, data []byte) ([]byte, error) {
 			return out, err
 		}
 	}
+	// zstd notices the limit only after it has copied the buffer to a larger one. A run of such
+	// messages would leave those copies faster than the collector takes them.
+	runtime.GC()
 	return nil, ErrTooLarge
 }
 
