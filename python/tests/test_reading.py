@@ -109,7 +109,9 @@ def test_rows_have_every_digit_and_value_that_json_gives(tmp_path, monkeypatch):
         lines += [f'{{"n":{number(chance)}}}' for _ in range(10_000)]
     lines += [f'{{"n":{chance.randrange(-(10**20), 10**20)}}}' for _ in range(10_000)]
     lines += ['{"n":NaN,"m":-Infinity}', '{"n":' + "9" * 4000 + "}"]
-    lines += [f'{{"n":0.{"0" * zeros}1e{zeros + 300}}}' for zeros in (98_000, 99_700, 100_001)]
+    for length in (5000, 9600, 9700, 10_000, 99_700, 100_001):
+        for digits in ("0." + "0" * length + "1", "7" * length, "7" * length + "." + "7" * (length // 2)):
+            lines += [f'{{"n":{digits}e{exponent}}}' for exponent in (length, -length, 100_000, -100_000)]
     folder = FolderStore(tmp_path)
     folder.add(lines)
     assert list(map(repr, rows_of(folder.sink, KEY))) == [repr(json.loads(line)) for line in lines]

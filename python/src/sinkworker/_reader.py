@@ -23,9 +23,6 @@ PAYLOADS = ("payload.jsonl", "payload.jsonl.gz", "payload.jsonl.zst")
 BLOCK_BYTES = 1 << 20
 _PARSED_BYTES = 64 << 10  # So few rows at a time stay in the processor's cache.
 _DECODER = msgspec.json.Decoder(dict[str, Any])
-# msgspec misreads an exponent of six digits, which takes about 100,000 other digits to make a finite number.
-_ROOM_FOR_SUCH_A_NUMBER = 96 << 10
-_CAREFUL_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=float)
 
 
 class PartitionReader:
@@ -98,9 +95,8 @@ class PartitionReader:
             raise FileNotFoundError(f"partition {self._path} is missing or unfinished") from error
 
     def _parse_block(self, block: bytes, indexes: range) -> Iterable[dict[str, Any]]:
-        decoder = _DECODER if len(block) < _ROOM_FOR_SUCH_A_NUMBER else _CAREFUL_DECODER
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            if len(rows := decoder.decode_lines(block)) == len(indexes):
+            if not _may_have_huge_number(block) and len(rows := _DECODER.decode_lines(block)) == len(indexes):
                 return rows
         # json takes more than msgspec, such as half of a surrogate pair, and says which row is at fault.
         return map(self._parse, io.BytesIO(block), indexes)
@@ -143,6 +139,14 @@ def damage(path: str, what: str) -> DamagedError:
 def occurrences(byte: bytes, block: bytes) -> int:
     """Count a rare byte, in a third of the time that `bytes.count` takes."""
     return len(block) - len(block.replace(byte, b""))
+
+
+def _may_have_huge_number(block: bytes) -> bool:
+    """msgspec reads only five digits of an exponent, which matters to numbers of over 9,000 digits.
+
+    Such a number covers two of these samples, and has one point at most.
+    """
+    return any(block[at : at + 64].isdigit() for at in range(0, len(block), 4096))
 
 
 def _tidy(block: bytes) -> bytes:
