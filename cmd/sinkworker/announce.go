@@ -61,7 +61,7 @@ func (a *app) recording(ctx context.Context, s *sink.Site, walk iter.Seq2[sink.F
 		if added > 0 {
 			a.out.note("Added %s to the ledger.", plural(added, "partition"))
 		}
-		if err != nil && ctx.Err() == nil {
+		if err != nil && !errors.Is(err, context.Canceled) {
 			a.out.note("Could not add to the ledger: %v", err)
 		}
 	})
