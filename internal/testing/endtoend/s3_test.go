@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,16 +22,28 @@ func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 	rig.EachBucket(t, func(t *testing.T, s *stores.Bucket) {
 		const p = part("1")
 		// A lease that lapsed on a busy machine would cost a survey.
-		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never, "SINK_LEASE_TIMEOUT=8s")
+		r := newScene(t, s, "SINK_CHECKPOINT_INTERVAL="+never, "SINK_LEASE_TIMEOUT=8s", "SINK_SHARDS=1")
+		var unsurveyed atomic.Bool
+		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
+			if strings.Contains(req.Key, "_staging") && strings.Contains(req.Key, "warm") {
+				unsurveyed.Store(true)
+			}
+			return s3test.Pass
+		})
 		r.StartWorker()
-		// By its end, the worker's one sweep and its survey are over.
-		r.send(part("warm").end(0))
-		r.AwaitTrimmed()
+		// The first partition that a survey vouches for pays for listing its run's endings.
+		for i := 0; i == 0 || unsurveyed.Swap(false); i++ {
+			if i == 20 {
+				t.Fatal("the worker lists each partition's staging")
+			}
+			r.send(part("warm" + strconv.Itoa(i)).end(0))
+			r.AwaitTrimmed()
+		}
 
 		// The mark that lets the stream be trimmed is shared by all partitions up to then.
 		var own, puts, shared atomic.Int64
 		// These go by the clock, or are a new ledger's scan of the store, which may not be over yet.
-		chores := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger/|index/|(plans/v1|endings/v1/deletions)/$)|.*customer_id=warm/)`)
+		chores := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger/|index/|(plans/v1|endings/v1/deletions)/$)|.*customer_id=warm)`)
 		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
 			if strings.Contains(req.Key, "_sinkworker/history") {
 				shared.Add(1)
