@@ -59,7 +59,7 @@ func impatient(server *s3test.Server) option {
 	if server.Kind == s3test.Fake {
 		return func(cfg *s3.Config) { cfg.StallTimeout = 300 * time.Millisecond }
 	}
-	return func(cfg *s3.Config) { cfg.StallTimeout = time.Second }
+	return func(cfg *s3.Config) { cfg.StallTimeout = 3 * time.Second } // SeaweedFS can take seconds over a new bucket's first write.
 }
 
 func newRig(t *testing.T, server *s3test.Server, options ...option) *rig {
