@@ -43,7 +43,7 @@ func TestATrickleOfRowsCostsThreeRequests(t *testing.T) {
 		// The mark that lets the stream be trimmed is shared by all partitions up to then.
 		var own, puts, shared atomic.Int64
 		// These go by the clock, or are a new ledger's scan of the store, which may not be over yet.
-		chores := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger/|index/|(plans/v1|endings/v1/deletions)/$)|.*customer_id=warm)`)
+		chores := regexp.MustCompile(`^` + stores.KeyPrefix + `($|_sinkworker/(ledger/|index/|(plans/v1|endings/v1/deletions)/$)|.*customer_id=warm\d+/)`)
 		s.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
 			if strings.Contains(req.Key, "_sinkworker/history") {
 				shared.Add(1)
