@@ -150,21 +150,34 @@ func TestAnIdleWorkerLeavesItsConnectionToACommand(t *testing.T) {
 func TestARequestWaitsBehindADownloadThatHasTheOnlyConnection(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, s3test.Get(t, s3test.Fake))
+	r.wantToWaitBehindADownload(2*s3.MaxTries, func() error { return r.create("another", nil) })
+}
+
+func TestAProcessThatStartsWaitsBehindAnotherThatHasTheOnlyConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, s3test.Get(t, s3test.Fake))
+	newcomer := open(t, r.proxy.Access, r.bucket, likeAWorker)
+	r.wantToWaitBehindADownload(s3.MaxTries+1, func() error { return newcomer.Prepare(t.Context()) })
+}
+
+// wantToWaitBehindADownload lets call in only after it has been turned away so many times.
+func (r *rig) wantToWaitBehindADownload(times int, call func() error) {
+	r.t.Helper()
 	r.proxy.LimitConnections(1)
 	r.mustCreate(name, []byte("rows"))
-	download, err := r.Open(t.Context(), name)
-	check(t, err)
+	download, err := r.Open(r.t.Context(), name)
+	check(r.t, err)
 	result := make(chan error, 1)
-	go func() { result <- r.create("another", nil) }()
-	for r.proxy.TurnedAway() < 2*s3.MaxTries {
+	go func() { result <- call() }()
+	for r.proxy.TurnedAway() < times {
 		select {
 		case err := <-result:
-			t.Fatalf("it ended early, with %v", err)
+			r.t.Fatalf("it ended early, with %v", err)
 		case <-time.After(time.Millisecond):
 		}
 	}
 	r.proxy.LimitConnections(0)
-	check(t, errors.Join(<-result, download.Close()))
+	check(r.t, errors.Join(<-result, download.Close()))
 }
 
 func TestOtherProgramsHoldEveryConnectionToAStoreWithTLS(t *testing.T) {

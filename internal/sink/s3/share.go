@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sinkworker/sinkworker/internal/sched"
@@ -26,6 +27,8 @@ type share struct {
 	// kept is how many were allowed at cutAt. There is no bound while it is 0.
 	kept  int
 	cutAt time.Time
+	// alone is set from when a connection got no answer while none worked, until one works.
+	alone atomic.Bool
 }
 
 func newShare(step time.Duration) *share {
@@ -44,6 +47,9 @@ func (s *share) dial(ctx context.Context, network, address string) (net.Conn, er
 		return nil, err
 	}
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	if err == nil && s.alone.Load() {
+		err = awaitAdmission(conn, s.step)
+	}
 	if err != nil {
 		s.release(false)
 		// The request may have found another connection, and never hear of this.
@@ -51,6 +57,19 @@ func (s *share) dial(ctx context.Context, network, address string) (net.Conn, er
 		return nil, err
 	}
 	return &sharedConn{Conn: conn, share: s}, nil
+}
+
+var errShutOut = errors.New("the store closes new connections before it has been asked anything")
+
+// awaitAdmission says nothing on conn for a while. A store that hangs up on that has no room for
+// this process, which it would not show otherwise: one that is failing hangs up on requests too.
+func awaitAdmission(conn net.Conn, wait time.Duration) error {
+	_ = conn.SetReadDeadline(time.Now().Add(wait)) // It fails only once conn is closed.
+	if _, err := conn.Read(make([]byte, 1)); hungUp(err) {
+		conn.Close()
+		return errShutOut
+	}
+	return conn.SetReadDeadline(time.Time{})
 }
 
 func (s *share) awaitRoom(ctx context.Context) error {
@@ -101,6 +120,7 @@ func (s *share) turnedAway() (crowded bool) {
 	defer s.mu.Unlock()
 	if s.working == 0 {
 		s.kept = 0
+		s.alone.Store(true)
 		return false
 	}
 	s.kept, s.cutAt = max(s.open*3/4, 1), time.Now()
@@ -156,6 +176,7 @@ func (s *share) noteWorking() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.working++
+	s.alone.Store(false)
 }
 
 func (c *sharedConn) Close() error {

@@ -66,7 +66,7 @@ func (t *transport) Do(req *http.Request) (*http.Response, error) {
 		defer cancel(nil)
 		failure := watch.explain(err)
 		if !route.reused.Load() && ctx.Err() == nil {
-			failure.crowded = t.share.turnedAway() || route.shutOut.Load()
+			failure.crowded = t.share.turnedAway() || route.shutOut.Load() || errors.Is(err, errShutOut)
 		}
 		return nil, failure
 	}
