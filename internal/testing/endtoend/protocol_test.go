@@ -56,6 +56,20 @@ func TestTheContractsExampleIsStoredByteForByte(t *testing.T) {
 	})
 }
 
+func TestTheFirstBatchArrivesAfterTheEnd(t *testing.T) {
+	rig.EachStore(t, func(t *testing.T, s stores.Store) {
+		const p = part("1")
+		r := newScene(t, s, "SINK_GAP_TIMEOUT="+never)
+		r.StartWorker()
+		// The answer to the bad message shows that the worker has seen those before it.
+		r.send(p.numbered(1, 2), p.numbered(2, 3), p.numberedEnd(3), p.message("end", "probe"))
+		r.rejected(p, "invalid_metadata")
+		r.wantNoFolder(p)
+		r.send(p.numbered(0, 1), p.numbered(1, 2))
+		r.wantPartition(p, p.rows(0, 3))
+	})
+}
+
 // The stories share a worker, which shows that none of them holds up another.
 func TestWhatExtractorsSend(t *testing.T) {
 	rig.EachStore(t, func(t *testing.T, s stores.Store) {
@@ -72,7 +86,6 @@ func TestWhatExtractorsSend(t *testing.T) {
 			{"compressed bodies", compressedBodies},
 			{"a customer ID that could be a path", pathLikeCustomers},
 			{"an end alone", endAlone},
-			{"batches arrive as 2, 3, end, 1, 2", reordered},
 			{"an unnumbered batch is rejected and resent", lostPlace},
 			{"a second fetch under one attempt", secondFetch},
 			{"an abort leaves nothing staged", abort},
@@ -171,15 +184,6 @@ func endAlone(r *scene, p part) {
 	r.wantNoFolder(p)
 	r.send(p.end(0))
 	r.wantPartition(p, "")
-}
-
-func reordered(r *scene, p part) {
-	// The answer to the bad message shows that the worker has seen those before it.
-	r.send(p.numbered(1, 2), p.numbered(2, 3), p.numberedEnd(3), p.message("end", "probe"))
-	r.rejected(p, "invalid_metadata")
-	r.wantNoFolder(p)
-	r.send(p.numbered(0, 1), p.numbered(1, 2))
-	r.wantPartition(p, p.rows(0, 3))
 }
 
 func lostPlace(r *scene, p part) {
