@@ -62,8 +62,7 @@ func TestABusyStoreHasAnsweredTheProbeInTime(t *testing.T) {
 
 func TestAStoreThatIsBusyWithoutEndCountsAsFailing(t *testing.T) {
 	t.Parallel()
-	server := s3test.Get(t, s3test.Fake)
-	r := newRig(t, server, impatient(server))
+	r := newRig(t, s3test.Get(t, s3test.Fake), impatient)
 	r.proxy.SetScript(s3test.Always(s3test.SlowDown))
 	wantMessage(t, r.Prepare(t.Context()), false, "is failing", "503 SlowDown")
 }

@@ -33,6 +33,14 @@ func (r *rig) roundTrip(content []byte) {
 	}
 }
 
+// briefStall is a stall timeout that a test can wait for, and that a server on a busy machine mostly meets.
+func briefStall(server *s3test.Server) time.Duration {
+	if server.Kind == s3test.Fake {
+		return 300 * time.Millisecond
+	}
+	return 3 * time.Second
+}
+
 func TestEveryRequestGetsPastEachFault(t *testing.T) {
 	t.Parallel()
 	s3test.Each(t, func(t *testing.T, server *s3test.Server) {
@@ -42,11 +50,10 @@ func TestEveryRequestGetsPastEachFault(t *testing.T) {
 		for _, fault := range s3test.Transient() {
 			faults.Go(func() {
 				t.Run(string(fault), func(t *testing.T) {
-					var options []option
+					r := newRig(t, server)
 					if fault == s3test.Stall || fault == s3test.StallReply {
-						options = append(options, impatient(server))
+						r.SetFirstStallTimeout(briefStall(server))
 					}
-					r := newRig(t, server, options...)
 					r.abandonUpload(key)
 					struck := map[s3test.Op]bool{}
 					r.proxy.SetScript(func(req s3test.Request) s3test.Fault {
@@ -85,8 +92,7 @@ func TestFortyPartsGetThroughAFlakyProxy(t *testing.T) {
 func TestRetriesAreBounded(t *testing.T) {
 	t.Parallel()
 	for fault, want := range map[s3test.Fault]int{s3test.InternalError: s3.MaxTries, s3test.Stall: s3.MaxStalls, s3test.Deny: 1} {
-		server := s3test.Get(t, s3test.Fake)
-		r := newRig(t, server, impatient(server))
+		r := newRig(t, s3test.Get(t, s3test.Fake), impatient)
 		r.proxy.SetScript(s3test.Always(fault))
 		wantFailure(t, r.create(name, []byte("rows")))
 		if got := r.proxy.Requests(); got != want {

@@ -53,14 +53,7 @@ type option func(*s3.Config)
 
 func unconditional(cfg *s3.Config) { cfg.ConditionalWrites = false }
 
-// impatient sets a stall timeout that a test can wait for, and that a healthy
-// server on a busy machine still meets.
-func impatient(server *s3test.Server) option {
-	if server.Kind == s3test.Fake {
-		return func(cfg *s3.Config) { cfg.StallTimeout = 300 * time.Millisecond }
-	}
-	return func(cfg *s3.Config) { cfg.StallTimeout = 3 * time.Second } // SeaweedFS can take seconds over a new bucket's first write.
-}
+func impatient(cfg *s3.Config) { cfg.StallTimeout = 300 * time.Millisecond }
 
 func newRig(t *testing.T, server *s3test.Server, options ...option) *rig {
 	t.Helper()
