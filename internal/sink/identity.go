@@ -88,8 +88,8 @@ func IsAbsent(err error) bool { return errors.Is(err, ErrNoStore) || errors.Is(e
 // has put partitions in it. A bare mount point or a wrong prefix would pass for an empty store.
 func (s *Site) CheckPresent(ctx context.Context) error {
 	_, idErr := store.ReadFile(ctx, s.store, store.IDFile)
-	if idErr == nil {
-		return nil
+	if idErr == nil || errors.Is(idErr, store.ErrBusy) {
+		return idErr
 	}
 	sources, err := s.store.Subfolders(ctx, "")
 	if err != nil {

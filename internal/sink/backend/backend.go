@@ -44,6 +44,7 @@ func Open(ctx context.Context, cfg Config) (*sink.Site, error) {
 		}
 		return sink.NewSite(disk, cfg.Options), nil
 	case Object:
+		cfg.S3.Log = cfg.Log
 		bucket, err := s3.Open(ctx, cfg.S3)
 		if err != nil {
 			return nil, err

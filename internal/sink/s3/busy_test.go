@@ -8,15 +8,18 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/s3"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/s3test"
@@ -65,6 +68,49 @@ func TestAStoreThatIsBusyWithoutEndCountsAsFailing(t *testing.T) {
 	r := newRig(t, s3test.Get(t, s3test.Fake), impatient)
 	r.proxy.SetScript(s3test.Always(s3test.SlowDown))
 	wantMessage(t, r.Prepare(t.Context()), false, "is failing", "503 SlowDown")
+}
+
+func TestACommandWaitsOnceForABusyStoreAndSaysSo(t *testing.T) {
+	t.Parallel()
+	var logged strings.Builder
+	r := newRig(t, s3test.Get(t, s3test.Fake), func(cfg *s3.Config) {
+		cfg.StallTimeout, cfg.Log = time.Second, slog.New(slog.NewTextHandler(&logged, nil))
+	})
+	r.proxy.SetScript(s3test.Always(s3test.SlowDown))
+	err := sink.NewSite(r.Store, sink.Options{}).CheckPresent(t.Context())
+	if !errors.Is(err, store.ErrBusy) || r.proxy.Requests(s3test.ListObjects) > 0 || strings.Count(logged.String(), "503 SlowDown") != 1 {
+		t.Errorf("got %v after %v, and the log has %q", err, r.proxy.Counts(), logged.String())
+	}
+}
+
+func TestADeadlineKeepsWhatTheStoreSaid(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, s3test.Get(t, s3test.Fake))
+	r.proxy.SetScript(s3test.Always(s3test.SlowDown))
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	if _, err := r.Open(ctx, name); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "503 SlowDown") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAStoreThatRefusesNewConnectionsInWordsIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	var connections atomic.Int64
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.Config.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state != http.StateNew || connections.Add(1) > s3.MaxTries+1 {
+			return
+		}
+		if connections.Load() > 1 {
+			_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n")
+		}
+		conn.Close()
+	}
+	server.Start()
+	defer server.Close()
+	check(t, open(t, accessTo(server.URL), "bucket", likeAWorker).Delete(t.Context(), name))
 }
 
 func TestManyCallersMakeNoStormAtAStoreThatRefusesThemAll(t *testing.T) {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/sinkworker/sinkworker/internal/sched"
+	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 const (
@@ -26,15 +28,22 @@ const (
 // gets past a hiccup and waits for a busy store; sitting out an outage is left to the caller.
 //
 // Its errors are never retry.Final: a refusal such as 403 can be mended, so callers do try again.
-func (s *Store) retry(ctx context.Context, try func() error) error {
+func (s *Store) retry(ctx context.Context, try func() error) (result error) {
 	failures, stalls := 0, 0
 	var busySince time.Time
+	var cause string
+	defer func() {
+		if cause != "" && errors.Is(result, context.DeadlineExceeded) {
+			result = fmt.Errorf("%w; until then: %s", context.DeadlineExceeded, cause)
+		}
+	}()
 	for {
 		err := onOwnStack(try)
 		if !transient(err) || errors.Is(err, errStartOver) {
 			s.line.noteServed()
 			return err
 		}
+		cause = err.Error()
 		if stalled(err) {
 			stalls++
 		}
@@ -50,9 +59,9 @@ func (s *Store) retry(ctx context.Context, try func() error) error {
 		case !busy(err):
 			ended = sched.Sleep(ctx, sched.System{}, s.pauses.Pause(failures))
 		case time.Since(busySince) > maxStalls*s.transport.stallTimeout:
-			return err // Some stores say the same when they are down.
+			return fmt.Errorf("%w: %w", store.ErrBusy, err) // Some stores say the same when they are down.
 		default:
-			ended = s.line.wait(ctx)
+			ended = s.line.wait(ctx, err)
 		}
 		if ended != nil {
 			return ctx.Err()

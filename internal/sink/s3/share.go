@@ -3,6 +3,7 @@ package s3
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -59,13 +60,15 @@ func (s *share) dial(ctx context.Context, network, address string) (net.Conn, er
 	return &sharedConn{Conn: conn, share: s}, nil
 }
 
-var errShutOut = errors.New("the store closes new connections before it has been asked anything")
+var errShutOut = errors.New("new connections are closed unheard, as by a store with too many, or a proxy whose store is down")
 
 // awaitAdmission says nothing on conn for a while. A store that hangs up on that has no room for
 // this process, which it would not show otherwise: one that is failing hangs up on requests too.
 func awaitAdmission(conn net.Conn, wait time.Duration) error {
 	_ = conn.SetReadDeadline(time.Now().Add(wait)) // It fails only once conn is closed.
-	if _, err := conn.Read(make([]byte, 1)); hungUp(err) {
+
+	// What it says unasked, such as a parting 503, is no answer to the request.
+	if _, err := io.Copy(io.Discard, conn); err == nil || hungUp(err) {
 		conn.Close()
 		return errShutOut
 	}

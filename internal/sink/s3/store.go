@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"slices"
 	"strings"
@@ -69,6 +70,8 @@ type Config struct {
 	// RetryDelay is the pause before a request's second try, in proportion to which
 	// all other pauses are. Zero means 25 milliseconds.
 	RetryDelay time.Duration
+	// Log hears of long waits. It may be nil.
+	Log *slog.Logger
 }
 
 // Store is a store.Store in a bucket.
@@ -126,7 +129,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		headers:        newObjectHeaders(cfg),
 		conditional:    cfg.ConditionalWrites,
 		pauses:         pauses,
-		line:           newLine(pauses),
+		line:           newLine(pauses, cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))),
 		contactTimeout: contactTimeout,
 		minPartSize:    minPartSize,
 		largeSlots:     semaphore.NewWeighted(int64(max(connections/4, 1))),

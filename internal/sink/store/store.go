@@ -35,6 +35,8 @@ var (
 	// ErrUnreadable means that a listing could not read one folder or file, though
 	// the store is there.
 	ErrUnreadable = errors.New("cannot be listed")
+	// ErrBusy means that a call has waited minutes for the store, and that another would too.
+	ErrBusy = errors.New("gave up waiting")
 	// ErrUnusable marks a failure of Prepare that waiting will not cure.
 	ErrUnusable = errors.New("unusable store")
 	// ErrUnsound means that the disk has lost writes, so that a file which can be read
