@@ -67,8 +67,9 @@ var errShutOut = errors.New("new connections are closed unheard, as by a store w
 func awaitAdmission(conn net.Conn, wait time.Duration) error {
 	_ = conn.SetReadDeadline(time.Now().Add(wait)) // It fails only once conn is closed.
 
-	// What it says unasked, such as a parting 503, is no answer to the request.
-	if _, err := io.Copy(io.Discard, conn); err == nil || hungUp(err) {
+	const reply = "HTTP/" // An answer to nothing, such as a 503, comes before a hang-up.
+	said := make([]byte, len(reply))
+	if _, err := io.ReadFull(conn, said); hungUp(err) || string(said) == reply {
 		conn.Close()
 		return errShutOut
 	}
