@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -175,8 +174,6 @@ func TestWorkersAndCommandsThatShareAStoresLimitsOnlySlowDown(t *testing.T) {
 		s.Proxy.LimitConnections(12)
 		// The store also refuses one partition for longer than it takes to park one that fails.
 		var hotUntil time.Time
-		// A busy machine can stay below the rate, so the first writes are too many whenever they come.
-		atFirst := s3test.Sequence(s3test.PutObject, slices.Repeat([]s3test.Fault{s3test.SlowDown}, 5)...)
 		s.Proxy.SetScript(s3test.Combine(func(req s3test.Request) s3test.Fault {
 			if !strings.Contains(req.Key, "customer_id=0/") {
 				return s3test.Pass
@@ -185,7 +182,7 @@ func TestWorkersAndCommandsThatShareAStoresLimitsOnlySlowDown(t *testing.T) {
 				return s3test.TooManyRequests
 			}
 			return s3test.Pass
-		}, s3test.RateLimit(10, 100*time.Millisecond, s3test.SlowDown), atFirst))
+		}, s3test.RateLimit(10, 100*time.Millisecond, s3test.SlowDown)))
 
 		workers := []*rig.Worker{r.StartWorker()}
 		for i := range partitions {
