@@ -62,24 +62,21 @@ func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.T
 		for _, t := range targets {
 			d.arrivals.heard = min(d.arrivals.heard, t.AsOf)
 		}
-		var finished []partition.ID
+		var removed []partition.ID
 		for some := range slices.Chunk(targets, batchSize) {
 			b, err := d.deleteTargets(ctx, some)
 			if err != nil {
 				yield(query.Target{}, err)
 				return
 			}
-			finished = append(finished, b.where(isDoomed).ids()...)
+			removed = append(removed, b.where(isDoomed).ids()...)
 			for _, v := range b {
 				if !yield(v.Target, nil) {
 					return
 				}
 			}
 		}
-		if err = d.erase(ctx, targets); err == nil {
-			err = s.Sink.Endings().EndDeletion(ctx, finished...)
-		}
-		if err != nil {
+		if err := d.erase(ctx, targets, removed); err != nil {
 			yield(query.Target{}, err)
 		}
 	}

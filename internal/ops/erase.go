@@ -25,8 +25,9 @@ import (
 
 // This file removes the traces of deleted partitions that lie outside their own files.
 
-// erase also does so for targets that were deleted long ago, or pruned.
-func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
+// erase also does so for targets that were deleted long ago, or pruned. It ends the deletion of
+// each of the removed partitions that then has no trace left.
+func (d *deletion) erase(ctx context.Context, targets []query.Target, removed []partition.ID) error {
 	var ids []partition.ID
 	for _, t := range targets {
 		if t.IsPartition() {
@@ -49,24 +50,48 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target) error {
 	if err := d.eraseEvents(ctx, isErased); err != nil {
 		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
-	return errors.Join(d.eraseUploads(ctx), loaders.EraseReasons(ctx, d.Broker, isErased))
+	cleared, uploadsErr := d.eraseUploads(ctx, removed)
+	if err := loaders.EraseReasons(ctx, d.Broker, isErased); err != nil {
+		return errors.Join(uploadsErr, err)
+	}
+	return errors.Join(uploadsErr, d.Sink.Endings().EndDeletion(ctx, cleared...))
 }
 
-// eraseUploads removes the parts of files that dead workers had begun to send.
-func (d *deletion) eraseUploads(ctx context.Context) error {
+// eraseUploads removes the parts of files that dead workers had begun to send, and goes on past any
+// that the store refuses alone. Even with an error, it returns those of ids that have none left.
+func (d *deletion) eraseUploads(ctx context.Context, ids []partition.ID) (cleared []partition.ID, refusals error) {
 	bucket, ok := d.Sink.Store.(store.Uploader)
 	if !ok {
-		return nil
+		return ids, nil
 	}
 	names, err := bucket.Uploading(ctx)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	type upload struct {
+		name    string
+		refusal error
+	}
+	abort := func(ctx context.Context, name string) (upload, error) {
+		err := bucket.AbortUploads(ctx, name)
+		if store.FailsAlone(ctx, d.Sink.Store, err) {
+			return upload{name, err}, nil
+		}
+		return upload{}, err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !mayHold(name, d.Selection) })
-	_, err = iterate.Collect(iterate.Overlap(ctx, iterate.Each(names), func(ctx context.Context, name string) (struct{}, error) {
-		return struct{}{}, bucket.AbortUploads(ctx, name)
-	}))
-	return err
+	cleared = slices.Clone(ids)
+	for tried, err := range iterate.Overlap(ctx, iterate.Each(names), abort) {
+		if err != nil {
+			return nil, errors.Join(refusals, err)
+		}
+		if tried.refusal != nil {
+			owner, known := partitionOf(tried.name)
+			cleared = slices.DeleteFunc(cleared, func(id partition.ID) bool { return id == owner || !known })
+			refusals = errors.Join(refusals, tried.refusal)
+		}
+	}
+	return cleared, refusals
 }
 
 // eraseMisaddressed removes the selection's messages whose subjects are invalid, as when a customer
