@@ -182,7 +182,7 @@ func TestWorkersAndCommandsThatShareAStoresLimitsOnlySlowDown(t *testing.T) {
 				return s3test.TooManyRequests
 			}
 			return s3test.Pass
-		}, s3test.RateLimit(10, 100*time.Millisecond, s3test.SlowDown)))
+		}, s3test.RateLimit(3, 30*time.Millisecond, s3test.SlowDown))) // So small a burst is exceeded on a busy machine too.
 
 		workers := []*rig.Worker{r.StartWorker()}
 		for i := range partitions {
