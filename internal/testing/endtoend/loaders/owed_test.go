@@ -63,6 +63,8 @@ func TestALoaderThatIsAwayGetsExactlyWhatItMissedHoweverThatWasLost(t *testing.T
 			s, sub := newScene(t, rig.Options{}), client.Subscription{Name: "away"}
 			s.extract("1")
 			s.wantDrained(sub, "1")
+			s.awaitRecorded(1) // Only then can the worker find proof that it was settled.
+			s.awaitLoader("away", idle)
 			s.extract("2", "3")
 			s.AwaitTrimmed()
 			if lose(s); s.worker.Exited() {

@@ -185,3 +185,14 @@ func (s scene) wantRefusal(text string, args ...string) {
 	s.t.Helper()
 	s.Launch(testbed.Command{Args: args}).WantRefusal(text)
 }
+
+// awaitRecorded waits until the ledger has so many entries, or more.
+func (s scene) awaitRecorded(n int) {
+	s.t.Helper()
+	rig.Eventually(s.t, func() error {
+		if recorded := s.Sinkworker("ledger", "ls", "--json"); strings.Count(recorded, "\n") < n {
+			return fmt.Errorf("the ledger has only %s", recorded)
+		}
+		return nil
+	})
+}

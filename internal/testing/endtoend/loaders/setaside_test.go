@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -201,12 +200,7 @@ func TestARetryForALoaderThatDiedWithAnEventInHandEndsAndLosesNothing(t *testing
 	s.next(died)
 	// Until the worker has proof that the first was settled, it would count that as missed too. Each look
 	// is a round, and it takes one to book the ledger's entries and one to see the loader stand still.
-	rig.Eventually(t, func() error {
-		if recorded := s.Sinkworker("ledger", "ls", "--json"); strings.Count(recorded, "\n") < 2 {
-			return fmt.Errorf("the ledger has only %s", recorded)
-		}
-		return nil
-	})
+	s.awaitRecorded(2)
 	for range 2 {
 		s.awaitLoader("died", func(l client.Loader) bool { return l.SetAside == 1 && !l.Unchecked })
 	}
