@@ -50,8 +50,9 @@ const batchSize = 4096
 
 // Delete deletes for good the targets that query.System.Targets gave for the selection, and then
 // erases what else holds their rows or metadata. It yields each once its event is published, or
-// with a Problem if the store refuses that one alone. If it fails or is stopped, finding the
-// targets and deleting them again finishes the job, under the reason that was recorded.
+// with a Problem if the store refuses that one alone. Any other trace that the store refuses comes
+// last, with its Problem. If it fails or is stopped, finding the targets and deleting them again
+// finishes the job, under the reason that was recorded.
 func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.Target) iter.Seq2[query.Target, error] {
 	return func(yield func(query.Target, error) bool) {
 		d, err := s.beginDeletion(ctx, req, erasing)
@@ -76,7 +77,17 @@ func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.T
 				}
 			}
 		}
-		if err := d.erase(ctx, targets, removed); err != nil {
+		left, err := d.erase(ctx, targets)
+		for _, trace := range left {
+			owner, _ := partitionOf(trace.Path)
+			if removed = slices.DeleteFunc(removed, func(id partition.ID) bool { return id == owner }); !yield(trace, nil) {
+				return
+			}
+		}
+		if err == nil {
+			err = s.Sink.Endings().EndDeletion(ctx, removed...)
+		}
+		if err != nil {
 			yield(query.Target{}, err)
 		}
 	}
@@ -222,14 +233,11 @@ func (d *deletion) record(ctx context.Context, b batch) error {
 
 // singly gives each victim the Problem that work has with it alone. It fails only with the whole store.
 func (d *deletion) singly(ctx context.Context, b batch, work func(context.Context, partition.ID) error) error {
-	return b.each(ctx, func(ctx context.Context, v *victim) error {
-		if err := work(ctx, v.ID); store.FailsAlone(ctx, d.Sink.Store, err) {
-			v.Problem = err.Error()
-		} else if err != nil {
-			return fmt.Errorf("%s: %w", v.ID, err)
-		}
-		return nil
-	})
+	refused, err := tryEach(ctx, d.Sink.Store, b, func(ctx context.Context, v *victim) error { return work(ctx, v.ID) })
+	for _, v := range refused {
+		v.item.Problem = v.err.Error()
+	}
+	return err
 }
 
 // carryOut removes what a committed batch has in the store and among the dead letters, and says so.
@@ -252,10 +260,10 @@ func (d *deletion) removeLetters(ctx context.Context, b batch) (err error) {
 	}
 	lettered := b.where(func(v *victim) bool { return d.letters[v.ID] != nil && (d.purpose == erasing || isDoomed(v)) })
 	letters := deadletter.New(d.Broker, d.Sink.Store)
-	return lettered.each(ctx, func(ctx context.Context, v *victim) error {
-		for _, letter := range d.letters[v.ID] {
+	return d.singly(ctx, lettered, func(ctx context.Context, id partition.ID) error {
+		for _, letter := range d.letters[id] {
 			if err := letters.Erase(ctx, letter); err != nil {
-				return fmt.Errorf("%s: %w", v.ID, err)
+				return err
 			}
 		}
 		return nil

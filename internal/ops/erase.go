@@ -14,20 +14,17 @@ import (
 	"github.com/sinkworker/sinkworker/internal/deadletter"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/iterate"
-	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/loaders"
 	"github.com/sinkworker/sinkworker/internal/parking"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/query"
-	"github.com/sinkworker/sinkworker/internal/sched"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
 
 // This file removes the traces of deleted partitions that lie outside their own files.
 
-// erase also does so for targets that were deleted long ago, or pruned. It ends the deletion of
-// each of the removed partitions that then has no trace left.
-func (d *deletion) erase(ctx context.Context, targets []query.Target, removed []partition.ID) error {
+// erase also does so for targets that were deleted long ago, or pruned. It returns what the store refuses alone.
+func (d *deletion) erase(ctx context.Context, targets []query.Target) (left []query.Target, _ error) {
 	var ids []partition.ID
 	for _, t := range targets {
 		if t.IsPartition() {
@@ -35,68 +32,52 @@ func (d *deletion) erase(ctx context.Context, targets []query.Target, removed []
 		}
 	}
 	if err := d.Sink.EraseScratch(ctx, ids, d.began); err != nil {
-		return fmt.Errorf("erasing from scratch: %w", err)
+		return nil, fmt.Errorf("erasing from scratch: %w", err)
 	}
-	if err := d.eraseMisaddressed(ctx); err != nil {
-		return fmt.Errorf("erasing from %s: %w", broker.RawStream, err)
+	left, err := d.eraseMisaddressed(ctx)
+	if err != nil {
+		return left, fmt.Errorf("erasing from %s: %w", broker.RawStream, err)
 	}
 	deleted := setOf(ids)
 	// A rejected subject may be no partition's, and still be the customer's.
 	isErased := func(id partition.ID) bool { return deleted[id] || id.Validate() != nil && d.Selection.Matches(id) }
 	// An entry that a loader has set aside may name its partition only through its event.
 	if err := loaders.DropErased(ctx, d.Broker, isErased); err != nil {
-		return fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)
+		return left, fmt.Errorf("erasing from %s: %w", broker.SetAsideStream, err)
 	}
 	if err := d.eraseEvents(ctx, isErased); err != nil {
-		return fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
+		return left, fmt.Errorf("erasing from %s: %w", broker.EventsStream, err)
 	}
-	cleared, uploadsErr := d.eraseUploads(ctx, removed)
-	if err := loaders.EraseReasons(ctx, d.Broker, isErased); err != nil {
-		return errors.Join(uploadsErr, err)
-	}
-	return errors.Join(uploadsErr, d.Sink.Endings().EndDeletion(ctx, cleared...))
+	uploads, err := d.eraseUploads(ctx)
+	return append(left, uploads...), errors.Join(err, loaders.EraseReasons(ctx, d.Broker, isErased))
 }
 
-// eraseUploads removes the parts of files that dead workers had begun to send, and goes on past any
-// that the store refuses alone. Even with an error, it returns those of ids that have none left.
-func (d *deletion) eraseUploads(ctx context.Context, ids []partition.ID) (cleared []partition.ID, refusals error) {
+// eraseUploads removes the parts of files that dead workers had begun to send.
+func (d *deletion) eraseUploads(ctx context.Context) (left []query.Target, _ error) {
 	bucket, ok := d.Sink.Store.(store.Uploader)
 	if !ok {
-		return ids, nil
+		return nil, nil
 	}
 	names, err := bucket.Uploading(ctx)
 	if err != nil {
 		return nil, err
 	}
-	type upload struct {
-		name    string
-		refusal error
-	}
-	abort := func(ctx context.Context, name string) (upload, error) {
-		err := bucket.AbortUploads(ctx, name)
-		if store.FailsAlone(ctx, d.Sink.Store, err) {
-			return upload{name, err}, nil
-		}
-		return upload{}, err
-	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !mayHold(name, d.Selection) })
-	cleared = slices.Clone(ids)
-	for tried, err := range iterate.Overlap(ctx, iterate.Each(names), abort) {
-		if err != nil {
-			return nil, errors.Join(refusals, err)
-		}
-		if tried.refusal != nil {
-			owner, known := partitionOf(tried.name)
-			cleared = slices.DeleteFunc(cleared, func(id partition.ID) bool { return id == owner || !known })
-			refusals = errors.Join(refusals, tried.refusal)
-		}
+	refused, err := tryEach(ctx, d.Sink.Store, names, bucket.AbortUploads)
+	for _, upload := range refused {
+		left = append(left, leftOver(upload.item, upload.err))
 	}
-	return cleared, refusals
+	return left, err
+}
+
+// leftOver returns the target that stands for a trace which the store will not remove.
+func leftOver(name string, why error) query.Target {
+	return query.Target{Location: partition.Location{Path: name}, Problem: why.Error()}
 }
 
 // eraseMisaddressed removes the selection's messages whose subjects are invalid, as when a customer
 // ID has hyphens. No ending keeps a worker from making dead letters of those.
-func (d *deletion) eraseMisaddressed(ctx context.Context) error {
+func (d *deletion) eraseMisaddressed(ctx context.Context) (left []query.Target, _ error) {
 	found, err := d.Broker.Misaddressed(ctx, d.Selection)
 	if err == nil && len(found) > 0 {
 		if err = d.awaitHandled(ctx, maps.Values(found)); err == nil {
@@ -104,21 +85,26 @@ func (d *deletion) eraseMisaddressed(ctx context.Context) error {
 		}
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for subject, last := range found {
 		if err := d.Broker.PurgeSubject(ctx, subject, last); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	letters := deadletter.New(d.Broker, d.Sink.Store)
-	left, err := d.lettersOf(ctx, d.Selection)
-	for _, letter := range slices.Concat(slices.Collect(maps.Values(left))...) {
-		if _, _, invalid := events.ParseSubject(letter.Subject); invalid != nil && err == nil {
-			err = letters.Erase(ctx, letter)
-		}
+	letters, err := d.lettersOf(ctx, d.Selection)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	misaddressed := slices.DeleteFunc(slices.Concat(slices.Collect(maps.Values(letters))...), func(letter events.LetterSummary) bool {
+		_, _, invalid := events.ParseSubject(letter.Subject)
+		return invalid == nil
+	})
+	refused, err := tryEach(ctx, d.Sink.Store, misaddressed, deadletter.New(d.Broker, d.Sink.Store).Erase)
+	for _, letter := range refused {
+		left = append(left, leftOver(fmt.Sprint("dead letter ", letter.item.Sequence), letter.err))
+	}
+	return left, err
 }
 
 // eraseEvents removes finalized events, which have metadata, and rejected ones, which may quote a
@@ -158,60 +144,6 @@ func (s System) directEvents(ctx context.Context, last uint64) iter.Seq2[events.
 		return iterate.Only(s.Broker.AllEvents(ctx, first.Sequence, last), isDirect)
 	}
 	return iterate.Each[events.Stored](nil)
-}
-
-// KeepsVersions reports whether the store is a bucket in which deleted files remain as earlier versions.
-func (s System) KeepsVersions(ctx context.Context) (bool, error) {
-	if bucket, ok := s.Sink.Store.(store.Versioned); ok {
-		return bucket.KeepsVersions(ctx)
-	}
-	return false, nil
-}
-
-// DeleteVersions removes the earlier versions of the selected partitions that the ledger has as
-// deleted: of their files, staged rows and parked messages. A dead letter's name does not say whose
-// it is, so it removes those of every letter that is gone. It returns how many that was.
-func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (deleted int, err error) {
-	if keeps, err := s.KeepsVersions(ctx); err == nil && !keeps {
-		return 0, nil
-	}
-	bucket := s.Sink.Store.(store.Versioned)
-	dirs := []string{sel.Dir()}
-	if sel.Dir() != "" {
-		dirs = append(dirs, "_staging", store.PrivateDir)
-	}
-	listed := iterate.Expand(iterate.Each(dirs), func(dir string) iter.Seq2[store.Version, error] { return bucket.EarlierVersions(ctx, dir) })
-	picked := iterate.Only(listed, func(v store.Version) bool { return mayHold(v.Name, sel) })
-	for versions, err := range iterate.Batches(picked, 2*batchSize) {
-		if err == nil {
-			versions, err = s.withoutStanding(ctx, versions)
-		}
-		if err == nil {
-			err = bucket.DeleteVersions(ctx, versions...)
-		}
-		if err != nil {
-			return deleted, err
-		}
-		deleted += len(versions)
-	}
-	return deleted, nil
-}
-
-// withoutStanding leaves out the versions of partitions that are not on record as deleted.
-func (s System) withoutStanding(ctx context.Context, versions []store.Version) ([]store.Version, error) {
-	view, err := ledger.NewWriter(s.Sink.Store, sched.System{}).View(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ids := make([]partition.ID, len(versions))
-	for i, v := range versions {
-		ids[i], _ = partitionOf(v.Name)
-	}
-	recorded, err := view.Find(ctx, ids)
-	return slices.DeleteFunc(versions, func(v store.Version) bool {
-		id, found := partitionOf(v.Name)
-		return found && recorded[id].Action != ledger.Deleted
-	}), err
 }
 
 // mayHold reports whether a file may have rows or metadata of a selection. Any dead letter may.

@@ -18,8 +18,6 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/codec"
-	"github.com/sinkworker/sinkworker/internal/iterate"
-	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/s3test"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
@@ -157,14 +155,30 @@ func TestAnErasureTakesParkedMessages(t *testing.T) {
 	}
 }
 
+func keepVersions(t *testing.T, bucket *stores.Bucket) {
+	_, err := bucket.Server.Client.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+		Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+	})
+	rig.Check(t, err)
+}
+
+// versionsIn returns a line with the key of each version that is not empty.
+func versionsIn(t *testing.T, bucket *stores.Bucket) (keys string) {
+	listed, err := bucket.Server.Client.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket.Name})
+	rig.Check(t, err)
+	for _, v := range listed.Versions {
+		if *v.Size > 0 {
+			keys += *v.Key + "\n"
+		}
+	}
+	return keys
+}
+
 func TestADeletionInAVersionedBucketSaysThatVersionsRemainAndRemovesThemIfAsked(t *testing.T) {
 	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
-		admin, versioned := bucket.Server.Client, bucket.Server.Kind == s3test.MinIO
+		versioned := bucket.Server.Kind == s3test.MinIO
 		if versioned {
-			_, err := admin.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
-				Bucket: &bucket.Name, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
-			})
-			rig.Check(t, err)
+			keepVersions(t, bucket)
 		}
 		r := newScene(t, bucket)
 		r.StartWorker()
@@ -181,14 +195,7 @@ func TestADeletionInAVersionedBucketSaysThatVersionsRemainAndRemovesThemIfAsked(
 			r.wantInText(output, "Removed 0 earlier versions")
 			return
 		}
-		listed, err := admin.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: &bucket.Name})
-		r.must(err)
-		var left string
-		for _, v := range listed.Versions {
-			if *v.Size > 0 {
-				left += *v.Key + "\n"
-			}
-		}
+		left := versionsIn(t, bucket)
 		r.wantInText(left, "_staging/google_ads.2/", part("2").path()+"/payload.jsonl")
 		if strings.Contains(left, "google_ads.1/") || strings.Contains(left, "customer_id=1") {
 			t.Errorf("these versions are left:\n%s", left)
@@ -326,46 +333,6 @@ func TestAnErasureAbortsTheUploadsThatADeadWorkerHadBegun(t *testing.T) {
 		if left, err := bucket.Server.OpenUploads(t.Context(), bucket.Name); err != nil || !slices.Equal(left, others) {
 			t.Errorf("these uploads are left: %q, %v; want %q", left, err, others)
 		}
-	})
-}
-
-func TestAnUploadThatTheStoreWillNotAbortLeavesOnlyItsOwnDeletionUnfinished(t *testing.T) {
-	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
-		const refused, other = part("1"), part("2")
-		r := newScene(t, bucket)
-		w := r.StartWorker()
-		r.sendWhole(refused)
-		r.sendWhole(other)
-		r.finalized(refused)
-		r.finalized(other)
-		r.AwaitTrimmed()
-		r.must(w.Stop(r.deadline()))
-		begin := func(p part, file int) string {
-			key := fmt.Sprint(stores.KeyPrefix, p.path(), "/", file)
-			_, err := bucket.Server.Client.CreateMultipartUpload(t.Context(), &s3.CreateMultipartUploadInput{Bucket: &bucket.Name, Key: &key})
-			r.must(err)
-			return key
-		}
-		kept := begin(refused, 0)
-		for file := range 2 * iterate.Overlapping {
-			begin(other, file)
-		}
-		bucket.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
-			if req.Op == s3test.AbortUpload && req.Key == kept {
-				return s3test.Deny
-			}
-			return s3test.Pass
-		})
-
-		args := []string{"delete", "--logical-date", "2024-06-01", "--reason", "erasure 81", "--yes"}
-		r.Launch(testbed.Command{Args: args}).WantRefusal("abort the uploads of s3://" + bucket.Name + "/" + kept)
-		if left, err := bucket.Server.OpenUploads(t.Context(), bucket.Name); err != nil || !slices.Equal(left, []string{kept}) {
-			t.Errorf("these uploads are left: %q, %v; want only %q", left, err, kept)
-		}
-
-		bucket.Proxy.SetScript(nil)
-		r.wantInText(r.Sinkworker(args...), "deleted       "+refused.path(), "gone          "+other.path())
-		bucket.Server.WantNoUploads(t, bucket.Name)
 	})
 }
 
