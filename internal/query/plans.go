@@ -14,6 +14,7 @@ import (
 	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/partition"
 	"github.com/sinkworker/sinkworker/internal/plan"
+	"github.com/sinkworker/sinkworker/internal/sink"
 	"github.com/sinkworker/sinkworker/internal/sink/endings"
 	"github.com/sinkworker/sinkworker/internal/sink/store"
 )
@@ -238,7 +239,7 @@ func byFolder(keys iter.Seq[partition.Key]) iter.Seq2[[]partition.Key, error] {
 	}
 }
 
-// stored is storedOnward for keys that share a folder. It goes on past one that fails.
+// stored is storedOnward, with record counts, for keys that share a folder. It goes on past one that fails.
 func (s System) stored(ctx context.Context, keys []partition.Key, run partition.RunID) (entries []ledger.Entry, failure error) {
 	dates, err := s.Sink.Store.Subfolders(ctx, path.Dir(keys[0].Path()))
 	if err != nil {
@@ -250,6 +251,13 @@ func (s System) stored(ctx context.Context, keys []partition.Key, run partition.
 		}
 		onward, err := s.storedOnward(ctx, partition.ID{Key: key, RunID: run})
 		entries, failure = append(entries, onward...), cmp.Or(failure, err)
+	}
+	for i, e := range entries {
+		if reader, err := s.Sink.OpenPartition(ctx, e.ID); err == nil {
+			entries[i].RecordCount = reader.Metadata().RecordCount
+		} else if !errors.Is(err, sink.ErrNotFound) { // Otherwise it has just been deleted.
+			failure = cmp.Or(failure, err)
+		}
 	}
 	return entries, failure
 }

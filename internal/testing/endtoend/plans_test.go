@@ -92,6 +92,25 @@ func TestAnExtractorSeesItsRepairedNightCompleteBeforeTheLedgerDoes(t *testing.T
 	}
 }
 
+func TestAPlansRowsIncludeThoseThatOnlyTheStoreKnowsOf(t *testing.T) {
+	r := sceneOn(t, rig.Options{Shipped: true, Store: onDisk(t)})
+	slow := r.StartWorker("SINK_CHECKPOINT_INTERVAL=" + never)
+	p := r.newPlanner(3)
+	r.must(p.Plan(r.deadline(), plannedRun, slices.Values(p.keys), client.PlanOptions{Pipeline: "nightly"}))
+	for i, run := range []client.RunID{plannedRun, repairingRun} {
+		w, err := p.WritePartition(r.deadline(), p.keys[i], run)
+		r.must(err)
+		r.must(w.WriteJSON(r.deadline(), []byte(`{"clicks":1}`)))
+		_, err = w.Finalize(r.deadline(), client.Metadata{SchemaVersion: "v1", APIVersion: "v16", QueryHash: "9f2c"})
+		r.must(err)
+	}
+	slow.Kill()
+	r.must(r.Stream("RAW_EVENTS").Purge(r.deadline()))
+
+	_, status := r.command("status", "--json")
+	r.wantInText(status, `"missing":1,"repaired":1,"deleted":0,"rows":2`)
+}
+
 func TestADeletedRepairIsWantedAgainUnlessItHadCompletedTheRun(t *testing.T) {
 	r := sceneOn(t, rig.Options{Shipped: true, Store: onDisk(t)})
 	r.StartWorker("SINK_CHECKPOINT_INTERVAL=" + never)
