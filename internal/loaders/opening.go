@@ -2,12 +2,14 @@ package loaders
 
 import (
 	"context"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sinkworker/sinkworker/internal/broker"
 	"github.com/sinkworker/sinkworker/internal/events"
 	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/partition"
 )
 
 // This file is where in the ledger a loader's account begins.
@@ -30,14 +32,50 @@ func (r *round) open(ctx context.Context, l *attended) error {
 	case l.Start == StartAll:
 		return r.inherit(ctx, l)
 	case l.Config.DeliverPolicy == jetstream.DeliverByStartSequencePolicy:
-		for first, err := range r.broker.Events(ctx, ">", l.Config.OptStartSeq, broker.End) {
-			if event, _ := events.ParseEvent(first.Body); !event.Time.IsZero() && event.Time.Before(l.Since) {
-				l.Since = event.Time.Truncate(timeStep)
-			}
-			return err
-		}
+		return r.beginAtSequence(ctx, l)
 	}
 	return nil
+}
+
+// beginAtSequence moves a loader's start back to the earliest entry of its first events. Those of
+// several workers are not in order of time, and an entry is earlier than its event if a scan made it.
+// One that is much earlier has only been announced again.
+func (r *round) beginAtSequence(ctx context.Context, l *attended) error {
+	const firstEvents = 1024
+	var ids []partition.ID
+	var times []time.Time
+	for stored, err := range r.broker.Events(ctx, ">", l.Config.OptStartSeq, broker.End) {
+		if err != nil {
+			return err
+		}
+		event, _ := events.ParseEvent(stored.Body) // What is no event has no time.
+		if e, hasEntry := ledger.EntryOf(event); hasEntry {
+			ids = append(ids, e.ID)
+		}
+		if !event.Time.IsZero() {
+			times = append(times, event.Time)
+		}
+		if len(times) == firstEvents {
+			break
+		}
+	}
+	if err := r.recorder.CopyEvents(ctx); err != nil {
+		return err
+	}
+	view, err := r.recorder.View(ctx)
+	if err != nil {
+		return err
+	}
+	recorded, err := view.Find(ctx, ids)
+	for _, e := range recorded {
+		times = append(times, e.Time)
+	}
+	for _, t := range times {
+		if t.Before(l.Since) && times[0].Sub(t) < leeway {
+			l.Since = t.Truncate(timeStep)
+		}
+	}
+	return err
 }
 
 // inherit spares a loader the events that expired before workers kept accounts, which began with

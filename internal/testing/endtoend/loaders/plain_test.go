@@ -40,7 +40,9 @@ func TestABatchJobThatNeverWaitsForAnEventIsServedWhenItAsksHowItStands(t *testi
 func TestAConsumerIsOwedWhatItsDeliverPolicyPassesOverOnlyIfItDeclaresThat(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, rig.Options{})
-	s.extract("1", "2", "3")
+	s.extract("1")
+	s.awaitRecorded(1) // So its time is not the next one's too.
+	s.extract("2", "3")
 	s.plainLoader(jetstream.ConsumerConfig{Durable: "new", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverNewPolicy})
 	s.plainLoader(jetstream.ConsumerConfig{Durable: "all", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverNewPolicy, Metadata: map[string]string{"sinkworker.start": "all"}})
 	s.plainLoader(jetstream.ConsumerConfig{Durable: "second", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 2})
@@ -103,4 +105,21 @@ func TestWhatIsSetAsideWhileThereIsNoRoomIsOwedThoughNoWorkerSawThat(t *testing.
 	rig.Check(t, s.Stream(broker.SetAsideStream).Purge(t.Context()))
 	s.StartWorker()
 	s.awaitLoader("plain", missed(1))
+}
+
+func TestAConsumerThatStartsAtASequenceIsOwedItsEventsWhateverTheirTimes(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	for i, customer := range []string{"1", "2"} {
+		s.extract(customer)
+		s.awaitRecorded(i + 1)
+	}
+	// The ledger has an earlier time for a partition than an announcement does, as it has if a scan found it.
+	first := s.Count(broker.EventsStream) + 1
+	s.Sinkworker("announce", "--customer-id", "2")
+	s.extract("3")
+	s.plainLoader(jetstream.ConsumerConfig{Durable: "late", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first})
+	s.awaitLoader("late", missed(0))
+	s.purgeEvents()
+	s.awaitLoader("late", missed(2))
 }
