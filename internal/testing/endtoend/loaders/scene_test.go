@@ -3,6 +3,7 @@ package loaders
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,8 +16,11 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/ledger"
+	"github.com/sinkworker/sinkworker/internal/sink/filesystem"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
 )
 
 const run client.RunID = "2024-06-02T04:05:06.789Z"
@@ -35,7 +39,25 @@ type scene struct {
 func newScene(t *testing.T, opts rig.Options) scene {
 	opts.Shipped = true
 	r := rig.New(t, opts)
-	return scene{r, t, r.StartWorker("SINK_CHECKPOINT_INTERVAL=1s")}
+	s := scene{r, t, r.StartWorker("SINK_CHECKPOINT_INTERVAL=1s")}
+	if disk, ok := r.Store.(*stores.Disk); ok {
+		awaitFirstScan(t, disk)
+	}
+	return s
+}
+
+// awaitFirstScan sees to it that the ledger gets a test's partitions from their events. A scan records
+// them in order of path, and what a loader has missed is counted exactly only in the stream's order.
+func awaitFirstScan(t *testing.T, disk *stores.Disk) {
+	files, err := filesystem.Open(disk.Path)
+	rig.Check(t, err)
+	rig.Eventually(t, func() error {
+		view, err := ledger.Open(t.Context(), files)
+		if err == nil && !view.Complete() {
+			err = errors.New("the store has yet to be scanned")
+		}
+		return err
+	})
 }
 
 func (s scene) client(user testbed.User) *client.Client {
