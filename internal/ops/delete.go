@@ -80,7 +80,8 @@ func (s System) Delete(ctx context.Context, req DeleteRequest, targets []query.T
 		left, err := d.erase(ctx, targets)
 		for _, trace := range left {
 			owner, _ := partitionOf(trace.Path)
-			if removed = slices.DeleteFunc(removed, func(id partition.ID) bool { return id == owner }); !yield(trace, nil) {
+			mayBeOf := func(id partition.ID) bool { return id == owner || deadletter.IsFile(trace.Path) }
+			if removed = slices.DeleteFunc(removed, mayBeOf); !yield(trace, nil) {
 				return
 			}
 		}
@@ -242,10 +243,10 @@ func (d *deletion) singly(ctx context.Context, b batch, work func(context.Contex
 
 // carryOut removes what a committed batch has in the store and among the dead letters, and says so.
 func (d *deletion) carryOut(ctx context.Context, b batch) error {
-	if err := d.removeLetters(ctx, b); err != nil {
+	if err := d.removeFiles(ctx, b); err != nil {
 		return err
 	}
-	if err := d.removeFiles(ctx, b); err != nil {
+	if err := d.removeLetters(ctx, b); err != nil {
 		return err
 	}
 	return d.announce(ctx, b.where(isDoomed))

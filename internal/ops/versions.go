@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -36,6 +37,7 @@ func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (de
 	}
 	listed := iterate.Expand(iterate.Each(dirs), func(dir string) iter.Seq2[store.Version, error] { return bucket.EarlierVersions(ctx, dir) })
 	picked := iterate.Only(listed, func(v store.Version) bool { return mayHold(v.Name, sel) })
+	var kept int
 	var firstRefusal error
 	for versions, err := range iterate.Batches(picked, 2*batchSize) {
 		if err == nil {
@@ -52,10 +54,13 @@ func (s System) DeleteVersions(ctx context.Context, sel partition.Selection) (de
 			return deleted, err
 		}
 		if deleted += len(versions) - len(refused); len(refused) > 0 {
-			firstRefusal = cmp.Or(firstRefusal, refused[0].err)
+			kept, firstRefusal = kept+len(refused), cmp.Or(firstRefusal, refused[0].err)
 		}
 	}
-	return deleted, firstRefusal
+	if kept > 0 {
+		return deleted, fmt.Errorf("the store refused %d of %d, the first with: %w", kept, kept+deleted, firstRefusal)
+	}
+	return deleted, nil
 }
 
 // withoutStanding leaves out the versions of partitions that are not on record as deleted.

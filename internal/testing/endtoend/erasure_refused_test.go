@@ -87,6 +87,7 @@ func TestAnErasureGoesOnPastDeadLettersThatCannotBeRemoved(t *testing.T) {
 		status, output := r.command(eraseBoth...)
 		r.must(wantCount("as the exit status", status, 1))
 		r.wantInText(output, "failed        "+held.path(), "deleted       "+free.path(), "failed        dead letter ")
+		r.wantNoFolder(held)
 		r.wantNoFolder(free)
 
 		bucket.Proxy.SetScript(nil)
@@ -114,7 +115,7 @@ func TestAnErasureGoesOnPastVersionsThatCannotBeRemoved(t *testing.T) {
 
 		status, output := r.command(append(eraseBoth, "--versions")...)
 		r.must(wantCount("as the exit status", status, 1))
-		r.wantInText(output, "earlier versions remain", held.path())
+		r.wantInText(output, "earlier versions remain", "the store refused ", held.path())
 		if left := versionsIn(t, bucket); !strings.Contains(left, held.path()) || strings.Contains(left, free.path()) {
 			t.Errorf("these versions are left:\n%s", left)
 		}
