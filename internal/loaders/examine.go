@@ -146,6 +146,7 @@ func (r *round) examineSome(ctx context.Context, l *attended, b *book, s stretch
 		switch f := &findings[i]; {
 		case f.sequence > max(b.Skipped, l.floor):
 			f.fate = coming
+		case l.passedOver(e, f.sequence):
 		case f.sequence <= b.Skipped:
 			f.fate = missed
 			if e.Action == ledger.Finalized {

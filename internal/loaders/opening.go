@@ -49,7 +49,7 @@ func (r *round) beginAtSequence(ctx context.Context, l *attended) error {
 			return err
 		}
 		event, _ := events.ParseEvent(stored.Body) // What is no event has no time.
-		if e, hasEntry := ledger.EntryOf(event); hasEntry {
+		if e, hasEntry := ledger.EntryOf(event); hasEntry && l.consumer.takes(stored.Subject) {
 			ids = append(ids, e.ID)
 		}
 		if !event.Time.IsZero() {
@@ -59,14 +59,8 @@ func (r *round) beginAtSequence(ctx context.Context, l *attended) error {
 			break
 		}
 	}
-	if err := r.recorder.CopyEvents(ctx); err != nil {
-		return err
-	}
-	view, err := r.recorder.View(ctx)
-	if err != nil {
-		return err
-	}
-	recorded, err := view.Find(ctx, ids)
+	recorded, err := r.findRecorded(ctx, ids)
+	r.troubled(l.consumer.Name, err) // The other loaders must not wait for it.
 	for _, e := range recorded {
 		times = append(times, e.Time)
 	}
@@ -75,7 +69,24 @@ func (r *round) beginAtSequence(ctx context.Context, l *attended) error {
 			l.Since = t.Truncate(timeStep)
 		}
 	}
-	return err
+	return nil
+}
+
+// findRecorded has the ledger catch up, and returns the partitions' latest entries.
+func (r *round) findRecorded(ctx context.Context, ids []partition.ID) (map[partition.ID]ledger.Entry, error) {
+	if err := r.recorder.CopyEvents(ctx); err != nil {
+		return nil, err
+	}
+	view, err := r.recorder.View(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return view.Find(ctx, ids)
+}
+
+// passedOver reports whether a loader chose to begin after an entry's last event, which has a sequence or 0.
+func (l *attended) passedOver(e entry, sequence uint64) bool {
+	return l.Start == StartNow && 0 < sequence && sequence <= l.consumer.skipped() && e.Time.Before(l.consumer.Created)
 }
 
 // inherit spares a loader the events that expired before workers kept accounts, which began with

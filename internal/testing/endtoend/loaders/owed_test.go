@@ -63,8 +63,7 @@ func TestALoaderThatIsAwayGetsExactlyWhatItMissedHoweverThatWasLost(t *testing.T
 			s, sub := newScene(t, rig.Options{}), client.Subscription{Name: "away"}
 			s.extract("1")
 			s.wantDrained(sub, "1")
-			s.awaitRecorded(1) // Only then can the worker find proof that it was settled.
-			s.awaitLoader("away", idle)
+			s.awaitProof(1, "away")
 			s.extract("2", "3")
 			s.AwaitTrimmed()
 			if lose(s); s.worker.Exited() {
@@ -105,6 +104,7 @@ func TestANewNameBeginsWithAllOrTheLatestOrNow(t *testing.T) {
 	for start, want := range subs {
 		s.wantDrained(client.Subscription{Name: string(start), Start: start}, want)
 	}
+	s.awaitProof(4, "all", "latest", "now")
 	s.extract("4")
 	s.purgeEvents()
 	for start := range subs {

@@ -12,8 +12,11 @@ import (
 
 	"github.com/sinkworker/sinkworker/client"
 	"github.com/sinkworker/sinkworker/internal/broker"
+	"github.com/sinkworker/sinkworker/internal/ledger"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed"
 	"github.com/sinkworker/sinkworker/internal/testing/testbed/rig"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed/s3test"
+	"github.com/sinkworker/sinkworker/internal/testing/testbed/stores"
 )
 
 const allFinalized = "partition.finalized.>"
@@ -122,4 +125,34 @@ func TestAConsumerThatStartsAtASequenceIsOwedItsEventsWhateverTheirTimes(t *test
 	s.awaitLoader("late", missed(0))
 	s.purgeEvents()
 	s.awaitLoader("late", missed(2))
+}
+
+func TestAConsumerThatStartsAtAnAnnouncementIsNotOwedTheEventsBeforeIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Options{})
+	s.extract("1", "2", "3")
+	s.awaitRecorded(3)
+	first := s.Count(broker.EventsStream) + 1
+	s.Sinkworker("announce", "--customer-id", "1")
+	s.plainLoader(jetstream.ConsumerConfig{Durable: "late", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first})
+	s.awaitLoader("late", missed(0))
+}
+
+func TestAConsumerThatStartsAtASequenceHoldsUpNoOtherWhileTheLedgerCannotBeWritten(t *testing.T) {
+	rig.EachBucket(t, func(t *testing.T, bucket *stores.Bucket) {
+		s := newScene(t, rig.Options{Store: bucket})
+		s.extract("1")
+		s.plainLoader(jetstream.ConsumerConfig{Durable: "other", FilterSubject: allFinalized})
+		s.awaitRecorded(1)
+		s.awaitLoader("other", missed(0))
+		bucket.Proxy.SetScript(func(req s3test.Request) s3test.Fault {
+			if req.Op == s3test.PutObject && strings.Contains(req.Key, ledger.Dir) {
+				return s3test.Deny
+			}
+			return s3test.Pass
+		})
+		s.extract("2")
+		s.plainLoader(jetstream.ConsumerConfig{Durable: "late", FilterSubject: allFinalized, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 1})
+		s.awaitLoader("other", missed(0))
+	})
 }

@@ -218,3 +218,15 @@ func (s scene) awaitRecorded(n int) {
 		return nil
 	})
 }
+
+// awaitProof waits until the worker knows that some loaders have settled all n entries of the ledger.
+// Until then it would send again any whose event is lost. Each look is a round of its own.
+func (s scene) awaitProof(n int, loaders ...string) {
+	s.t.Helper()
+	s.awaitRecorded(n)
+	for range 2 {
+		for _, name := range loaders {
+			s.awaitLoader(name, func(l client.Loader) bool { return l.Pending == 0 && missed(0)(l) })
+		}
+	}
+}

@@ -57,6 +57,7 @@ func playSettingAside(s scene) {
 	s.awaitLoader("picky", func(l client.Loader) bool { return l.Pending == 0 && l.SetAside == 1 })
 	other.await(t, "bad#1 good#1 slow#1")
 
+	s.awaitProof(3, "other", "picky")
 	s.purgeEvents()
 	folder, away := filepath.Join(s.Root(), "google_ads"), filepath.Join(t.TempDir(), "away")
 	rig.Check(t, os.Rename(folder, away))
