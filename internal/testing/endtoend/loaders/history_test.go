@@ -108,6 +108,8 @@ func TestAHistoryLargerThanTheStreamPushesOutNothingOfASlowerLoader(t *testing.T
 	t.Parallel()
 	s := newScene(t, rig.Options{Env: []string{"NATS_EVENTS_MAX_BYTES=1MiB"}})
 	s.extractWithHash(strings.Repeat("f", 40<<10), customers(40)...)
+	s.awaitRecorded(40)
+	s.awaitScanned()
 	s.purgeEvents()
 	release := make(chan struct{})
 	slow := s.subscribe(client.Subscription{Name: "slow", Start: client.StartNow}, func(string) error {

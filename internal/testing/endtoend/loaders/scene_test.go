@@ -40,19 +40,19 @@ func newScene(t *testing.T, opts rig.Options) scene {
 	opts.Shipped = true
 	r := rig.New(t, opts)
 	s := scene{r, t, r.StartWorker("SINK_CHECKPOINT_INTERVAL=1s")}
-	if disk, ok := r.Store.(*stores.Disk); ok {
-		awaitFirstScan(t, disk)
+	if _, onDisk := r.Store.(*stores.Disk); onDisk {
+		s.awaitScanned()
 	}
 	return s
 }
 
-// awaitFirstScan sees to it that the ledger gets a test's partitions from their events. A scan records
-// them in order of path, and what a loader has missed is counted exactly only in the stream's order.
-func awaitFirstScan(t *testing.T, disk *stores.Disk) {
-	files, err := filesystem.Open(disk.Path)
-	rig.Check(t, err)
-	rig.Eventually(t, func() error {
-		view, err := ledger.Open(t.Context(), files)
+// awaitScanned sees to it that the ledger gets the next partitions from their events. A scan records them
+// in order of path, and a loader is spared repeats only if the ledger has the stream's order.
+func (s scene) awaitScanned() {
+	files, err := filesystem.Open(s.Root())
+	rig.Check(s.t, err)
+	rig.Eventually(s.t, func() error {
+		view, err := ledger.Open(s.t.Context(), files)
 		if err == nil && !view.Complete() {
 			err = errors.New("the store has yet to be scanned")
 		}
