@@ -230,9 +230,7 @@ func TestADeletionThatWasSetAsideIsSentByARetry(t *testing.T) {
 	s.extract("1")
 	s.Sinkworker("delete", "--customer-id", "1", "--reason", "an erasure", "--yes")
 	s.awaitLoader("picky", func(l client.Loader) bool { return l.SetAside == 1 })
-	for range 2 { // The second look finds it settled in the books too.
-		s.awaitLoader("picky", func(l client.Loader) bool { return l.Pending == 0 && missed(0)(l) })
-	}
+	s.awaitProof(2, "picky")
 	before := tries.Load() // A worker also announces a deletion that is slow, as it would a killed one.
 	s.purgeEvents()
 	s.wantOutput("Retried 1 event.", "loaders", "retry", "picky")
